@@ -1,0 +1,28 @@
+import { defineConfig } from 'tsdown';
+
+const shared = { platform: 'neutral', target: 'node20', fixedExtension: false } as const;
+
+export default defineConfig([
+  {
+    ...shared,
+    entry: {
+      index: 'sdk/index.ts',
+      testing: 'sdk/testing.ts',
+      cli: 'cli/main.ts',
+      'platform/node': 'sdk/platform/node.ts',
+      'platform/web': 'sdk/platform/web.ts',
+      'platform/workerd': 'sdk/platform/workerd.ts',
+    },
+    // The user's runtime or bundler resolves #platform, by export condition.
+    deps: { neverBundle: ['#platform', /^node:/, /^cloudflare:/] },
+    dts: true,
+  },
+  {
+    ...shared,
+    // One file with no imports but the runtime's, which workerd loads as it is.
+    entry: { worker: 'src/service/worker.ts' },
+    tsconfig: 'src/tsconfig.json',
+    deps: { neverBundle: [/^cloudflare:/], alwaysBundle: [/^hono/, /valibot/], onlyBundle: false },
+    dts: true,
+  },
+]);

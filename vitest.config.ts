@@ -1,0 +1,30 @@
+import { cloudflareTest } from '@cloudflare/vitest-plugin';
+import { defineConfig } from 'vitest/config';
+
+// Generous, because these only end a test that hangs: no test measures speed.
+const patience = {
+  testTimeout: 60_000,
+  hookTimeout: 60_000,
+  expect: { poll: { timeout: 20_000, interval: 20 } },
+};
+
+export default defineConfig({
+  test: {
+    maxWorkers: 2,
+    projects: [
+      {
+        ssr: { resolve: { conditions: ['herdlock-source', 'node'] } },
+        test: { name: 'node', include: ['test/**/*.test.ts'], exclude: ['test/workerd/**'], ...patience },
+      },
+      {
+        plugins: [
+          cloudflareTest({
+            wrangler: { configPath: './wrangler.toml' },
+            miniflare: { bindings: { HERDLOCK_TOKEN: 'test-token' } },
+          }),
+        ],
+        test: { name: 'workerd', include: ['test/workerd/**/*.test.ts'], ...patience },
+      },
+    ],
+  },
+});
