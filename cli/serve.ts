@@ -1,0 +1,126 @@
+import { randomBytes } from 'node:crypto';
+import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import type { Server } from 'node:net';
+import { join, resolve } from 'node:path';
+import { loadPeer } from '../sdk/local-service/installation.ts';
+import { CommandError, EXIT, UsageError } from './exit.ts';
+import { readFlags, readPort } from './flags.ts';
+import { readToken, readTokenFile } from './read-token.ts';
+import { claimWorkingDirectory } from './serve/claim-folder.ts';
+import { checkAddress, hostAndPort } from './serve/free-address.ts';
+import { startWorkerd } from './serve/workerd.ts';
+import { printable, quoted } from './terminal.ts';
+
+export const help = `Usage: herdlock serve [OPTIONS]
+
+Runs the lock service on this machine, on workerd. Leases outlive a restart.
+
+  --port N           Default 8787; 0 picks a free one
+  --host ADDRESS     Default 127.0.0.1
+  --data DIR         Where the locks are stored; default .herdlock
+  --token-file FILE  The token that clients must show; default HERDLOCK_TOKEN,
+                     else one is made and kept in DIR/token
+  --json             Announce the service as one line of JSON
+
+Example:
+  herdlock serve --port 9000 --data /var/lib/herdlock`;
+
+const TOKEN_FILE = 'token';
+const PID_FILE = 'workerd.pid';
+const STOP_SIGNALS: NodeJS.Signals[] = ['SIGINT', 'SIGTERM', 'SIGHUP'];
+
+/** Makes the folder this process's working directory, and nobody else's. */
+async function takeFolder(dataDir: string): Promise<Server> {
+  let claim: Server | undefined;
+  try {
+    mkdirSync(dataDir, { recursive: true, mode: 0o700 });
+    process.chdir(dataDir);
+    claim = await claimWorkingDirectory();
+  } catch (error) {
+    throw new UsageError(`Cannot keep data in ${quoted(dataDir)}: ${(error as Error).message}.`);
+  }
+  if (claim) return claim;
+  const user = existsSync(PID_FILE)
+    ? ` (its workerd is process ${readFileSync(PID_FILE, 'utf8').trim()})`
+    : '';
+  throw new CommandError(
+    `${quoted(dataDir)} is in use by another "herdlock serve"${user}. Stop that, or choose another --data.`,
+    EXIT.unavailable,
+  );
+}
+
+function keptToken(path: string): string {
+  if (!existsSync(path)) {
+    // Renamed into place, so that a crash cannot leave half a token.
+    writeFileSync(`${path}.new`, `${randomBytes(24).toString('hex')}\n`, { mode: 0o600, flush: true });
+    renameSync(`${path}.new`, path);
+  }
+  return readTokenFile(path);
+}
+
+// The token is named, never shown: this output ends up in logs.
+function greeting(url: string, dataDir: string, token: string, tokenFile: string | undefined): string {
+  const file = tokenFile && `'${tokenFile.replaceAll("'", "'\\''")}'`;
+  const first = token.includes(',') ? `\${HERDLOCK_TOKEN%%,*}` : '$HERDLOCK_TOKEN';
+  const bearer = file ? `$(${token.includes(',') ? 'cut -d, -f1' : 'cat'} ${file})` : first;
+  return [
+    `Herdlock is serving at ${url}`,
+    `Data:  ${dataDir}`,
+    `Token: ${tokenFile ?? 'from HERDLOCK_TOKEN, which the command below needs too'}`,
+    '',
+    'Take a lock for ten seconds:',
+    `  curl ${url}/v1/acquire-for-me -H "Authorization: Bearer ${bearer}" -d '{"key":"hello"}'`,
+  ]
+    .map(printable)
+    .join('\n');
+}
+
+export async function main(args: string[]): Promise<number> {
+  const { values } = readFlags(args, {
+    port: { type: 'string', default: '8787' },
+    host: { type: 'string', default: '127.0.0.1' },
+    data: { type: 'string', default: '.herdlock' },
+    'token-file': { type: 'string' },
+    json: { type: 'boolean' },
+  });
+  const port = readPort(values.port);
+  if (values.data === '') throw new UsageError('--data is empty. Give a folder.');
+  const dataDir = resolve(values.data);
+  const givenToken = readToken(values['token-file']);
+  const keptFile = join(dataDir, TOKEN_FILE);
+  const tokenFile = givenToken ? values['token-file'] && resolve(values['token-file']) : keptFile;
+  const binary = loadPeer<{ default: string }>('workerd', '"herdlock serve"').default;
+
+  const claim = await takeFolder(dataDir);
+  try {
+    const host = await checkAddress(values.host, port);
+    const token = givenToken ?? keptToken(keptFile);
+    const workerd = startWorkerd({ binary, address: hostAndPort(host, port), token, claim });
+    let asked = false;
+    for (const signal of STOP_SIGNALS) {
+      process.on(signal, () => {
+        asked = true;
+        workerd.stop();
+      });
+    }
+    process.on('exit', workerd.stop);
+    writeFileSync(PID_FILE, `${workerd.pid}\n`);
+    const [ending] = await Promise.all([
+      workerd.ended,
+      workerd.listening.then((actualPort) => {
+        if (actualPort === undefined) return;
+        const reachableHost = host === '0.0.0.0' || host === '::' ? '127.0.0.1' : host;
+        const url = `http://${hostAndPort(reachableHost, actualPort)}`;
+        console.log(
+          values.json ? quoted({ url, dataDir, tokenFile }) : greeting(url, dataDir, token, tokenFile),
+        );
+      }),
+    ]);
+    // A signal to the whole group may end workerd before this process hears of it.
+    if (asked || ending === 0 || STOP_SIGNALS.some((signal) => signal === ending)) return 0;
+    throw new CommandError(`workerd ended unexpectedly (${ending}).`, EXIT.unavailable);
+  } finally {
+    rmSync(PID_FILE, { force: true });
+    claim.close();
+  }
+}

@@ -1,0 +1,21 @@
+import { createRequire } from 'node:module';
+import { dirname, join } from 'node:path';
+
+const require = createRequire(import.meta.url);
+
+/** The built service. Found from the package's root, so that source and bundle agree on it. */
+export function workerPath(): string {
+  return join(dirname(require.resolve('herdlock/package.json')), 'dist', 'worker.js');
+}
+
+/** Loads an optional peer dependency, or says how to get it. */
+export function loadPeer<Exports>(name: string, neededBy: string): Exports {
+  try {
+    require.resolve(name);
+  } catch (cause) {
+    throw new Error(`${neededBy} needs the package ${name}. Install it: npm install --save-dev ${name}`, {
+      cause,
+    });
+  }
+  return require(name);
+}

@@ -1,0 +1,73 @@
+import { spawn } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+export const CLI = fileURLToPath(new URL('../../dist/cli.js', import.meta.url));
+
+const running = new Set<() => void>();
+process.on('exit', () => {
+  for (const killNow of running) killNow();
+});
+
+/**
+ * The built `herdlock serve`, in a process group of its own.
+ *
+ * `kill()` signals the group, with SIGKILL by default, and leaves the data: give `port`, `token` and
+ * `dataDir` to another `serve()` for a restart. `stop()` also removes a folder that this call made.
+ * `output()` is all that it has printed, the worker's console included.
+ */
+export async function serve(
+  options: { port?: number; token?: string; dataDir?: string; env?: NodeJS.ProcessEnv } = {},
+) {
+  const token = options.token ?? randomUUID();
+  const dataDir = options.dataDir ?? mkdtempSync(join(tmpdir(), 'herdlock-serve-'));
+  const child = spawn(process.execPath, [CLI, 'serve', '--port', `${options.port ?? 0}`, '--data', dataDir], {
+    detached: true,
+    stdio: ['ignore', 'pipe', 'pipe'],
+    env: { ...process.env, HERDLOCK_TOKEN: token, ...options.env },
+  });
+  const pid = child.pid as number;
+  const killNow = () => signalGroup('SIGKILL');
+  running.add(killNow);
+  // workerd shares the pipes, so they close only when it has gone too.
+  const closed = once(child, 'close').then(() => running.delete(killNow));
+
+  function signalGroup(signal: NodeJS.Signals) {
+    try {
+      if (running.has(killNow)) process.kill(-pid, signal);
+    } catch (error) {
+      if ((error as NodeJS.ErrnoException).code !== 'ESRCH') throw error;
+    }
+  }
+
+  async function kill(signal: NodeJS.Signals = 'SIGKILL') {
+    signalGroup(signal);
+    if (signal !== 'SIGSTOP' && signal !== 'SIGCONT') await closed;
+  }
+
+  async function stop() {
+    await kill();
+    if (!options.dataDir) rmSync(dataDir, { recursive: true, force: true });
+  }
+
+  let output = '';
+  const url = await new Promise<string>((resolve, reject) => {
+    let announced: string | undefined;
+    for (const stream of [child.stdout, child.stderr]) {
+      stream.setEncoding('utf8').on('data', (text) => {
+        output += text;
+        announced ??= /serving at (\S+)\n/.exec(output)?.[1];
+        if (announced) resolve(announced);
+      });
+    }
+    closed.then(() => reject(new Error(`herdlock serve exited with ${child.exitCode}: ${output}`)), reject);
+  }).catch(async (error) => {
+    await stop();
+    throw error;
+  });
+  return { url, token, port: Number(new URL(url).port), dataDir, pid, stop, kill, output: () => output };
+}
