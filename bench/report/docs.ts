@@ -1,0 +1,30 @@
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Results } from '../results.ts';
+import { ROOT } from '../rig/programs.ts';
+import { drawChart, panelsOf } from './chart.ts';
+import { costTable, resultTables, targetTable } from './tables.ts';
+
+const CHART = '![Throughput and waiting time of Herdlock and other locks](performance.svg)';
+
+export function replaceBetweenMarkers(page: string, name: string, text: string): string {
+  const [opening, closing] = [`<!-- bench:${name} -->`, `<!-- /bench:${name} -->`];
+  const start = page.indexOf(opening);
+  const end = page.indexOf(closing, start);
+  if (start < 0 || end < 0) throw new Error(`The page lacks ${opening} or ${closing}.`);
+  return `${page.slice(0, start)}${opening}\n\n${text}\n\n${page.slice(end)}`;
+}
+
+export function writeDocs(results: Results): void {
+  const path = join(ROOT, 'docs', 'performance.md');
+  const skipped = results.skipped.map((text) => `Not measured: ${text}`);
+  const sections = {
+    results: [CHART, resultTables(results), ...skipped].join('\n\n'),
+    targets: targetTable(results),
+    cost: costTable(results),
+  };
+  let page = readFileSync(path, 'utf8');
+  for (const [name, text] of Object.entries(sections)) page = replaceBetweenMarkers(page, name, text);
+  writeFileSync(path, page);
+  writeFileSync(join(ROOT, 'docs', 'performance.svg'), drawChart(panelsOf(results)));
+}

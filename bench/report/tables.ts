@@ -1,0 +1,92 @@
+// Markdown, padded so that it reads as well in a terminal.
+import type { Metric, Results, Usage, WorkloadResult } from '../results.ts';
+import type { Spread } from '../statistics.ts';
+import { judge } from './targets.ts';
+
+const HEADINGS: Record<Metric, string> = {
+  cyclesPerSecond: 'Cycles/s',
+  medianWaitMs: 'Median wait, ms',
+  p99WaitMs: 'p99 wait, ms',
+  fairness: 'Fairness',
+  messages: 'Messages',
+  allAnsweredMs: 'All answered, ms',
+  computations: 'Computations',
+  nextGrantMs: 'Next grant, ms',
+};
+
+/** Cloudflare's list prices for Durable Objects, in dollars a million. A second awake is billed at 128 MB. */
+const PRICE = { row: 1, request: 0.15, socketMessage: 0.15 / 20, awakeSecond: 1.6 };
+
+export function figure(value: number): string {
+  return value.toLocaleString(
+    'en-US',
+    value >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 },
+  );
+}
+
+function withSpread({ median, min, max }: Spread): string {
+  return figure(min) === figure(max) ? figure(median) : `${figure(median)} (${figure(min)}–${figure(max)})`;
+}
+
+function table(headings: string[], rows: string[][]): string {
+  const widths = headings.map((heading, at) =>
+    Math.max(heading.length, ...rows.map((row) => row[at]?.length ?? 0)),
+  );
+  const line = (cells: string[]) =>
+    `| ${widths.map((width, at) => (cells[at] ?? '').padEnd(width)).join(' | ')} |`;
+  return [headings, widths.map((width) => '-'.repeat(width)), ...rows].map(line).join('\n');
+}
+
+function workloadTable({ name, title, roundTripMs, systems }: WorkloadResult): string {
+  const entries = Object.entries(systems);
+  const metrics = (Object.keys(HEADINGS) as Metric[]).filter((metric) =>
+    entries.some(([, each]) => each[metric]),
+  );
+  const rows = entries.map(([system, each]) => [
+    system,
+    ...metrics.map((metric) => (each[metric] ? withSpread(each[metric]) : '')),
+  ]);
+  return [
+    `### ${title} (\`${name}\`)`,
+    ...(roundTripMs ? [`Measured round trip: ${withSpread(roundTripMs)} ms.`] : []),
+    table(['System', ...metrics.map((metric) => HEADINGS[metric])], rows),
+  ].join('\n\n');
+}
+
+export function resultTables({ date, hardware, versions, rounds, workloads }: Results): string {
+  const software = Object.entries(versions).map((entry) => entry.join(' '));
+  return [
+    `Measured on ${date}, on ${hardware}, with ${software.join(', ')}.`,
+    `Each figure is the median of ${rounds} ${rounds === 1 ? 'round' : 'rounds'}, with the lowest and the highest in brackets.`,
+    ...workloads.map(workloadTable),
+  ].join('\n\n');
+}
+
+export function targetTable(results: Results): string {
+  const rows = judge(results).map(({ workload, what, goal, value, verdict }) => [
+    `\`${workload}\``,
+    what,
+    goal,
+    value === null ? '' : String(Number(value.toFixed(3))),
+    verdict === 'missed' ? '**missed**' : verdict,
+  ]);
+  return table(['Workload', 'Measure', 'Target', 'This run', 'Verdict'], rows);
+}
+
+function costRow(scenario: string, { rows, requests, socketMessages, awakeSeconds }: Usage): string[] {
+  const operations = rows * PRICE.row + requests * PRICE.request + socketMessages * PRICE.socketMessage;
+  const dollars = [operations, awakeSeconds * PRICE.awakeSecond].map((amount) => `$${amount.toFixed(3)}`);
+  return [scenario, ...[rows, requests, socketMessages].map((count) => count.toFixed(3)), ...dollars];
+}
+
+export function costTable({ cost }: Results): string {
+  if (!cost) return '';
+  return table(
+    ['Per cycle', 'Rows written', 'Requests', 'Socket messages', 'A million cycles', 'Their time awake'],
+    [
+      costRow('One client', cost.alone),
+      costRow('32 contenders', cost.contended),
+      costRow('One client, HTTP only', cost.overHttp),
+    ],
+  );
+}

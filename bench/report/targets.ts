@@ -1,0 +1,77 @@
+import type { Metric, Results } from '../results.ts';
+
+const comparisons = {
+  'at least': (value: number, bound: number) => value >= bound,
+  'at most': (value: number, bound: number) => value <= bound,
+  over: (value: number, bound: number) => value > bound,
+  under: (value: number, bound: number) => value < bound,
+  exactly: (value: number, bound: number) => value === bound,
+};
+
+type Target = [workload: string, what: string, value: number, must: keyof typeof comparisons, bound: number];
+
+export interface Verdict {
+  workload: string;
+  what: string;
+  goal: string;
+  value: number | null;
+  verdict: 'met' | 'missed' | 'not measured';
+}
+
+const REDIS = ['redis-semaphore', 'redis-semaphore-fsync', 'redlock', 'redlock-fsync'];
+const PEERS = [...REDIS, 'etcd', 'poolcounterd'];
+
+/** Whatever was not measured is NaN, and so is any ratio with it: "the best peer" needs every peer. */
+function targets({ workloads, cost }: Results): Target[] {
+  const named = (name: string) => workloads.find((workload) => workload.name === name);
+  const of = (name: string, metric: Metric, system = 'herdlock') =>
+    named(name)?.systems[system]?.[metric]?.median ?? NaN;
+  const rate = (name: string, peers: string[], own?: string) =>
+    of(name, 'cyclesPerSecond', own) / Math.max(...peers.map((peer) => of(name, 'cyclesPerSecond', peer)));
+  const p99 = (name: string, peers: string[], own?: string) =>
+    of(name, 'p99WaitMs', own) / Math.min(...peers.map((peer) => of(name, 'p99WaitMs', peer)));
+  const roundTrips = (name: string) => of(name, 'medianWaitMs') / (named(name)?.roundTripMs?.median ?? NaN);
+  const computations = named('herd')?.systems.herdlock?.computations?.max ?? NaN;
+  const herdTime = of('herd', 'allAnsweredMs') / of('herd', 'allAnsweredMs', 'floor');
+
+  return [
+    ['contended-20ms', "throughput ÷ the best peer's", rate('contended-20ms', PEERS), 'at least', 0.95],
+    ['contended-20ms', "p99 wait ÷ the best Redis lock's", p99('contended-20ms', REDIS), 'at most', 0.4],
+    ['contended-20ms', "p99 wait ÷ etcd's", p99('contended-20ms', ['etcd']), 'at most', 1],
+    ['contended-20ms', 'fairness', of('contended-20ms', 'fairness'), 'at least', 0.99],
+    ['contended', "p99 wait ÷ the best Redis lock's", p99('contended', REDIS), 'at most', 0.2],
+    ['alone', "throughput ÷ the floor's", rate('alone', ['floor']), 'at least', 0.85],
+    ['alone', "throughput ÷ etcd's", rate('alone', ['etcd']), 'at least', 1.5],
+    // A handshake before the request would make it two at the least.
+    ['new-key-20ms', 'median wait ÷ the round trip', roundTrips('new-key-20ms'), 'under', 2],
+    ['eight-keys-20ms', 'median wait ÷ the round trip', roundTrips('eight-keys-20ms'), 'at most', 2],
+    ['herd', 'computations, in the worst round', computations, 'exactly', 1],
+    ['herd', "time to answer all ÷ the floor's", herdTime, 'at most', 1.5],
+    [
+      'sqlite',
+      "throughput ÷ proper-lockfile's",
+      rate('sqlite', ['proper-lockfile'], 'herdlock-sqlite'),
+      'over',
+      1,
+    ],
+    [
+      'sqlite',
+      "p99 wait ÷ proper-lockfile's",
+      p99('sqlite', ['proper-lockfile'], 'herdlock-sqlite'),
+      'under',
+      1,
+    ],
+    ['cost', 'rows written per cycle, alone', cost?.alone.rows ?? NaN, 'under', 2.1],
+    ['cost', 'rows written per cycle, contended', cost?.contended.rows ?? NaN, 'under', 1.1],
+    ['cost', 'rows written per waiter', cost?.rowsPerWaiter ?? NaN, 'exactly', 0],
+    ['cost', 'hibernates with idle sockets (1 is yes)', Number(cost?.hibernates), 'exactly', 1],
+  ];
+}
+
+export function judge(results: Results): Verdict[] {
+  return targets(results).map(([workload, what, value, must, bound]) => {
+    const target = { workload, what, goal: `${must} ${bound}` };
+    if (Number.isNaN(value)) return { ...target, value: null, verdict: 'not measured' };
+    return { ...target, value, verdict: comparisons[must](value, bound) ? 'met' : 'missed' };
+  });
+}

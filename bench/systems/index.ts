@@ -1,0 +1,23 @@
+import { etcd } from './etcd.ts';
+import { floor } from './floor.ts';
+import { herdlockSystems } from './herdlock.ts';
+import { asyncMutex, properLockfile } from './local.ts';
+import { poolcounterd } from './poolcounterd.ts';
+import { redisSystems } from './redis.ts';
+import type { System } from './system.ts';
+
+export const systems: readonly System[] = [
+  ...herdlockSystems,
+  ...redisSystems,
+  etcd,
+  poolcounterd,
+  floor,
+  properLockfile,
+  asyncMutex,
+];
+
+export function systemNamed(name: string): System {
+  const system = systems.find((candidate) => candidate.name === name);
+  if (!system) throw new Error(`There is no system "${name}".`);
+  return system;
+}

@@ -1,0 +1,58 @@
+import type { ServerName } from '../rig/servers.ts';
+
+export interface Address {
+  host: string;
+  port: number;
+}
+
+/** Where a system is found: at an address if it has a server, in a folder if it locks files. */
+export interface Endpoint extends Address {
+  folder: string;
+}
+
+/** Resolves when the release has been acknowledged. */
+export type Release = () => Promise<unknown>;
+
+export interface Herd {
+  /** Resolves when this caller, or another, has run `compute`. */
+  share(key: string, compute: () => Promise<void>): Promise<void>;
+  waiting(key: string): Promise<number>;
+}
+
+export interface Client {
+  acquire(keys: readonly string[], limit: number): Promise<Release>;
+  herd?: Herd;
+  close(): unknown;
+}
+
+export interface ClientOptions {
+  ttlMs?: number;
+  /** No key will be used twice. */
+  newKeys?: boolean;
+  transport?: 'http';
+}
+
+export interface System {
+  name: string;
+  server?: ServerName;
+  connect(endpoint: Endpoint, options: ClientOptions): Promise<Client>;
+}
+
+export const TTL_MS = 10_000;
+export const WAIT_MS = 120_000;
+export const POLL_MS = 10;
+export const TOKEN = process.env.HERDLOCK_BENCH_TOKEN ?? crypto.randomUUID();
+// The contenders' processes inherit it.
+process.env.HERDLOCK_BENCH_TOKEN = TOKEN;
+
+export const urlOf = ({ host, port }: Address): string => `http://${host}:${port}`;
+
+/** For a lock that takes one key at a time: in order, as deadlock demands, but released all at once. */
+export function keyByKey(acquire: (key: string, limit: number) => Promise<Release>): Client['acquire'] {
+  return async (keys, limit) => {
+    if (keys.length === 1) return acquire(keys[0] as string, limit);
+    const releases: Release[] = [];
+    for (const key of keys) releases.push(await acquire(key, limit));
+    return () => Promise.all(releases.map((release) => release()));
+  };
+}

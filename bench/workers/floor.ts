@@ -1,0 +1,47 @@
+// The least that a durable lock on this platform could do: one write for each message, and a reply.
+import { DurableObject } from 'cloudflare:workers';
+
+interface Env {
+  LOCKS: DurableObjectNamespace;
+}
+
+export class LockObject extends DurableObject<Env> {
+  #writes = 0;
+  #joined = 0;
+
+  override fetch(request: Request): Response {
+    const { pathname } = new URL(request.url);
+    if (pathname === '/waiting') return new Response(String(this.#joined - 1));
+    if (pathname === '/write') {
+      this.#write();
+      return new Response('written');
+    }
+    const { 0: client, 1: server } = new WebSocketPair();
+    this.ctx.acceptWebSocket(server);
+    return new Response(null, { status: 101, webSocket: client });
+  }
+
+  override webSocketMessage(socket: WebSocket, message: string | ArrayBuffer): void {
+    if (message === 'join') {
+      if (++this.#joined === 1) socket.send('first');
+      return;
+    }
+    this.#write();
+    if (message === 'broadcast') for (const each of this.ctx.getWebSockets()) each.send('done');
+    else socket.send('written');
+  }
+
+  override webSocketClose(socket: WebSocket): void {
+    socket.close(1000);
+  }
+
+  #write(): void {
+    this.ctx.storage.kv.put('row', ++this.#writes);
+  }
+}
+
+export default {
+  fetch(request, env) {
+    return env.LOCKS.getByName(new URL(request.url).searchParams.get('key') ?? '').fetch(request);
+  },
+} satisfies ExportedHandler<Env>;

@@ -1,0 +1,70 @@
+// Counts what Cloudflare bills, on the real object inside the wrapper of workers/counting.ts.
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Cost, Usage } from '../results.ts';
+import { urlOf } from '../systems/system.ts';
+import type { Counts } from '../workers/counts.ts';
+import { type Cycle, checkExclusion, type Lane, nowMs, runCycle } from './cycles.ts';
+import { startHerd } from './herd.ts';
+import { contenders } from './loops.ts';
+import type { Round } from './workload.ts';
+
+const CYCLES = 1000;
+const WAITERS = 999;
+/** An idle object is put to sleep after about 10 s. */
+const IDLE_MS = 12_000;
+
+async function readCounts({ endpoint }: Round): Promise<Counts> {
+  return (await (await fetch(`${urlOf(endpoint)}/counts`)).json()) as Counts;
+}
+
+async function usageOf(round: Round, lanes: Lane[]): Promise<Usage> {
+  const before = await readCounts(round);
+  const startMs = nowMs();
+  const cycles: Cycle[] = [];
+  let started = 0;
+  await Promise.all(
+    lanes.map(async (lane) => {
+      while (started++ < CYCLES) cycles.push(await runCycle(lane));
+    }),
+  );
+  const awakeSeconds = (nowMs() - startMs) / 1000 / CYCLES;
+  const after = await readCounts(round);
+  checkExclusion(cycles, 1);
+  if (after.rows === before.rows)
+    throw new Error('No write was counted: the wrapper misses how the object stores.');
+  const each = (name: keyof Counts) => (after[name] - before[name]) / CYCLES;
+  return {
+    rows: each('rows'),
+    requests: each('requests'),
+    socketMessages: each('socketMessages'),
+    awakeSeconds,
+  };
+}
+
+async function costOfWaiting(round: Round): Promise<Pick<Cost, 'rowsPerWaiter' | 'hibernates'>> {
+  const herd = await startHerd(round);
+  const held = await readCounts(round);
+  await herd.addWaiters(WAITERS);
+  const queued = await readCounts(round);
+  await sleep(IDLE_MS);
+  // Asking for the status wakes the object, which must still know its waiters.
+  const waiting = await herd.waiting();
+  const woken = await readCounts(round);
+  await herd.finish();
+  return {
+    rowsPerWaiter: (woken.rows - held.rows) / WAITERS,
+    hibernates: woken.constructions > queued.constructions && waiting === WAITERS,
+  };
+}
+
+/** Every scenario uses one key, since the counts are those of the whole worker. */
+export async function measureCost(round: Round): Promise<Cost> {
+  const waiting = await costOfWaiting(round);
+  const http: Round = { ...round, connect: () => round.connect({ transport: 'http' }) };
+  return {
+    alone: await usageOf(round, await contenders(round, 1, 1, 'none')),
+    contended: await usageOf(round, await contenders(round, 32, 1, '1 ms')),
+    overHttp: await usageOf(round, await contenders(http, 1, 1, 'none')),
+    ...waiting,
+  };
+}

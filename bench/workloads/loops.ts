@@ -1,0 +1,52 @@
+import type { Figures } from '../results.ts';
+import { type Lane, nextWindow, runCycle, runLane, summarise } from './cycles.ts';
+import { inBatches, type Round, type Workload } from './workload.ts';
+
+async function measure(round: Round, lanes: Lane[], limit = 1): Promise<Figures> {
+  const before = await round.messages?.();
+  const window = nextWindow(round.seconds);
+  const cycles = await Promise.all(lanes.map((lane) => runLane(lane, window.untilMs)));
+  const after = await round.messages?.();
+  const figures = summarise(cycles, limit, window);
+  if (before === undefined || after === undefined) return figures;
+  return { ...figures, messages: (after - before) / cycles.flat().length };
+}
+
+/** Opens whatever connections the lane will use: some clients open a socket only on a key's second use. */
+async function warm(lane: Lane): Promise<Lane> {
+  await runCycle(lane);
+  await runCycle(lane);
+  return lane;
+}
+
+export function alone(count: number, keys: 'same' | 'new'): Workload['run'] {
+  return async (round) => {
+    const client = await round.connect({ newKeys: keys === 'new' });
+    let made = 0;
+    const make = () => Array.from({ length: count }, () => `${round.key}:${made++}`);
+    const same = make();
+    const nextKeys = keys === 'new' ? make : () => same;
+    return measure(round, [await warm({ client, nextKeys, limit: 1, hold: 'none' })]);
+  };
+}
+
+export function contenders(round: Round, count: number, limit: number, hold: Lane['hold']): Promise<Lane[]> {
+  const keys = [round.key];
+  return inBatches(count, async () => ({ client: await round.connect(), nextKeys: () => keys, limit, hold }));
+}
+
+export function contended(count: number, limit: number, hold: Lane['hold']): Workload['run'] {
+  return async (round) => measure(round, await contenders(round, count, limit, hold), limit);
+}
+
+export function parallel(count: number): Workload['run'] {
+  return async (round) => {
+    const client = await round.connect();
+    // Every round takes the same keys, since making new ones is another workload.
+    const lanes = await inBatches(count, (index) => {
+      const keys = [`parallel:${round.system}:${index}`];
+      return warm({ client, nextKeys: () => keys, limit: 1, hold: '1 ms' });
+    });
+    return measure(round, lanes);
+  };
+}
