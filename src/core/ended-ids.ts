@@ -1,0 +1,20 @@
+import { REMEMBERED_IDS } from './limits.ts';
+import type { LossReason } from './messages.ts';
+
+export type EndReason = LossReason | 'released';
+
+/** The ids that ended lately, so that a late or repeated acquire does not become a lease that nobody owns. */
+export class EndedIds {
+  // Two generations: dropping the older one whole is cheaper than dropping an id each time.
+  #newer = new Map<string, EndReason>();
+  #older = new Map<string, EndReason>();
+
+  get(id: string): EndReason | undefined {
+    return this.#newer.get(id) ?? this.#older.get(id);
+  }
+
+  add(id: string, reason: EndReason): void {
+    if (this.#newer.size >= REMEMBERED_IDS) [this.#older, this.#newer] = [this.#newer, new Map()];
+    this.#newer.set(id, reason);
+  }
+}

@@ -1,0 +1,44 @@
+import * as v from 'valibot';
+import { checkShare, type Field, key, record, shareFields } from './fields.ts';
+import { LockError } from './lock-error.ts';
+import type { Share } from './messages.ts';
+import { compareBytes, quote } from './text.ts';
+
+export interface KeyShare extends Share {
+  key: string;
+}
+
+export const keyShare = record({ key, ...shareFields });
+
+/** The keys of an acquire-all. Each is a key, or a key with a share of its own. */
+export function keyList(max: number): Field<(string | KeyShare)[]> {
+  const rule = `must be a list of 1 to ${max} keys`;
+  const entry = v.lazy((input) => (typeof input === 'object' ? keyShare : key));
+  return v.pipe(v.array(entry, rule), v.minLength(1, rule), v.maxLength(max, rule));
+}
+
+/**
+ * Each key once, with its share settled, in the one order that every caller takes keys in.
+ * That common order is what rules out deadlock.
+ */
+export function orderKeys(entries: (string | KeyShare)[], call: Share): KeyShare[] {
+  const byKey = new Map<string, KeyShare>();
+  for (const entry of entries) {
+    const own = typeof entry === 'string' ? { key: entry } : entry;
+    const inherited = own.shared ? {} : call;
+    const shared = own.shared ?? (own.limit === undefined && call.shared === true);
+    const { limit = inherited.limit, weight = inherited.weight ?? 1 } = own;
+    checkShare({ limit, weight, shared });
+
+    const settled: KeyShare = shared ? { key: own.key, shared } : { key: own.key, limit: limit ?? 1, weight };
+    const twin = byKey.get(own.key);
+    if (twin && (twin.limit !== settled.limit || twin.weight !== settled.weight)) {
+      throw new LockError(
+        'invalid',
+        `keys has ${quote(own.key)} twice, with different options. Give it once.`,
+      );
+    }
+    byKey.set(own.key, settled);
+  }
+  return [...byKey.values()].sort((a, b) => compareBytes(a.key, b.key));
+}

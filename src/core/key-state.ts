@@ -1,0 +1,166 @@
+import { Deadlines } from './deadlines.ts';
+import { EndedIds, type EndReason } from './ended-ids.ts';
+import { KEEP_IDLE_KEY_MS, MAX_HOLDERS } from './limits.ts';
+import type { Ref } from './messages.ts';
+import { WaitQueue } from './wait-queue.ts';
+
+/** Where a reply goes. A call with no socket, such as an HTTP request, takes one reply and no notices. */
+export interface Address {
+  socket: string | null;
+  ref: Ref;
+}
+
+/** What a request asked for, with the defaults filled in. */
+export interface Claim {
+  id: string;
+  owner: string | null;
+  weight: number;
+  /** `null` sets no limit. */
+  limit: number | null;
+  ttlMs: number;
+  graceMs: number | null;
+  minHoldMs: number;
+}
+
+/** Plain data, which the shells store as it is: a change here is a change of the stored formats. */
+export interface Holder extends Claim {
+  fence: number;
+  grantedAtMs: number;
+  expiresAtMs: number;
+  socket: string | null;
+  /** Set once the lease is over, while `minHoldMs` still keeps its share taken. */
+  ended: EndReason | null;
+}
+
+/** Plain data, stored as it is, like `Holder`. */
+export interface Waiter extends Claim {
+  mode: 'me' | 'any';
+  /** Rises with arrival, so that a queue can be rebuilt in order. */
+  place: number;
+  sinceMs: number;
+  deadlineMs: number;
+  to: Address;
+}
+
+export interface StoredKey {
+  lastFence: number;
+  /** When a holder last changed. */
+  usedAtMs: number;
+  holders: Iterable<Holder>;
+  waiters: Iterable<Waiter>;
+}
+
+export function isHolder(claim: Holder | Waiter): claim is Holder {
+  return 'fence' in claim;
+}
+
+export function minHoldEndMs(holder: Holder): number {
+  return holder.grantedAtMs + holder.minHoldMs;
+}
+
+/** One key's holders and waiters, with the indexes that keep each step within O(log n). It decides nothing. */
+export class KeyState {
+  lastFence: number;
+  usedAtMs: number;
+  nextPlace = 0;
+  readonly holders = new Map<string, Holder>();
+  readonly queue = new WaitQueue<Waiter>();
+  readonly anyWaiters = new Set<Waiter>();
+  readonly deadlines = new Deadlines<Holder | Waiter>();
+  readonly endedIds = new EndedIds();
+  #heldWeight = 0;
+  readonly #holdersByLimit = new Map<number, number>();
+  readonly #bySocket = new Map<string, Set<Holder | Waiter>>();
+
+  constructor({ lastFence = 0, usedAtMs = 0, holders = [], waiters = [] }: Partial<StoredKey> = {}) {
+    this.lastFence = lastFence;
+    this.usedAtMs = usedAtMs;
+    for (const holder of [...holders].sort((a, b) => a.fence - b.fence)) this.addHolder(holder);
+    for (const waiter of [...waiters].sort((a, b) => a.place - b.place)) {
+      if (!this.find(waiter.id)) this.addWaiter(waiter);
+    }
+  }
+
+  /** When an idle key may be dropped whole: long after the clock has passed its last fence. */
+  get forgetAtMs(): number | null {
+    if (this.holders.size > 0 || this.queue.size > 0) return null;
+    return Math.max(this.usedAtMs, Math.ceil(this.lastFence / 1000)) + KEEP_IDLE_KEY_MS;
+  }
+
+  find(id: string): Holder | Waiter | undefined {
+    return this.holders.get(id) ?? this.queue.get(id);
+  }
+
+  fits({ weight, limit }: Claim): boolean {
+    let smallest = limit ?? Infinity;
+    for (const held of this.#holdersByLimit.keys()) smallest = Math.min(smallest, held);
+    return this.holders.size < MAX_HOLDERS && this.#heldWeight + weight <= smallest;
+  }
+
+  onSocket(socket: string): (Holder | Waiter)[] {
+    return [...(this.#bySocket.get(socket) ?? [])];
+  }
+
+  addHolder(holder: Holder): void {
+    this.holders.set(holder.id, holder);
+    this.#weigh(holder, 1);
+    this.#index(holder);
+  }
+
+  removeHolder(holder: Holder): void {
+    this.holders.delete(holder.id);
+    this.#weigh(holder, -1);
+    this.#unindex(holder);
+  }
+
+  addWaiter(waiter: Waiter): void {
+    this.queue.push(waiter);
+    if (waiter.mode === 'any') this.anyWaiters.add(waiter);
+    this.nextPlace = waiter.place + 1;
+    this.#index(waiter);
+  }
+
+  removeWaiter(waiter: Waiter): void {
+    this.queue.delete(waiter.id);
+    this.anyWaiters.delete(waiter);
+    this.#unindex(waiter);
+  }
+
+  /** The only way to change a deadline or a socket, since both are indexed. */
+  update<T extends Holder | Waiter>(claim: T, changes: Partial<T>): void {
+    this.#unindex(claim);
+    this.#index(Object.assign(claim, changes));
+  }
+
+  #weigh({ weight, limit }: Holder, sign: 1 | -1): void {
+    this.#heldWeight += sign * weight;
+    if (limit === null) return;
+    const holders = (this.#holdersByLimit.get(limit) ?? 0) + sign;
+    if (holders > 0) this.#holdersByLimit.set(limit, holders);
+    else this.#holdersByLimit.delete(limit);
+  }
+
+  #index(claim: Holder | Waiter): void {
+    this.deadlines.set(claim, deadlineOf(claim));
+    const socket = socketOf(claim);
+    if (socket !== null) this.#bySocket.set(socket, (this.#bySocket.get(socket) ?? new Set()).add(claim));
+  }
+
+  #unindex(claim: Holder | Waiter): void {
+    this.deadlines.delete(claim);
+    const socket = socketOf(claim);
+    if (socket === null) return;
+    const claims = this.#bySocket.get(socket);
+    claims?.delete(claim);
+    if (claims?.size === 0) this.#bySocket.delete(socket);
+  }
+}
+
+function deadlineOf(claim: Holder | Waiter): number {
+  if (!isHolder(claim)) return claim.deadlineMs;
+  return claim.ended ? minHoldEndMs(claim) : claim.expiresAtMs;
+}
+
+function socketOf(claim: Holder | Waiter): string | null {
+  return isHolder(claim) ? claim.socket : claim.to.socket;
+}

@@ -1,0 +1,57 @@
+/** The wording of each way that a key says no. */
+import type { EndReason } from './ended-ids.ts';
+import type { KeyState } from './key-state.ts';
+import type { Failure } from './messages.ts';
+import { duration, quote } from './text.ts';
+
+function crowd({ holders, queue }: KeyState): string {
+  const [first] = holders.values();
+  const others = holders.size > 1 ? ` and ${holders.size - 1} more` : '';
+  const held = first?.owner ? `held by ${quote(first.owner)}${others}` : `${holders.size} holding`;
+  return `${held}, ${queue.size} waiting`;
+}
+
+export function timedOut(state: KeyState, waitedMs: number): Failure {
+  const what = waitedMs > 0 ? `Timed out after ${duration(waitedMs)}` : 'The key is busy';
+  return { status: 'timeout', message: `${what} (${crowd(state)}). Raise waitMs or shorten the work.` };
+}
+
+export function passedOver(): Failure {
+  return {
+    status: 'timeout',
+    message: 'Passed over, because this socket had gone silent. Send "ping" every few seconds while waiting.',
+  };
+}
+
+export function superseded(): Failure {
+  return { status: 'timeout', message: 'A later request with this id took over the wait. Use its reply.' };
+}
+
+export function queueFull(state: KeyState, limit: string): Failure {
+  return {
+    status: 'queue_full',
+    message: `The queue is full at ${limit} (${crowd(state)}). Try again later.`,
+  };
+}
+
+export function notHeld(reason: EndReason | undefined): Failure {
+  const cause = {
+    expired: 'The lease ran out before it was renewed',
+    forced: 'The lease was released by force',
+    released: 'This id was released',
+    unknown: 'No lease has this id: it ended, or was never granted',
+  }[reason ?? 'unknown'];
+  const failure: Failure = { status: 'not_held', message: `${cause}. Acquire again, with a new id.` };
+  return reason === 'expired' || reason === 'forced' ? { ...failure, reason } : failure;
+}
+
+export function socketFull(max: number): Failure {
+  return { status: 'invalid', message: `A socket carries ${max} waits or leases at a time. Open another.` };
+}
+
+export function otherMode(): Failure {
+  return {
+    status: 'invalid',
+    message: 'id is already waiting with the other kind of acquire. Use a new id.',
+  };
+}

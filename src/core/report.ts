@@ -1,0 +1,21 @@
+import { type KeyState, minHoldEndMs } from './key-state.ts';
+import { LISTED_WAITERS } from './limits.ts';
+import type { KeyReport } from './messages.ts';
+
+/** Who holds and who waits. Ids are secrets, so it shows none. */
+export function report(state: KeyState, nowMs: number): KeyReport {
+  const span = (fromMs: number, toMs: number) => Math.max(0, Math.round(toMs - fromMs));
+  const holders = [...state.holders.values()].map((holder) => ({
+    owner: holder.owner,
+    fence: holder.fence,
+    weight: holder.weight,
+    limit: holder.limit,
+    heldMs: span(holder.grantedAtMs, nowMs),
+    expiresInMs: span(nowMs, Math.max(holder.ended ? 0 : holder.expiresAtMs, minHoldEndMs(holder))),
+  }));
+  const waiters: KeyReport['waiters'] = [];
+  for (const { owner, mode, weight, sinceMs } of state.queue) {
+    if (waiters.push({ owner, mode, weight, waitedMs: span(sinceMs, nowMs) }) === LISTED_WAITERS) break;
+  }
+  return { holders, waiting: state.queue.size, waiters };
+}

@@ -1,0 +1,183 @@
+/**
+ * The rules of one key, as a state machine with no I/O and no clock.
+ *
+ * A key is a weighted semaphore with one first-in, first-out queue. A request is admitted when nobody
+ * waits ahead of it and its weight, added to the holders', is within the smallest limit that any of them
+ * set. Nobody passes a waiter, and only those admitted are told. Deadlines are settled before every
+ * command, so a late alarm delays a grant but never changes who holds.
+ */
+import type { EndReason } from './ended-ids.ts';
+import { type Address, type Claim, isHolder, type KeyState, type Waiter } from './key-state.ts';
+import { DEFAULT_TTL_MS, DEFAULT_WAIT_MS, MAX_ANY_WAITERS, MAX_WAITERS } from './limits.ts';
+import type { AcquireRequest, KeyRequest, ReleaseRequest, RenewRequest } from './messages.ts';
+import { notHeld, otherMode, queueFull, socketFull, superseded, timedOut } from './refusals.ts';
+import { report } from './report.ts';
+import { type Effects, Turn, type World } from './turn.ts';
+
+export type Command =
+  | { type: 'request'; from: Address; request: KeyRequest }
+  | { type: 'socket-closed'; socket: string }
+  /** A call with no socket went away before its reply. */
+  | { type: 'hung-up'; ref: Address['ref']; id: string }
+  | { type: 'tick' };
+
+export function step(state: KeyState, command: Command, world: World): Effects {
+  const turn = new Turn(state, world);
+  turn.settle();
+  if (command.type === 'request') answer(turn, command.request, command.from);
+  else if (command.type === 'socket-closed') socketClosed(turn, command.socket);
+  else if (command.type === 'hung-up') hungUp(turn, command.ref, command.id);
+  turn.settle();
+  turn.effects.wakeAtMs = state.deadlines.first?.atMs ?? null;
+  return turn.effects;
+}
+
+function answer(turn: Turn, request: KeyRequest, from: Address): void {
+  switch (request.op) {
+    case 'acquire-for-me':
+    case 'acquire-for-any':
+      acquire(turn, request, from);
+      break;
+    case 'renew':
+      renew(turn, request, from);
+      break;
+    case 'release':
+      release(turn, request, from);
+      break;
+    case 'force-release':
+      forceRelease(turn, request.fence, from);
+      break;
+    case 'status':
+      turn.reply(from, { status: 'ok', ...report(turn.state, turn.world.nowMs) });
+      break;
+    default:
+      // During a deploy, a new Worker can call an old object.
+      turn.reply(from, { status: 'unavailable', message: 'This key does not know that op yet. Try again.' });
+  }
+}
+
+function acquire(turn: Turn, request: AcquireRequest, from: Address): void {
+  const { state, world } = turn;
+  const { id, waitMs = DEFAULT_WAIT_MS, maxQueue = MAX_WAITERS } = request;
+  const mode = request.op === 'acquire-for-any' ? 'any' : 'me';
+  const claim = claimOf(request);
+  const known = state.find(id);
+  const ended = endOf(state, id);
+
+  if (ended) turn.reply(from, notHeld(ended));
+  else if (!hasRoom(turn, from, id)) turn.reply(from, socketFull(world.maxIdsPerSocket as number));
+  else if (known && isHolder(known)) turn.confirm(known, 'locked', from);
+  else if (known && known.mode !== mode) turn.reply(from, otherMode());
+  else if (known) takeOverWait(turn, known, waitMs, from);
+  else if (state.queue.size === 0 && state.fits(claim)) turn.grant(claim, from);
+  else if (state.queue.size >= maxQueue) turn.reply(from, queueFull(state, `maxQueue ${maxQueue}`));
+  else if (mode === 'any' && state.anyWaiters.size >= MAX_ANY_WAITERS) {
+    turn.reply(from, queueFull(state, `${MAX_ANY_WAITERS} for-any waiters`));
+  } else if (waitMs === 0) turn.reply(from, timedOut(state, 0));
+  else {
+    const times = { sinceMs: world.nowMs, deadlineMs: world.nowMs + waitMs };
+    const waiter: Waiter = { ...claim, mode, place: state.nextPlace, ...times, to: from };
+    state.addWaiter(waiter);
+    turn.announce(waiter);
+  }
+}
+
+/** The same acquire, sent again while it waits: it keeps its place, and takes the new deadline and address. */
+function takeOverWait(turn: Turn, waiter: Waiter, waitMs: number, from: Address): void {
+  turn.reply(waiter.to, superseded());
+  turn.effects.waiters.push({ kind: 'drop', item: { ...waiter } });
+  turn.state.update(waiter, { deadlineMs: turn.world.nowMs + waitMs, to: from });
+  if (waitMs === 0) turn.timeOut(waiter);
+  else turn.announce(waiter);
+}
+
+function renew(turn: Turn, { id, ttlMs }: RenewRequest, from: Address): void {
+  const { state, world } = turn;
+  const holder = state.holders.get(id);
+  if (!holder || holder.ended) turn.reply(from, notHeld(endOf(state, id)));
+  else if (!hasRoom(turn, from, id)) turn.reply(from, socketFull(world.maxIdsPerSocket as number));
+  else {
+    const nextTtlMs = ttlMs ?? holder.ttlMs;
+    // The holder may be counting on the old end, so a shorter TTL does not bring it nearer.
+    state.update(holder, {
+      ttlMs: nextTtlMs,
+      expiresAtMs: Math.max(holder.expiresAtMs, world.nowMs + nextTtlMs),
+    });
+    turn.confirm(holder, 'renewed', from);
+  }
+}
+
+function release(turn: Turn, { id, done, value, unused }: ReleaseRequest, from: Address): void {
+  const { state } = turn;
+  const claim = state.find(id);
+  const ended = endOf(state, id);
+
+  if (!claim || ended) {
+    // A grant that never reached its caller may have run out since, with minHoldMs still keeping its share.
+    if (claim && isHolder(claim) && ended === 'expired' && unused) turn.end(claim, ended, true);
+    // This release may have overtaken its acquire, which must not be granted when it arrives.
+    if (!ended) state.endedIds.add(id, 'released');
+    turn.reply(from, notHeld(ended));
+    return;
+  }
+  if (isHolder(claim)) {
+    turn.end(claim, 'released', unused);
+    for (const waiter of done ? [...state.anyWaiters] : []) {
+      turn.dequeue(waiter);
+      turn.reply(waiter.to, value === undefined ? { status: 'done' } : { status: 'done', value });
+    }
+  } else {
+    turn.dequeue(claim);
+    state.endedIds.add(id, 'released');
+    turn.reply(claim.to, notHeld('released'));
+  }
+  turn.reply(from, { status: 'released' });
+}
+
+function forceRelease(turn: Turn, fence: number | undefined, from: Address): void {
+  const holders = [...turn.state.holders.values()].filter(
+    (each) => fence === undefined || each.fence === fence,
+  );
+  for (const holder of holders) turn.end(holder, 'forced', true);
+  turn.reply(from, { status: 'released', count: holders.length });
+}
+
+function socketClosed(turn: Turn, socket: string): void {
+  const { state, world } = turn;
+  for (const claim of state.onSocket(socket)) {
+    if (!isHolder(claim)) turn.dequeue(claim);
+    else if (claim.graceMs === null) state.update(claim, { socket: null });
+    else {
+      const expiresAtMs = Math.min(claim.expiresAtMs, world.nowMs + claim.graceMs);
+      state.update(claim, { socket: null, expiresAtMs });
+      turn.store('put', claim);
+    }
+  }
+}
+
+function hungUp(turn: Turn, ref: Address['ref'], id: string): void {
+  const waiter = turn.state.queue.get(id);
+  // A later request may have taken the wait over, and then it is not this call's to end.
+  if (waiter?.to.socket === null && waiter.to.ref === ref) turn.dequeue(waiter);
+}
+
+function claimOf(request: AcquireRequest): Claim {
+  return {
+    id: request.id,
+    owner: request.owner ?? null,
+    weight: request.weight ?? 1,
+    limit: request.shared ? null : (request.limit ?? 1),
+    ttlMs: request.ttlMs ?? DEFAULT_TTL_MS,
+    graceMs: request.graceMs ?? null,
+    minHoldMs: request.minHoldMs ?? 0,
+  };
+}
+
+function endOf(state: KeyState, id: string): EndReason | undefined {
+  return state.holders.get(id)?.ended ?? state.endedIds.get(id);
+}
+
+function hasRoom({ state, world }: Turn, { socket }: Address, id: string): boolean {
+  if (socket === null || world.maxIdsPerSocket === undefined) return true;
+  return state.onSocket(socket).filter((claim) => claim.id !== id).length < world.maxIdsPerSocket;
+}

@@ -1,0 +1,136 @@
+import type { EndReason } from './ended-ids.ts';
+import {
+  type Address,
+  type Claim,
+  type Holder,
+  isHolder,
+  type KeyState,
+  minHoldEndMs,
+  type Waiter,
+} from './key-state.ts';
+import type { Held, Message, Ref } from './messages.ts';
+import { passedOver, timedOut } from './refusals.ts';
+
+/** All that a step knows of the outside. */
+export interface World {
+  nowMs: number;
+  /** Whether a grant sent there would reach anyone. */
+  isLive(to: Address): boolean;
+  /** How many waits and leases one socket may carry. Default: any number. */
+  maxIdsPerSocket?: number;
+}
+
+export interface Change<T> {
+  kind: 'put' | 'drop';
+  item: T;
+}
+
+export interface Send {
+  socket: string | null;
+  /** Absent on a notice, which answers no request. */
+  ref?: Ref;
+  message: Message;
+}
+
+/** What the shell must do after a step, in this order: store the changes, send, then wake the key in time. */
+export interface Effects {
+  holders: Change<Holder>[];
+  waiters: Change<Waiter>[];
+  sends: Send[];
+  wakeAtMs: number | null;
+}
+
+/** The moves that the rules are made of. Each changes the state and records its effects together. */
+export class Turn {
+  readonly state: KeyState;
+  readonly world: World;
+  readonly effects: Effects = { holders: [], waiters: [], sends: [], wakeAtMs: null };
+
+  constructor(state: KeyState, world: World) {
+    this.state = state;
+    this.world = world;
+  }
+
+  /** Ends what is overdue, then admits. Every path that frees capacity ends here. */
+  settle(): void {
+    const { state, world } = this;
+    for (let due = state.deadlines.first; due && due.atMs <= world.nowMs; due = state.deadlines.first) {
+      const claim = due.item;
+      if (!isHolder(claim)) this.timeOut(claim);
+      else this.end(claim, 'expired');
+    }
+    // A waiter that does not fit blocks those behind it; otherwise readers could starve a writer.
+    for (let waiter = state.queue.first; waiter && state.fits(waiter); waiter = state.queue.first) {
+      this.dequeue(waiter);
+      if (world.isLive(waiter.to)) this.grant(waiter, waiter.to);
+      else this.reply(waiter.to, passedOver());
+    }
+  }
+
+  reply(to: Address, message: Message): void {
+    this.effects.sends.push({ ...to, message });
+  }
+
+  grant({ id, owner, weight, limit, ttlMs, graceMs, minHoldMs }: Claim, to: Address): void {
+    const { nowMs } = this.world;
+    // The clock keeps fences rising when the counter is lost, to idle clean-up or to a restored backup.
+    const fence = Math.max(this.state.lastFence + 1, Math.floor(nowMs * 1000));
+    const times = { ttlMs, graceMs, minHoldMs, grantedAtMs: nowMs, expiresAtMs: nowMs + ttlMs };
+    const holder: Holder = { id, owner, weight, limit, fence, ...times, socket: to.socket, ended: null };
+    this.state.lastFence = fence;
+    this.state.addHolder(holder);
+    this.confirm(holder, 'locked', to);
+  }
+
+  /**
+   * Tells a holder that it holds. This always comes with a write, even if nothing changed:
+   * only a write proves that no newer instance has taken the key over.
+   */
+  confirm(holder: Holder, status: Held['status'], to: Address): void {
+    if (to.socket !== null && to.socket !== holder.socket) this.state.update(holder, { socket: to.socket });
+    this.store('put', holder);
+    const { id, fence, ttlMs } = holder;
+    const validForMs = Math.min(ttlMs, Math.round(holder.expiresAtMs - this.world.nowMs));
+    this.reply(to, { status, id, fence, ttlMs, validForMs });
+  }
+
+  /** Ends a lease. Its share is freed too, unless `minHoldMs` keeps it and `atOnce` is not set. */
+  end(holder: Holder, reason: EndReason, atOnce = false): void {
+    const { id, socket } = holder;
+    this.state.endedIds.add(id, holder.ended ?? reason);
+    if (socket !== null && reason !== 'released') {
+      this.effects.sends.push({ socket, message: { status: 'lost', id, reason } });
+    }
+    // The first test matters after the clock has stepped back to before the grant.
+    if (holder.minHoldMs > 0 && minHoldEndMs(holder) > this.world.nowMs && !atOnce) {
+      this.state.update(holder, { ended: reason, socket: null });
+      this.store('put', holder);
+    } else {
+      this.state.removeHolder(holder);
+      this.store('drop', holder);
+    }
+  }
+
+  store(kind: Change<Holder>['kind'], holder: Holder): void {
+    this.state.usedAtMs = this.world.nowMs;
+    this.effects.holders.push({ kind, item: holder });
+  }
+
+  /** Records a waiter's new state and tells it where it stands. */
+  announce(waiter: Waiter): void {
+    this.effects.waiters.push({ kind: 'put', item: waiter });
+    // A call with no socket takes one reply, which must be the last.
+    if (waiter.to.socket === null) return;
+    this.reply(waiter.to, { status: 'queued', position: this.state.queue.positionOf(waiter.id) });
+  }
+
+  dequeue(waiter: Waiter): void {
+    this.state.removeWaiter(waiter);
+    this.effects.waiters.push({ kind: 'drop', item: waiter });
+  }
+
+  timeOut(waiter: Waiter): void {
+    this.dequeue(waiter);
+    this.reply(waiter.to, timedOut(this.state, this.world.nowMs - waiter.sinceMs));
+  }
+}
