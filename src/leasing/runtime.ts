@@ -1,0 +1,101 @@
+import { toBase64Url } from '../core/text.ts';
+
+export type Cancel = () => void;
+
+export interface Clock {
+  /** Monotonic. Every deadline is on this scale. */
+  nowMs(): number;
+  /** For fences and for people. It may jump, so it measures nothing. */
+  wallMs(): number;
+  /** The timer does not keep the process alive. `Infinity` never fires. */
+  after(ms: number, run: () => void): Cancel;
+}
+
+/** Time, chance and lifetime. They are passed in, so that a simulation can supply its own. */
+export interface Runtime {
+  clock: Clock;
+  randomBytes(length: number): Uint8Array;
+  /** Keeps the process, or a Worker's request, alive until `work` settles. */
+  stayFor(work: Promise<unknown>): void;
+}
+
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+/** It looks its globals up on each use, so that a test's fake timers drive it. */
+export const systemClock: Clock = {
+  nowMs: () => performance.now(),
+  wallMs: () => Date.now(),
+  after(ms, run) {
+    if (ms === Infinity) return () => {};
+    const next = () => {
+      cancel = systemClock.after(ms - LONGEST_TIMER_MS, run);
+    };
+    const timer = setTimeout(
+      ms > LONGEST_TIMER_MS ? next : run,
+      Math.min(Math.max(0, Math.ceil(ms)), LONGEST_TIMER_MS),
+    );
+    (timer as { unref?(): void }).unref?.();
+    let cancel = () => clearTimeout(timer);
+    return () => cancel();
+  },
+};
+
+let entropy = new Uint8Array(0);
+
+/** Draws in batches, because each call into the platform costs more than a whole lock in memory. */
+export function systemRandomBytes(length: number): Uint8Array {
+  if (entropy.length < length) entropy = crypto.getRandomValues(new Uint8Array(1024 + length));
+  const bytes = entropy.subarray(0, length);
+  entropy = entropy.subarray(length);
+  return bytes;
+}
+
+export function newId({ randomBytes }: Pick<Runtime, 'randomBytes'>): string {
+  return toBase64Url(randomBytes(18));
+}
+
+/** Doubles from `firstMs` up to `mostMs`, less up to half at random, so that clients spread out. */
+export function backOffMs(runtime: Runtime, attempt: number, firstMs: number, mostMs: number): number {
+  return Math.min(mostMs, firstMs * 2 ** attempt) * (1 - (runtime.randomBytes(1)[0] as number) / 512);
+}
+
+/** Runs `react` when the signal aborts, or at once if it has. */
+export function onAbort(signal: AbortSignal | undefined, react: (reason: unknown) => void): Cancel {
+  const listener = () => react(signal?.reason);
+  if (signal?.aborted) listener();
+  else signal?.addEventListener('abort', listener, { once: true });
+  return () => signal?.removeEventListener('abort', listener);
+}
+
+/** Rejects with the signal's reason if it aborts first. */
+export function sleep(clock: Clock, ms: number, signal?: AbortSignal): Promise<void> {
+  return new Promise((resolve, reject) => {
+    const cancel = clock.after(ms, () => {
+      unlisten();
+      resolve();
+    });
+    const unlisten = onAbort(signal, (reason) => {
+      cancel();
+      reject(reason);
+    });
+  });
+}
+
+/** How long a call that is over may still wait for the service's last word. */
+export const LAST_WORD_MS = 250;
+
+/**
+ * Waits for a clean-up, so that the caller finds the key free afterwards, but not for long:
+ * a silent network must not hold up an abort. The clean-up goes on regardless.
+ */
+export function briefly(runtime: Runtime, cleanUp: Promise<unknown>): Promise<void> {
+  runtime.stayFor(cleanUp);
+  return new Promise((resolve) => {
+    const cancel = runtime.clock.after(LAST_WORD_MS, resolve);
+    const finish = () => {
+      cancel();
+      resolve();
+    };
+    cleanUp.then(finish, finish);
+  });
+}
