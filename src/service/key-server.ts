@@ -1,0 +1,167 @@
+import { KeyState } from '../core/key-state.ts';
+import { MAX_IDS_PER_SOCKET } from '../core/limits.ts';
+import { type Failure, isAcquire, type KeyRequest, type Reply } from '../core/messages.ts';
+import { type Command, step } from '../core/step.ts';
+import type { Effects } from '../core/turn.ts';
+import { newId, onAbort } from '../leasing/runtime.ts';
+import { readFrame } from './frames.ts';
+import { HolderTable, type Rows, UnknownFormat } from './holder-table.ts';
+import { type Attachment, KeySockets, type ServerSocket, type SocketHost, sendFrame } from './key-sockets.ts';
+
+/** Everything that the object gets from the platform, so that a simulation can stand in for it. */
+export interface KeyHost {
+  nowMs(): number;
+  randomBytes(length: number): Uint8Array;
+  rows: Rows;
+  sockets: SocketHost;
+  setAlarm(atMs: number): void;
+  /** Deletes all storage, the alarm too. */
+  erase(): void;
+  log(line: Record<string, unknown>): void;
+}
+
+interface Loaded {
+  state: KeyState;
+  table: HolderTable;
+  sockets: KeySockets;
+}
+
+const RECOVER_AFTER_MS = 1000;
+/** An alarm that is later than this is taken to be lost. */
+const LATEST_ALARM_MS = 120_000;
+
+/**
+ * One key of the service. Each event steps the rules, stores, then sends, with no `await` between, so no
+ * other event can come in. The platform holds every message back until the writes before it are durable.
+ */
+export class KeyServer {
+  readonly #host: KeyHost;
+  readonly #calls = new Map<number, (reply: Reply) => void>();
+  #lastCall = 0;
+  #alarmAtMs: number | null;
+  #loaded: Loaded | undefined;
+
+  constructor(host: KeyHost, alarmAtMs: number | null) {
+    this.#host = host;
+    this.#alarmAtMs = alarmAtMs;
+  }
+
+  /** Answers a request that came over HTTP, and that the router has checked. */
+  call(request: KeyRequest, signal?: AbortSignal): Promise<Reply> {
+    const ref = ++this.#lastCall;
+    return new Promise((resolve) => {
+      this.#calls.set(ref, resolve);
+      this.#guard(() => this.#step({ type: 'request', from: { socket: null, ref }, request }));
+      if (!isAcquire(request) || !this.#calls.has(ref)) return;
+      onAbort(signal, () => {
+        if (!this.#calls.delete(ref)) return;
+        this.#guard(() => this.#step({ type: 'hung-up', ref, id: request.id }));
+        resolve({ status: 'timeout', message: 'The caller hung up.' });
+      });
+    });
+  }
+
+  opened(socket: ServerSocket, key: string): void {
+    const attachment: Attachment = {
+      name: newId(this.#host),
+      key,
+      heardAtMs: this.#host.nowMs(),
+      waiters: [],
+    };
+    socket.serializeAttachment(attachment);
+  }
+
+  received(socket: ServerSocket, data: string | ArrayBuffer): void {
+    let ref: unknown;
+    const failure = this.#guard(() => {
+      const { name, key } =
+        this.#loaded?.sockets.attachmentOf(socket) ?? (socket.deserializeAttachment() as Attachment);
+      const frame = readFrame(data, key, () => newId(this.#host));
+      ref = frame.ref;
+      this.#load().sockets.heard(socket, this.#host.nowMs());
+      if ('refusal' in frame) sendFrame(socket, { ref, ...frame.refusal });
+      else this.#step({ type: 'request', from: { socket: name, ref: frame.ref }, request: frame.request });
+    });
+    if (failure) sendFrame(socket, { ref, ...failure });
+  }
+
+  closed(socket: ServerSocket): void {
+    this.#guard(() => this.#step({ type: 'socket-closed', socket: this.#load().sockets.remove(socket) }));
+  }
+
+  /** May come late, or twice. */
+  alarm(): void {
+    this.#alarmAtMs = null;
+    this.#guard(() => {
+      this.#step({ type: 'tick' }, 'may erase');
+    });
+  }
+
+  #load(): Loaded {
+    if (!this.#loaded) {
+      const table = new HolderTable(this.#host.rows);
+      const sockets = new KeySockets(this.#host.sockets);
+      this.#loaded = { table, sockets, state: new KeyState({ ...table.stored, waiters: sockets.waiters }) };
+    }
+    return this.#loaded;
+  }
+
+  #step(command: Command, mayErase?: 'may erase'): void {
+    const { state, table, sockets } = this.#load();
+    const nowMs = this.#host.nowMs();
+    const effects = step(state, command, {
+      nowMs,
+      isLive: ({ socket, ref }) =>
+        socket === null ? this.#calls.has(ref as number) : sockets.isLive(socket, nowMs),
+      maxIdsPerSocket: MAX_IDS_PER_SOCKET,
+    });
+    table.write(effects.holders, state);
+    sockets.keep(effects.waiters);
+
+    const forgetAtMs = table.isEmpty ? null : state.forgetAtMs;
+    if (mayErase && forgetAtMs !== null && forgetAtMs <= nowMs) {
+      this.#host.erase();
+      this.#loaded = undefined;
+    } else this.#wakeBy(effects.wakeAtMs ?? forgetAtMs);
+    this.#send(effects, sockets);
+  }
+
+  #send({ sends }: Effects, sockets: KeySockets): void {
+    for (const send of sends) {
+      if (send.socket !== null) sockets.send(send);
+      else {
+        this.#calls.get(send.ref as number)?.(send.message as Reply);
+        this.#calls.delete(send.ref as number);
+      }
+    }
+  }
+
+  /** Setting an alarm costs a write. One that is due sooner is left alone: it will set the next. */
+  #wakeBy(atMs: number | null): void {
+    if (atMs === null) return;
+    const setAtMs = this.#alarmAtMs;
+    if (setAtMs !== null && setAtMs <= atMs && setAtMs > this.#host.nowMs() - LATEST_ALARM_MS) return;
+    this.#host.setAlarm(atMs);
+    this.#alarmAtMs = atMs;
+  }
+
+  /** After a failed write, memory is ahead of storage. It is dropped, and the next event reads it afresh. */
+  #guard(work: () => void): Failure | undefined {
+    try {
+      work();
+      return undefined;
+    } catch (error) {
+      this.#loaded = undefined;
+      this.#host.log({ event: 'error', error: String(error) });
+      const isNewer = error instanceof UnknownFormat;
+      const message = isNewer ? error.message : 'The key could not be stored. Send the request again.';
+      const failure: Failure = { status: 'unavailable', message };
+      // Waiters over HTTP lived in that memory alone.
+      for (const resolve of this.#calls.values()) resolve(failure);
+      this.#calls.clear();
+      // The lost event may have been the one that lets a waiter in.
+      if (!isNewer) this.#wakeBy(this.#host.nowMs() + RECOVER_AFTER_MS);
+      return failure;
+    }
+  }
+}

@@ -1,0 +1,82 @@
+import { isRecord } from '../core/fields.ts';
+import { type Failure, isAcquire, type KeyRequest, type Reply } from '../core/messages.ts';
+import type { Link } from '../leasing/link.ts';
+import { log } from './log.ts';
+
+/** The part of a Durable Object namespace that the router uses. */
+export interface KeyNamespace {
+  getByName(name: string): { fetch(url: string, init: RequestInit): Promise<Response> };
+}
+
+const OBJECT_URL = 'https://lock-object/';
+const ATTEMPTS = 2;
+
+/** The router's way to each key's object. */
+export class KeyStubs {
+  readonly #namespace: KeyNamespace;
+
+  constructor(namespace: KeyNamespace) {
+    this.#namespace = namespace;
+  }
+
+  async call(key: string, request: KeyRequest, signal?: AbortSignal): Promise<Reply> {
+    // A repeated forced release could hit the next holder, and a repeated wait would outlast its deadline.
+    const repeatable = request.op !== 'force-release' && !mayWait(request);
+    const init = { method: 'POST', body: JSON.stringify(request), signal };
+    return this.#reach(
+      key,
+      repeatable,
+      async (stub) => (await stub.fetch(OBJECT_URL, init)).json() as Promise<Reply>,
+    );
+  }
+
+  /** The request is made afresh, so the caller's token and headers never reach the object. */
+  openSocket(key: string, protocol: string | undefined): Promise<Response | Failure> {
+    const headers = { upgrade: 'websocket', ...(protocol && { 'sec-websocket-protocol': protocol }) };
+    return this.#reach(key, true, (stub) =>
+      stub.fetch(`${OBJECT_URL}?${new URLSearchParams({ key })}`, { headers }),
+    );
+  }
+
+  /** Lets the router hold leases for a while, as a client would. */
+  asLink(): Link {
+    return {
+      reconnectMs: 2000,
+      open: (key) => ({
+        longestWaitMs: Infinity,
+        lost: new Promise(() => {}),
+        send: (request, onQueued) => {
+          // Nothing tells a waiter over HTTP that it waits. Saying so makes the caller keep its own deadline.
+          if (mayWait(request)) onQueued?.();
+          return this.call(key, request);
+        },
+        close() {},
+      }),
+      probe: async () => true,
+      close() {},
+    };
+  }
+
+  async #reach<T>(
+    key: string,
+    repeatable: boolean,
+    use: (stub: ReturnType<KeyNamespace['getByName']>) => Promise<T>,
+  ): Promise<T | Failure> {
+    for (let attempt = 1; ; attempt++) {
+      try {
+        // A stub that has thrown is broken, so each attempt makes its own.
+        return await use(this.#namespace.getByName(key));
+      } catch (error) {
+        const { overloaded, retryable, name } = isRecord(error) ? error : ({} as Record<string, unknown>);
+        if (overloaded) return { status: 'queue_full', message: 'The key is overloaded. Try again later.' };
+        if (retryable && repeatable && attempt < ATTEMPTS) continue;
+        if (name !== 'AbortError') log({ event: 'error', key, error: String(error) });
+        return { status: 'unavailable', message: 'The key could not be reached. Send the request again.' };
+      }
+    }
+  }
+}
+
+function mayWait(request: KeyRequest): boolean {
+  return isAcquire(request) && request.waitMs !== 0;
+}

@@ -1,0 +1,117 @@
+/** The bodies and frames that the service accepts. OpenAPI is generated from these too. */
+import * as v from 'valibot';
+import {
+  checkShare,
+  count,
+  type Field,
+  fence,
+  flag,
+  id,
+  isSendable,
+  key,
+  leaseFields,
+  milliseconds,
+  record,
+  shareFields,
+  ttlMs,
+} from '../core/fields.ts';
+import { keyList } from '../core/key-list.ts';
+import {
+  MAX_DURATION_MS,
+  MAX_HTTP_WAIT_MS,
+  MAX_KEYS,
+  MAX_ROUTER_KEYS,
+  MAX_VALUE_BYTES,
+  MAX_VALUE_DEPTH,
+  MIN_ROUTER_TTL_MS,
+} from '../core/limits.ts';
+import { LockError } from '../core/lock-error.ts';
+import type { AcquireRequest, Ending, Json, ReleaseRequest, Terms } from '../core/messages.ts';
+
+const value: Field<Json> = v.pipe(
+  v.any(),
+  v.check(isSendable, `must be JSON of at most ${MAX_VALUE_BYTES} bytes and ${MAX_VALUE_DEPTH} levels`),
+);
+
+function acquireFields(maxWaitMs: number) {
+  return { ...shareFields, ...leaseFields, waitMs: v.optional(milliseconds(0, maxWaitMs)) };
+}
+
+/** With these, `renew` and `release` take a whole `locked` or `renewed` reply as their body. */
+const replyFields = {
+  ttlMs: v.optional(ttlMs),
+  status: v.optional(v.picklist(['locked', 'renewed'], 'must be "locked" or "renewed"')),
+  fence: v.optional(fence),
+  validForMs: v.optional(count(0, MAX_DURATION_MS)),
+};
+
+const endingFields = { done: v.optional(flag), value: v.optional(value), unused: v.optional(flag) };
+
+const LEASES_RULE = `must be a list of 1 to ${MAX_KEYS} leases`;
+const leases = v.pipe(
+  v.array(record({ key, id, fence: v.optional(fence) }), LEASES_RULE),
+  v.minLength(1, LEASES_RULE),
+  v.maxLength(MAX_KEYS, LEASES_RULE),
+);
+const targetFields = { key: v.optional(key), id: v.optional(id), leases: v.optional(leases) };
+
+export const bodies = {
+  acquire: record({ key, id: v.optional(id), ...acquireFields(MAX_HTTP_WAIT_MS) }),
+  acquireAll: record({
+    keys: keyList(MAX_ROUTER_KEYS),
+    ...acquireFields(MAX_HTTP_WAIT_MS),
+    ttlMs: v.optional(milliseconds(MIN_ROUTER_TTL_MS)),
+  }),
+  renew: record({ ...targetFields, ...replyFields }),
+  release: record({ ...targetFields, ...endingFields, ...replyFields }),
+  forceRelease: record({ key, fence: v.optional(fence) }),
+  keyQuery: record({ key }),
+};
+
+/** A frame's fields, less `op`, `ref` and `key`. */
+export const frames = {
+  acquire: record({ id: v.optional(id), ...acquireFields(MAX_DURATION_MS) }),
+  renew: record({ id, ...replyFields }),
+  release: record({ id, ...endingFields, ...replyFields }),
+};
+
+export function toAcquire(
+  op: AcquireRequest['op'],
+  fields: Terms & { id?: string; waitMs?: number },
+  newId: () => string,
+): AcquireRequest {
+  checkShare(fields);
+  return { ...fields, op, id: fields.id ?? newId() };
+}
+
+export function toRelease(id: string, { done, value, unused }: Ending): ReleaseRequest {
+  if (value !== undefined && !done)
+    throw new LockError('invalid', 'value goes only with "done": true. Add that.');
+  if (done && unused) throw new LockError('invalid', 'done cannot go with unused. Leave one out.');
+  return { op: 'release', id, done, value, unused };
+}
+
+/** The leases that a `renew` or `release` body names. */
+export function targetsOf(body: v.InferOutput<typeof bodies.renew>): { key: string; id: string }[] {
+  if (body.leases) {
+    if (body.key === undefined && body.id === undefined) return body.leases;
+    throw new LockError('invalid', 'leases cannot go with key or id. Send one or the other.');
+  }
+  if (body.key !== undefined && body.id !== undefined) return [{ key: body.key, id: body.id }];
+  throw new LockError(
+    'invalid',
+    `${body.key === undefined ? 'key' : 'id'} is required, unless leases is given.`,
+  );
+}
+
+export function parseJson(text: string, name: string): unknown {
+  try {
+    return JSON.parse(text.replace(/^\uFEFF/, ''));
+  } catch {
+    // The parser's own message quotes the input, which may hold an id.
+    throw new LockError(
+      'invalid',
+      `${name} is not JSON. Send one object, with names and strings in double quotes.`,
+    );
+  }
+}

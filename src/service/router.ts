@@ -1,0 +1,121 @@
+import { type Context, Hono } from 'hono';
+import { orderKeys } from '../core/key-list.ts';
+import { LockError } from '../core/lock-error.ts';
+import { type Failure, HTTP_CODES, isFailure, type KeyRequest, withKey } from '../core/messages.ts';
+import { quote } from '../core/text.ts';
+import { newId, type Runtime } from '../leasing/runtime.ts';
+import { authorize, chosenProtocol } from './access.ts';
+import { type KeyNamespace, KeyStubs } from './key-stubs.ts';
+import { log } from './log.ts';
+import { openApi } from './openapi.ts';
+import { readBody, readQuery, TooLarge } from './read-input.ts';
+import { bodies, targetsOf, toAcquire, toRelease } from './requests.ts';
+import { acquireAll, joinReplies } from './several-keys.ts';
+
+export interface Env {
+  LOCKS: KeyNamespace;
+  /** The secret. Commas separate several, for rotation. */
+  HERDLOCK_TOKEN?: string;
+}
+
+type Call = Context<{ Bindings: Env }>;
+
+function respond(reply: { status: string }): Response {
+  const headers: Record<string, string> = { 'cache-control': 'no-store' };
+  if (reply.status === 'unauthorized') headers['www-authenticate'] = 'Bearer';
+  return Response.json(reply, { status: isFailure(reply) ? HTTP_CODES[reply.status] : 200, headers });
+}
+
+function failureOf(error: unknown, request: Request): Failure {
+  if (error instanceof TooLarge) return { status: 'too_large', message: error.message };
+  if (error instanceof LockError && error.code in HTTP_CODES) {
+    return { status: error.code as Failure['status'], message: error.message };
+  }
+  if (!request.signal.aborted) log({ event: 'error', error: String(error) });
+  return { status: 'internal', message: "The service failed. Try again, and see the service's log." };
+}
+
+function stubsOf(c: Call): KeyStubs {
+  if (!c.env.LOCKS)
+    throw new LockError('unavailable', 'The service has no LOCKS binding. Bind LockObject as LOCKS.');
+  return new KeyStubs(c.env.LOCKS);
+}
+
+async function callKey(c: Call, key: string, request: KeyRequest, signal?: AbortSignal): Promise<Response> {
+  return respond(withKey(await stubsOf(c).call(key, request, signal), key));
+}
+
+async function callLeases(
+  c: Call,
+  body: Parameters<typeof targetsOf>[0],
+  requestFor: (id: string) => KeyRequest,
+): Promise<Response> {
+  const calls = targetsOf(body).map(({ key, id }) => ({ key, request: requestFor(id) }));
+  const [only] = calls;
+  if (only && !body.leases) return callKey(c, only.key, only.request);
+  const replies = await Promise.all(calls.map(({ key, request }) => stubsOf(c).call(key, request)));
+  const keys = calls.map(({ key }) => key);
+  return respond(joinReplies(keys, replies));
+}
+
+export function createRouter(runtime: Runtime): Hono<{ Bindings: Env }> {
+  const router = new Hono<{ Bindings: Env }>({ strict: false });
+
+  router.get('/healthz', () => respond({ status: 'ok' }));
+  router.get('/openapi.json', () => Response.json(openApi()));
+
+  router.use('/v1/*', (c, next) => {
+    authorize(c.req.raw.headers, c.env.HERDLOCK_TOKEN);
+    return next();
+  });
+
+  for (const op of ['acquire-for-me', 'acquire-for-any'] as const) {
+    router.post(`/v1/${op}`, async (c) => {
+      const { key, ...fields } = await readBody(c.req.raw, bodies.acquire);
+      const request = toAcquire(op, fields, () => newId(runtime));
+      return callKey(c, key, request, c.req.raw.signal);
+    });
+  }
+
+  router.post('/v1/acquire-all', async (c) => {
+    const { keys, limit, weight, shared, ...terms } = await readBody(c.req.raw, bodies.acquireAll);
+    const ordered = orderKeys(keys, { limit, weight, shared });
+    return respond(await acquireAll(stubsOf(c), ordered, terms, c.req.raw.signal, runtime));
+  });
+
+  router.post('/v1/renew', async (c) => {
+    const body = await readBody(c.req.raw, bodies.renew);
+    return callLeases(c, body, (id) => ({ op: 'renew', id, ttlMs: body.ttlMs }));
+  });
+
+  router.post('/v1/release', async (c) => {
+    const body = await readBody(c.req.raw, bodies.release);
+    return callLeases(c, body, (id) => toRelease(id, body));
+  });
+
+  router.post('/v1/force-release', async (c) => {
+    const { key, fence } = await readBody(c.req.raw, bodies.forceRelease);
+    return callKey(c, key, { op: 'force-release', fence });
+  });
+
+  router.get('/v1/status', (c) => callKey(c, readQuery(c.req.raw, bodies.keyQuery).key, { op: 'status' }));
+
+  router.get('/v1/socket', async (c) => {
+    const { key } = readQuery(c.req.raw, bodies.keyQuery);
+    if (c.req.header('upgrade')?.toLowerCase() !== 'websocket') {
+      throw new LockError(
+        'invalid',
+        'This route needs the header "Upgrade: websocket". Open it as a WebSocket.',
+      );
+    }
+    const opened = await stubsOf(c).openSocket(key, chosenProtocol(c.req.raw.headers));
+    return opened instanceof Response ? opened : respond(opened);
+  });
+
+  router.notFound((c) => {
+    const message = `There is no route ${c.req.method} ${quote(c.req.path)}. GET /openapi.json lists them.`;
+    return respond({ status: 'not_found', message } as Failure);
+  });
+  router.onError((error, c) => respond(failureOf(error, c.req.raw)));
+  return router;
+}

@@ -1,0 +1,67 @@
+/** The routes that touch more than one key. */
+import type { KeyShare } from '../core/key-list.ts';
+import { DEFAULT_TTL_MS, DEFAULT_WAIT_MS } from '../core/limits.ts';
+import { aboutKey } from '../core/lock-error.ts';
+import { type Failure, type Held, isFailure, type Reply, type Terms } from '../core/messages.ts';
+import { quote } from '../core/text.ts';
+import { acquireInOrder, type Step } from '../leasing/acquire-in-order.ts';
+import { grantOf } from '../leasing/grantor.ts';
+import { JoinedGrant } from '../leasing/joined-grant.ts';
+import { LinkGrantor } from '../leasing/link-grantor.ts';
+import type { Runtime } from '../leasing/runtime.ts';
+import type { KeyStubs } from './key-stubs.ts';
+
+export interface HeldAll {
+  status: Held['status'];
+  leases: { key: string; id: string; fence: number }[];
+  ttlMs: number;
+  validForMs: number;
+}
+
+export async function acquireAll(
+  stubs: KeyStubs,
+  keys: KeyShare[],
+  { waitMs = DEFAULT_WAIT_MS, ...terms }: Terms & { waitMs?: number },
+  signal: AbortSignal,
+  runtime: Runtime,
+): Promise<HeldAll> {
+  const receivedAtMs = runtime.clock.nowMs();
+  const grantor = new LinkGrantor(stubs.asLink(), 'global', runtime);
+  const steps = keys.map(
+    ({ key, ...share }): Step =>
+      async (wait) => {
+        try {
+          return grantOf(await grantor.acquire({ key, mode: 'me', terms: { ...terms, ...share } }, wait));
+        } catch (error) {
+          throw aboutKey(key, error, signal);
+        }
+      },
+  );
+  const acquiring = acquireInOrder(steps, { deadlineMs: receivedAtMs + waitMs, signal }, runtime);
+  // If the caller hangs up, the keys taken so far must still be given back.
+  runtime.stayFor(acquiring);
+
+  const all = new JoinedGrant(await acquiring);
+  const { ttlMs = DEFAULT_TTL_MS } = terms;
+  const validForMs = Math.max(0, Math.min(ttlMs, Math.floor(all.validUntilMs - receivedAtMs)));
+  const leases = all.detach().map(({ key, id, fence }) => ({ key, id, fence }));
+  return { status: 'locked', leases, ttlMs, validForMs };
+}
+
+/** One reply for a `renew` or `release` of several leases: the first failure, with its key, or the sum. */
+export function joinReplies(keys: string[], replies: Reply[]): HeldAll | Reply {
+  // A lost lease is the news that the caller must not miss.
+  const failure = replies.find((reply) => reply.status === 'not_held') ?? replies.find(isFailure);
+  if (failure) {
+    const key = keys[replies.indexOf(failure)] as string;
+    return { ...(failure as Failure), message: `${quote(key)}: ${(failure as Failure).message}` };
+  }
+  if (replies[0]?.status === 'released') return { status: 'released' };
+  const held = replies as Held[];
+  return {
+    status: 'renewed',
+    leases: held.map(({ id, fence }, index) => ({ key: keys[index] as string, id, fence })),
+    ttlMs: Math.min(...held.map((each) => each.ttlMs)),
+    validForMs: Math.min(...held.map((each) => each.validForMs)),
+  };
+}

@@ -1,0 +1,19 @@
+import { waitUntil } from 'cloudflare:workers';
+import { systemClock, systemRandomBytes } from '../leasing/runtime.ts';
+import { createRouter, type Env } from './router.ts';
+
+export { LockObject } from './lock-object.ts';
+export type { Env };
+
+const router = createRouter({
+  clock: systemClock,
+  randomBytes: systemRandomBytes,
+  stayFor: (work) => waitUntil(work.catch(() => {})),
+});
+
+/** The service. Deploy it as it is, or call its `fetch` from a Worker of your own. */
+export default {
+  async fetch(request: Request, env: Env, _context?: unknown): Promise<Response> {
+    return router.fetch(request, env);
+  },
+};
