@@ -15,7 +15,7 @@ export default defineConfig([
     },
     // The user's runtime or bundler resolves #platform, by export condition.
     deps: { neverBundle: ['#platform', /^node:/, /^cloudflare:/] },
-    dts: true,
+    dts: { entry: ['sdk/*.ts'] },
   },
   {
     ...shared,

@@ -1,0 +1,113 @@
+import * as v from 'valibot';
+import { isRecord, milliseconds, parse, record, text } from '../../../src/core/fields.ts';
+import { LockError } from '../../../src/core/lock-error.ts';
+import { isUnreachable, type Link } from '../../../src/leasing/link.ts';
+import { LinkGrantor } from '../../../src/leasing/link-grantor.ts';
+import { type Backend, defineBackend } from '../../backend.ts';
+import { oneOf } from '../../options.ts';
+import type { Fetch } from '../../platform/platform.ts';
+import { EdgeLine } from './edge-line.ts';
+import { socketsThrough } from './fetch-socket.ts';
+import { Http } from './http.ts';
+import { RecentKeys } from './recent-keys.ts';
+import type { Route } from './route.ts';
+import { SocketPool } from './socket-pool.ts';
+
+/** Loose enough for the `fetch` of Node, of Workers and of miniflare, whose types all differ. */
+type AnyFetch = (url: string, init: never) => Promise<unknown>;
+
+export interface EdgeOptions {
+  /** Where the service is. It may be left out if `fetch` is given. */
+  url?: string | URL;
+  token: string;
+  /** A service binding, or a function to use in place of the global `fetch`. */
+  fetch?: AnyFetch | { fetch: AnyFetch };
+  /** Default `auto`: HTTP for a key's first use, and a socket once it waits or repeats. */
+  transport?: 'auto' | 'websocket' | 'http';
+  /** How long a key may say nothing, while a reply is due, before it counts as unreachable. Default 2,000. */
+  timeoutMs?: number;
+  /** What identifies this deployment in `failover` and `quorum`. Default: its `url`. */
+  name?: string;
+}
+
+const DEFAULT_TIMEOUT_MS = 2000;
+/** A key that is used again within this time is worth a socket. */
+const REPEAT_MS = 2000;
+
+function isServiceUrl(input: unknown): boolean {
+  if (!URL.canParse(String(input))) return false;
+  const { protocol, username, password, search, hash } = new URL(String(input));
+  return /^https?:$/.test(protocol) && !(username || password || search || hash);
+}
+
+const edgeOptions = record({
+  url: v.optional(
+    v.custom<string | URL>(isServiceUrl, 'must start with http:// or https://, with no login or query'),
+  ),
+  token: v.custom<string>(
+    (input) => typeof input === 'string' && /^[ -~]+$/.test(input.trim()),
+    'must be a string of printable ASCII, and not empty',
+  ),
+  fetch: v.optional(
+    v.custom<Fetch | { fetch: Fetch }>(
+      (input) => typeof (isRecord(input) ? input.fetch : input) === 'function',
+      'must be a service binding or a function',
+    ),
+  ),
+  transport: v.optional(oneOf(['auto', 'websocket', 'http'])),
+  timeoutMs: v.optional(milliseconds(1)),
+  name: v.optional(text(1, 1024)),
+});
+
+/** The Herdlock service. */
+export function edge(options: EdgeOptions): Backend {
+  const given = parse(edgeOptions, options, 'The argument of edge()');
+  const { fetch: via, transport = 'auto', timeoutMs = DEFAULT_TIMEOUT_MS } = given;
+  if (!given.url && !via)
+    throw new LockError('invalid', 'edge() needs a url, or a service binding as fetch.');
+  const url = new URL(given.url ?? 'https://herdlock').href.replace(/\/+$/, '');
+  // A browser's fetch refuses to run as a method of anything else, and a binding's must run as its own.
+  const ownFetch: Fetch | undefined =
+    via && ((to, init) => (typeof via === 'function' ? via(to, init) : via.fetch(to, init)));
+
+  return defineBackend({
+    name: given.name ?? (given.url && url),
+    connect(platform) {
+      const fetch = ownFetch ?? platform.fetch;
+      const openSocket = (given.url && platform.openSocket) || socketsThrough(fetch);
+      const heard = new RecentKeys(platform, Math.max(2 * timeoutMs, REPEAT_MS));
+      const route = {
+        platform,
+        url,
+        token: given.token.trim(),
+        transport,
+        timeoutMs,
+        fetch,
+        openSocket,
+        heard,
+      };
+      return new LinkGrantor(edgeLink(route), 'global', platform);
+    },
+  });
+}
+
+function edgeLink(route: Route): Link {
+  const { platform, heard } = route;
+  const carriers = { route, http: new Http(route), sockets: new SocketPool(route) };
+  const used = new RecentKeys(platform, REPEAT_MS);
+  return {
+    reconnectMs: route.timeoutMs,
+    open(key, id) {
+      const sinceUseMs = platform.clock.nowMs() - Math.max(used.lastAtMs(key), heard.lastAtMs(key));
+      if (id !== undefined) used.touch(key);
+      // In a Worker the next call could not use the socket, so a repeat gains nothing from one.
+      return new EdgeLine(carriers, key, id, platform.sharesIo && sinceUseMs < REPEAT_MS);
+    },
+    probe: async () => !isUnreachable(await carriers.http.checkHealth()),
+    close() {
+      carriers.sockets.close();
+      used.stop();
+      heard.stop();
+    },
+  };
+}

@@ -1,0 +1,17 @@
+import { isRecord } from '../../../src/core/fields.ts';
+import { isFailure, type Message, type Ref } from '../../../src/core/messages.ts';
+
+/** Gives nothing for a text that is not one of the service's messages, such as a proxy's error page. */
+export function readMessage(text: string): (Message & { ref?: Ref }) | undefined {
+  let json: unknown;
+  try {
+    json = JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+  if (!isRecord(json) || typeof json.status !== 'string') return undefined;
+  const { status, message, fence, ttlMs, validForMs } = json;
+  if (isFailure({ status }) && typeof message !== 'string') return undefined;
+  const isHeld = status === 'locked' || status === 'renewed';
+  return isHeld && ![fence, ttlMs, validForMs].every(Number.isSafeInteger) ? undefined : (json as Message);
+}

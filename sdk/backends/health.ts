@@ -1,0 +1,94 @@
+import { hasCode, LockError } from '../../src/core/lock-error.ts';
+import type { Ask, Done, Grant, Grantor, Wait } from '../../src/leasing/grantor.ts';
+import { backOffMs, type Cancel } from '../../src/leasing/runtime.ts';
+import type { Emit } from '../events.ts';
+import type { Platform } from '../platform/platform.ts';
+
+export interface Health {
+  readonly state: 'up' | 'down';
+  /** When the state began, as `Date.now()` gives it. */
+  readonly since: number;
+}
+
+const FIRST_PAUSE_MS = 200;
+const LONGEST_PAUSE_MS = 5000;
+/** In a Worker, a probe can die with its request. After this long another may start. */
+const LOST_PROBE_MS = 30_000;
+/** In a Worker only calls start probes, so a quiet spell must not leave an old verdict in force. */
+const STALE_VERDICT_MS = 15_000;
+
+/** Spares calls the wait for a backend that is known to be down. One failed call proves little: a probe decides. */
+export class HealthWatch {
+  health: Health;
+  readonly grantor: Grantor;
+  readonly #platform: Platform;
+  readonly #emit: Emit;
+  #cause: LockError | undefined;
+  #failedProbes = 0;
+  #verdictAtMs = -Infinity;
+  // A time and not only a timer, since a Worker's timers end with its request.
+  #probeDueAtMs = -Infinity;
+  #cancelProbe: Cancel | undefined;
+  #stopped = false;
+
+  constructor(grantor: Grantor, platform: Platform, emit: Emit = () => {}) {
+    this.grantor = grantor;
+    this.#platform = platform;
+    this.#emit = emit;
+    this.health = Object.freeze({ state: 'up', since: platform.clock.wallMs() });
+  }
+
+  async acquire(ask: Ask, wait: Wait): Promise<Grant | Done> {
+    const { clock, sharesIo } = this.#platform;
+    if (this.health.state === 'down') {
+      this.#probeIfDue();
+      if (sharesIo || clock.nowMs() - this.#verdictAtMs < STALE_VERDICT_MS) {
+        throw new LockError('unavailable', `The backend is marked down. ${this.#cause?.message}`);
+      }
+    }
+    try {
+      return await this.grantor.acquire(ask, wait);
+    } catch (error) {
+      if (hasCode(error, 'unavailable') && !wait.signal?.aborted) {
+        this.#cause = error;
+        this.#probeIfDue();
+      }
+      throw error;
+    }
+  }
+
+  close(): Promise<void> {
+    this.#stopped = true;
+    this.#cancelProbe?.();
+    return this.grantor.close();
+  }
+
+  #probeIfDue(): void {
+    if (this.#platform.clock.nowMs() >= this.#probeDueAtMs) this.#probe();
+  }
+
+  #probe(): void {
+    if (this.#stopped) return;
+    const platform = this.#platform;
+    this.#cancelProbe?.();
+    this.#probeDueAtMs = platform.sharesIo ? Infinity : platform.clock.nowMs() + LOST_PROBE_MS;
+    platform.stayFor(this.grantor.probe().then((isUp) => this.#judge(isUp)));
+  }
+
+  #judge(isUp: boolean): void {
+    if (this.#stopped) return;
+    const { clock, sharesIo } = this.#platform;
+    const pauseMs = isUp
+      ? 0
+      : backOffMs(this.#platform, this.#failedProbes, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
+    this.#failedProbes = isUp ? 0 : this.#failedProbes + 1;
+    this.#verdictAtMs = clock.nowMs();
+    this.#probeDueAtMs = this.#verdictAtMs + pauseMs;
+    if (!isUp && sharesIo) this.#cancelProbe = clock.after(pauseMs, () => this.#probe());
+
+    const state = isUp ? 'up' : 'down';
+    if (state === this.health.state) return;
+    this.health = Object.freeze({ state, since: clock.wallMs() });
+    this.#emit(isUp ? { type: 'up' } : { type: 'down', error: this.#cause });
+  }
+}

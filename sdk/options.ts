@@ -1,0 +1,91 @@
+import * as v from 'valibot';
+import {
+  checkShare,
+  type Field,
+  flag,
+  isRecord,
+  leaseFields,
+  milliseconds,
+  parse,
+  record,
+  shareFields,
+} from '../src/core/fields.ts';
+import type { Share, Terms } from '../src/core/messages.ts';
+import { SCOPES, type Scope } from '../src/leasing/grantor.ts';
+
+/** What a call does when no backend can be reached: go on without a lock, or reject with `unavailable`. */
+export type Failsafe = 'grant' | 'deny';
+
+export interface HoldOptions {
+  /** Renew the lease in the background until it is released. Default true. */
+  autoRenew?: boolean;
+  /** Give the lease up as lost after this long, even if the work goes on. */
+  maxHoldMs?: number;
+}
+
+export interface ResumeOptions extends HoldOptions {
+  /** How long to wait. Default 30,000; `Infinity` is allowed. */
+  waitMs?: number;
+  /** Aborts the wait. It has no effect once the lease is granted. */
+  signal?: AbortSignal;
+}
+
+export interface AcquireOptions extends Terms, ResumeOptions {
+  /** Told the call's place in the queue, counted from 1, when it starts to wait. Not over plain HTTP. */
+  onQueued?: (position: number) => void;
+  failsafe?: Failsafe;
+  /** Skip every backend, and the failsafe, whose leases would exclude fewer than this. Default `none`. */
+  minScope?: Scope;
+}
+
+export type DefaultOptions = Omit<AcquireOptions, keyof Share>;
+
+export function callback<T>(): Field<T> {
+  return v.custom<T>((input) => typeof input === 'function', 'must be a function');
+}
+
+export function oneOf<const T extends readonly string[]>(choices: T): Field<T[number]> {
+  return v.custom<T[number]>(
+    (input) => choices.includes(input as string),
+    `must be one of: ${choices.join(', ')}`,
+  );
+}
+
+export const failsafeField = oneOf(['grant', 'deny']);
+
+const resumeFields = {
+  autoRenew: v.optional(flag),
+  maxHoldMs: v.optional(milliseconds(1, Infinity)),
+  waitMs: v.optional(milliseconds(0, Infinity)),
+  signal: v.optional(
+    v.custom<AbortSignal>((input) => isRecord(input) && 'throwIfAborted' in input, 'must be an AbortSignal'),
+  ),
+};
+
+const defaultFields = {
+  ...leaseFields,
+  ...resumeFields,
+  onQueued: v.optional(callback<(position: number) => void>()),
+  failsafe: v.optional(failsafeField),
+  minScope: v.optional(oneOf(SCOPES)),
+};
+
+export const acquireFields = { ...shareFields, ...defaultFields };
+export const acquireOptions: Field<AcquireOptions> = record(acquireFields);
+export const defaultOptions: Field<DefaultOptions> = record(defaultFields);
+export const resumeOptions: Field<ResumeOptions> = record(resumeFields);
+
+export function readOptions<T>(schema: Field<T>, options: unknown): Partial<T> {
+  return options === undefined || options === null ? {} : parse(schema, options, 'options');
+}
+
+/** The options that travel to the key. */
+export function termsOf({ limit, weight, shared, ttlMs, graceMs, minHoldMs, maxQueue, owner }: Terms): Terms {
+  checkShare({ limit, weight, shared });
+  return { limit, weight, shared, ttlMs, graceMs, minHoldMs, maxQueue, owner };
+}
+
+/** Calls a user's listener. Whatever it throws or rejects with must not disturb a lock. */
+export function tell<T>(listener: ((news: T) => unknown) | undefined, news: T): void {
+  if (listener) void (async () => listener(news))().catch(() => {});
+}

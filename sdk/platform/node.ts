@@ -1,0 +1,44 @@
+import { hostname } from 'node:os';
+import { MessageChannel, type MessagePort } from 'node:worker_threads';
+import { type ClientOptions, WebSocket } from 'ws';
+import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
+import type { Platform } from './platform.ts';
+
+/** How long a closing socket waits for the other end to agree. Node cannot exit meanwhile. */
+const CLOSE_TIMEOUT_MS = 250;
+
+// A port rather than a timer, so that fake timers neither see it nor run it.
+let anchor: MessagePort | undefined;
+let pendingWork = 0;
+
+export const platform: Platform = {
+  clock: systemClock,
+  randomBytes: systemRandomBytes,
+  sharesIo: true,
+  fetch: (url, init) => fetch(url, init),
+  defaultOwner: `${hostname().slice(0, 40)}:${process.pid}`,
+  env: (name) => process.env[name],
+
+  stayFor(work) {
+    anchor ??= new MessageChannel().port1;
+    if (pendingWork++ === 0) anchor.ref();
+    const leave = () => {
+      if (--pendingWork === 0) anchor?.unref();
+    };
+    work.then(leave, leave);
+  },
+
+  openSocket(url, token, events) {
+    const socket = new WebSocket(url, {
+      headers: { authorization: `Bearer ${token}` },
+      perMessageDeflate: false,
+      closeTimeout: CLOSE_TIMEOUT_MS,
+    } as ClientOptions);
+    socket.on('upgrade', (response) => response.socket.unref());
+    socket.on('open', () => events.opened());
+    socket.on('message', (data) => events.received(String(data)));
+    socket.on('close', () => events.closed());
+    socket.on('error', () => events.closed());
+    return { send: (text) => socket.send(text), close: () => socket.close(1000) };
+  },
+};

@@ -1,0 +1,32 @@
+import type { Runtime } from '../../src/leasing/runtime.ts';
+import type { Backend } from '../backend.ts';
+
+export type Fetch = (url: string, init: RequestInit) => Promise<Response>;
+
+export interface SocketEvents {
+  opened(): void;
+  received(text: string): void;
+  /** Also for a socket that never opened. It may be called more than once. */
+  closed(): void;
+}
+
+export interface RawSocket {
+  send(text: string): void;
+  close(): void;
+}
+
+/** `url` is `http:` or `https:`. No event comes before it returns, and the socket keeps no process alive. */
+export type OpenSocket = (url: string, token: string, events: SocketEvents) => RawSocket;
+
+/** What differs between Node, browsers and Workers. `#platform` picks one by export condition. */
+export interface Platform extends Runtime {
+  /** False in Workers, where requests must share no promise, socket or timer. */
+  sharesIo: boolean;
+  fetch: Fetch;
+  /** Absent where sockets are opened through `fetch`. */
+  openSocket?: OpenSocket;
+  defaultOwner?: string;
+  env(name: string): string | undefined;
+  /** The backend to use when none is given or configured. */
+  localBackend?(): Backend | undefined;
+}

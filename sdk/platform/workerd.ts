@@ -1,0 +1,16 @@
+import { env, waitUntil } from 'cloudflare:workers';
+import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
+import type { Platform } from './platform.ts';
+
+export const platform: Platform = {
+  clock: systemClock,
+  randomBytes: systemRandomBytes,
+  stayFor: (work) => waitUntil(work.catch(() => {})),
+  sharesIo: false,
+  fetch: (url, init) => fetch(url, init),
+
+  env(name) {
+    const value = (env as Record<string, unknown>)[name];
+    return typeof value === 'string' ? value : undefined;
+  },
+};

@@ -1,0 +1,34 @@
+/** How a single flight's result travels to the waiters: as the value `{ result }`. */
+import { isRecord } from '../src/core/fields.ts';
+import type { Json } from '../src/core/messages.ts';
+import { toSendable } from './hold.ts';
+
+/** A box, so that `undefined` can be a result too. */
+export interface Found<T> {
+  result: T;
+}
+
+function isSame(original: unknown, copy: unknown): boolean {
+  if (typeof original !== 'object' || original === null) return Object.is(original, copy);
+  if (typeof copy !== 'object' || copy === null) return false;
+  // A Date, a Map or an instance of a class would arrive as something else.
+  const isPlain =
+    Array.isArray(original) || Object.getPrototypeOf(Object.getPrototypeOf(original) ?? {}) === null;
+  const names = Object.keys(original);
+  return (
+    isPlain &&
+    names.length === Object.keys(copy).length &&
+    names.every((name) => isSame(original[name as keyof object], copy[name as keyof object]))
+  );
+}
+
+/** Gives nothing unless the result fits and JSON keeps it unchanged: a waiter must never get a near miss. */
+export function packResult(result: unknown): Json | undefined {
+  const value = toSendable({ result });
+  return isRecord(value) && isSame(result, value.result) ? value : undefined;
+}
+
+export function unpackResult<T>(value: Json | undefined): Found<T> | undefined {
+  const isOurs = isRecord(value) && Object.keys(value).every((name) => name === 'result');
+  return isOurs ? { result: value.result as T } : undefined;
+}

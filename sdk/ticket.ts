@@ -1,0 +1,27 @@
+import * as v from 'valibot';
+import { fence, id, key, leaseFields, parse, record, shareFields } from '../src/core/fields.ts';
+import { LockError } from '../src/core/lock-error.ts';
+import { fromBase64Url, toBase64Url } from '../src/core/text.ts';
+import type { Ticket } from '../src/leasing/grantor.ts';
+
+/** Users keep tickets in queues and databases, so the format has a version. */
+const PREFIX = 'herdlock1.';
+
+/** One ticket stands for a `Lease`, and a list for a `MultiLease`. */
+export function writeTicket(tickets: Ticket | Ticket[]): string {
+  return PREFIX + toBase64Url(JSON.stringify(tickets));
+}
+
+export function readTicket(input: unknown): Ticket | Ticket[] {
+  const text = typeof input === 'string' ? input.trim() : '';
+  if (/^herdlock\d+\./.test(text) && !text.startsWith(PREFIX)) {
+    throw new LockError('invalid', 'ticket was made by a newer Herdlock. Upgrade this one.');
+  }
+  try {
+    const one = record({ key, id, fence, terms: record({ ...shareFields, ...leaseFields }) });
+    const json: unknown = JSON.parse(fromBase64Url(text.slice(PREFIX.length)));
+    return Array.isArray(json) ? parse(v.pipe(v.array(one), v.minLength(1)), json, '') : parse(one, json, '');
+  } catch {
+    throw new LockError('invalid', 'ticket must be the whole string that detach() gave.');
+  }
+}
