@@ -9,6 +9,7 @@ export default defineConfig([
       index: 'sdk/index.ts',
       testing: 'sdk/testing.ts',
       cli: 'cli/main.ts',
+      'run-guard': 'cli/run/guard.ts',
       'platform/node': 'sdk/platform/node.ts',
       'platform/web': 'sdk/platform/web.ts',
       'platform/workerd': 'sdk/platform/workerd.ts',

@@ -72,3 +72,8 @@ export function readWholeNumber(
 export function readPort(text: string): number {
   return readWholeNumber('--port', text, 0, 65_535);
 }
+
+export function readKey([key]: string[]): string {
+  if (key === undefined) throw new UsageError('Give the KEY of the lock. See --help.');
+  return key;
+}

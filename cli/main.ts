@@ -1,5 +1,6 @@
 #!/usr/bin/env node
 import { readFileSync } from 'node:fs';
+import { messageOf } from '../src/core/lock-error.ts';
 import { EXIT, exitCodeOf, UsageError } from './exit.ts';
 import { quoted, say } from './terminal.ts';
 
@@ -13,6 +14,9 @@ interface Command {
 // Loaded on demand, so that no command waits for another's imports.
 const commands = new Map<string, [summary: string, load: () => Promise<Command>]>([
   ['serve', ['Run the lock service on this machine', () => import('./serve.ts')]],
+  ['run', ['Run a command under a lock', () => import('./run.ts')]],
+  ['status', ['Show who holds a key and who waits', () => import('./status.ts')]],
+  ['force-release', ['Free a stuck key', () => import('./force-release.ts')]],
 ]);
 
 const overview = `Usage: herdlock COMMAND [OPTIONS]
@@ -58,6 +62,6 @@ for (const stream of [process.stdout, process.stderr]) stream.on('error', () => 
 try {
   process.exitCode = await dispatch(process.argv.slice(2));
 } catch (error) {
-  say(error instanceof Error ? error.message : String(error));
+  say(messageOf(error));
   process.exitCode = exitCodeOf(error);
 }

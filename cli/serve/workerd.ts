@@ -2,10 +2,10 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import type { Server } from 'node:net';
-import { basename, dirname } from 'node:path';
+import { dirname } from 'node:path';
 import { createInterface } from 'node:readline';
 import type { Readable } from 'node:stream';
-import { workerPath } from '../../sdk/local-service/installation.ts';
+import { builtFile } from '../../sdk/local-service/installation.ts';
 import { manifest, serviceVariables } from '../../sdk/local-service/manifest.ts';
 
 const CONFIG_FILE = 'workerd.capnp';
@@ -30,7 +30,7 @@ const config :Workerd.Config = (
   services = [
     (name = "storage", disk = (path = "${OBJECTS_FOLDER}", writable = true)),
     (name = "herdlock", worker = (
-      modules = [(name = "worker.js", esModule = embed "/${basename(workerPath())}")],
+      modules = [(name = "worker.js", esModule = embed "/worker.js")],
       compatibilityDate = "${manifest.compatibilityDate}",
       compatibilityFlags = ${JSON.stringify(manifest.compatibilityFlags)},
       bindings = [${bindings.join(', ')}],
@@ -82,7 +82,7 @@ export function startWorkerd(options: {
     [
       'serve',
       CONFIG_FILE,
-      `--import-path=${dirname(workerPath())}`,
+      `--import-path=${dirname(builtFile('worker.js'))}`,
       `--socket-addr=http=${options.address}`,
       '--control-fd=3',
     ],

@@ -3,9 +3,9 @@ import { dirname, join } from 'node:path';
 
 const require = createRequire(import.meta.url);
 
-/** The built service. Found from the package's root, so that source and bundle agree on it. */
-export function workerPath(): string {
-  return join(dirname(require.resolve('herdlock/package.json')), 'dist', 'worker.js');
+/** A file of the build. Found from the package's root, so that source and bundle agree on it. */
+export function builtFile(name: string): string {
+  return join(dirname(require.resolve('herdlock/package.json')), 'dist', name);
 }
 
 /** Loads an optional peer dependency, or says how to get it. */

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { resolve } from 'node:path';
-import { loadPeer, workerPath } from './installation.ts';
+import { builtFile, loadPeer } from './installation.ts';
 import { manifest, serviceVariables } from './manifest.ts';
 
 export interface ServiceOptions {
@@ -40,7 +40,7 @@ export async function startService(options: ServiceOptions = {}): Promise<Runnin
       // Otherwise miniflare asks Cloudflare for a sample of `request.cf`.
       cf: false,
       modules: true,
-      script: await readFile(workerPath(), 'utf8'),
+      script: await readFile(builtFile('worker.js'), 'utf8'),
       compatibilityDate: manifest.compatibilityDate,
       compatibilityFlags: manifest.compatibilityFlags,
       bindings: serviceVariables(token),

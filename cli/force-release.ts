@@ -1,0 +1,29 @@
+import { createLocks } from '../sdk/index.ts';
+import { backendFlags, backendHelp, openBackend } from './backend-flags.ts';
+import { readFlags, readKey, readWholeNumber } from './flags.ts';
+import { quoted } from './terminal.ts';
+
+export const help = `Usage: herdlock force-release KEY [OPTIONS]
+
+Frees a stuck key. Its holders are told, but may not have stopped by the time
+that the next waiter starts.
+
+  --fence N          Free only the holder with this fence, as "status" shows it
+  --json             Print { key, count }
+${backendHelp}
+
+Example:
+  herdlock force-release nightly-backup --fence 1798185600000000`;
+
+export async function main(args: string[]): Promise<number> {
+  const flags = { fence: { type: 'string' }, json: { type: 'boolean' }, ...backendFlags } as const;
+  const { values, positionals } = readFlags(args, flags, 1);
+  const key = readKey(positionals);
+  const fence = readWholeNumber('--fence', values.fence);
+  const locks = createLocks({ backend: await openBackend(values) });
+  const count = await locks.forceRelease(key, fence).finally(() => locks.close());
+  if (values.json) console.log(quoted({ key, count }));
+  else if (count > 0) console.log(`Freed ${count} ${count === 1 ? 'holder' : 'holders'} of ${quoted(key)}.`);
+  else console.log(`Nobody holds ${quoted(key)}${fence === undefined ? '' : ` with fence ${fence}`}.`);
+  return 0;
+}

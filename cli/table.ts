@@ -1,0 +1,21 @@
+import { printable } from './terminal.ts';
+
+/** Rows in aligned columns. Put users' text last: its width on a terminal is not its length. */
+export function table(rows: (string | number)[][]): string {
+  const cells = rows.map((row) => row.map((cell) => printable(String(cell))));
+  const widths = (cells[0] ?? []).map((_, column) =>
+    Math.max(...cells.map((row) => row[column]?.length ?? 0)),
+  );
+  const pad = (row: string[]): string[] =>
+    row.map((cell, column) => (column === row.length - 1 ? cell : cell.padEnd(widths[column] ?? 0)));
+  return cells.map((row) => pad(row).join('  ')).join('\n');
+}
+
+/** A duration as the flags take it, to the two largest units. */
+export function shortDuration(ms: number): string {
+  const seconds = Math.floor(ms / 1000);
+  if (seconds < 1) return `${Math.round(ms)}ms`;
+  if (seconds < 60) return `${seconds}s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)}m${seconds % 60}s`;
+  return `${Math.floor(seconds / 3600)}h${Math.floor(seconds / 60) % 60}m`;
+}

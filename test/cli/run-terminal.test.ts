@@ -1,0 +1,59 @@
+import { spawnSync } from 'node:child_process';
+import { describe, expect, test } from 'vitest';
+import { CLI } from '../support/serve.ts';
+import { isRunning, start } from './herdlock.ts';
+import { UNTIL_TOLD, useService } from './service.ts';
+
+const { env, cli } = useService();
+const hasScript = spawnSync('script', ['--version'], { encoding: 'utf8' }).stdout?.includes('util-linux');
+
+/** Runs a line of bash on a pseudo-terminal, where `herdlock` is the build. Its stdin is the keyboard. */
+function onTerminal(line, variables = {}) {
+  return start('script', ['-qec', `herdlock() { "$NODE" "$CLI" "$@"; }; ${line}`, '/dev/null'], {
+    env: { ...env, ...variables, SHELL: '/bin/bash', NODE: process.execPath, CLI },
+  });
+}
+
+describe.runIf(hasScript)('on a terminal (needs script from util-linux)', () => {
+  test('it shows its place and the holder, and the command can then prompt on /dev/tty', async () => {
+    const holder = cli('run', 'prompt', '--', ...UNTIL_TOLD);
+    await holder.printed(/started/);
+    const run = onTerminal(
+      `herdlock run prompt -- sh -c 'echo name?; read name </dev/tty; echo "hello $name"'`,
+    );
+    await run.printed(new RegExp(`number 1 in the queue, held by ".*:${holder.child.pid}"`));
+    holder.child.stdin.write('\n');
+    await run.printed(/name\?/);
+    run.child.stdin.write('world\n');
+    expect(await run.ended).toMatchObject({ code: 0, stdout: expect.stringContaining('hello world') });
+  });
+
+  test('Ctrl-C reaches the command once', async () => {
+    // herdlock passes signals on in order, so a second SIGINT would come before the SIGUSR2.
+    const SCRIPT = `let count = 0; setInterval(() => {}, 1000);
+      process.on('SIGINT', () => ++count === 1 && setTimeout(() => process.kill(process.ppid, 'SIGUSR2'), 50));
+      process.on('SIGUSR2', () => { console.log('interrupts:', String(count)); process.exit(); });
+      console.log('started')`;
+    const run = onTerminal('herdlock run once -- "$NODE" -e "$SCRIPT"', { SCRIPT });
+    await run.printed(/started/);
+    run.child.stdin.write('\u0003');
+    expect((await run.ended).stdout).toContain('interrupts: 1');
+  });
+
+  test("Ctrl-C ends the shell's loop too", async () => {
+    const run = onTerminal(`for n in 1 2; do herdlock run loop -- sh -c "echo round $n; exec sleep 5"; done`);
+    await run.printed(/round 1/);
+    run.child.stdin.write('\u0003');
+    expect((await run.ended).stdout).not.toContain('round 2');
+  });
+
+  test("a forced release ends the command's children, but not the shell in the same group", async () => {
+    const SCRIPT = 'env -i sleep 100 & echo family $! $(sleep 100 >/dev/null & echo $!); wait';
+    const run = onTerminal('herdlock run tree -- sh -c "$SCRIPT"; echo "exit $?"; read', { SCRIPT });
+    const pids = (await run.printed(/family (\d+) (\d+)\s/)).slice(1);
+    expect(pids.filter(isRunning)).toHaveLength(2);
+    await cli('force-release', 'tree').ended;
+    await run.printed(/exit 70/);
+    expect(pids.filter(isRunning)).toEqual([]);
+  });
+});

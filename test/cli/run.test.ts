@@ -1,0 +1,81 @@
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { herdlock, ONE_LINE, scratchFolder } from './herdlock.ts';
+import { UNTIL_TOLD, useService } from './service.ts';
+
+const { env, cli, status } = useService();
+
+test.each([
+  ['the service', []],
+])('runs of one key on %s never overlap, and their fences rise', async (_backend, flags) => {
+  const cwd = scratchFolder();
+  const script = 'echo "in $HERDLOCK_FENCE" >> log; sleep 0.2; echo out >> log';
+  const runs = [1, 2, 3, 4].map(() =>
+    herdlock(['run', 'turns', ...flags, '--', 'sh', '-c', script], { cwd, env }),
+  );
+  for (const run of runs) expect(await run.ended).toEqual({ code: 0, stdout: '', stderr: '' });
+  const log = readFileSync(join(cwd, 'log'), 'utf8');
+  expect(log).toMatch(/^(in \d+\nout\n){4}$/);
+  const fences = log.match(/\d+/g).map(Number);
+  expect(fences).toEqual([...new Set(fences)].sort((a, b) => a - b));
+});
+
+test('the streams and the exit code are passed on, and the key is free afterwards', async () => {
+  const run = cli('run', 'streams', '--', 'sh', '-c', 'cat; echo warning >&2; exit 3');
+  run.child.stdin.end('input');
+  expect(await run.ended).toEqual({ code: 3, stdout: 'input', stderr: 'warning\n' });
+  expect((await status('streams')).holders).toEqual([]);
+});
+
+test('arguments reach the command as they are, with no shell', async () => {
+  const { stdout } = await cli('run', 'args', '--', 'printf', '[%s]', '$HOME; *', '', '--', '--help').ended;
+  expect(stdout).toBe('[$HOME; *][][--][--help]');
+});
+
+test('a command that cannot start gives 127 or 126, and frees the key', async () => {
+  const file = join(scratchFolder(), 'not-executable');
+  writeFileSync(file, '');
+  for (const [program, code] of [
+    ['no-such-program', 127],
+    [file, 126],
+    [join(file, 'beneath'), 126],
+  ]) {
+    const result = await cli('run', 'start', '--wait', '0', '--', program).ended;
+    expect(result).toMatchObject({ code, stderr: expect.stringMatching(ONE_LINE) });
+  }
+});
+
+test.each([[['--limit', '2']], [['--shared']]])(
+  '%j lets two in, and a third exits with 75',
+  async (flags) => {
+    const key = flags[0].slice(2);
+    for (const _ of [1, 2]) await cli('run', key, ...flags, '--', ...UNTIL_TOLD).printed(/started/);
+    const third = await cli('run', key, '--wait', '50ms', '--', 'echo', 'ran').ended;
+    expect(third).toEqual({ code: 75, stdout: '', stderr: expect.stringContaining('--wait') });
+  },
+);
+
+test('--min-hold keeps a second host from running the same tick', async () => {
+  const tick = () => cli('run', 'tick', '--wait', '0', '--min-hold', '5m', '--', 'echo', 'ran').ended;
+  expect(await tick()).toMatchObject({ code: 0, stdout: 'ran\n' });
+  expect(await tick()).toMatchObject({ code: 75, stdout: '' });
+});
+
+test('a signal during the wait leaves the queue, and the command never runs', async () => {
+  await cli('run', 'leave', '--', ...UNTIL_TOLD).printed(/started/);
+  const waiter = cli('run', 'leave', '--wait', 'forever', '--', 'echo', 'ran');
+  await expect.poll(() => status('leave')).toMatchObject({ waiting: 1 });
+  waiter.child.kill('SIGTERM');
+  expect(await waiter.ended).toEqual({ code: 143, stdout: '', stderr: '' });
+  await expect.poll(() => status('leave')).toMatchObject({ waiting: 0 });
+});
+
+test.each([
+  ['an unreachable service', { HERDLOCK_URL: 'http://127.0.0.1:1' }, 69],
+  ['a wrong token', { HERDLOCK_TOKEN: 'wrong' }, 64],
+  ['no backend in production', { HERDLOCK_URL: undefined, NODE_ENV: 'production' }, 64],
+])('with %s the command does not run', async (_case, change, code) => {
+  const result = await herdlock(['run', 'key', '--', 'echo', 'ran'], { env: { ...env, ...change } }).ended;
+  expect(result).toEqual({ code, stdout: '', stderr: expect.stringMatching(ONE_LINE) });
+});

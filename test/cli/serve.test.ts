@@ -1,0 +1,111 @@
+import { execFileSync } from 'node:child_process';
+import { once } from 'node:events';
+import { cpSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync } from 'node:fs';
+import { join, resolve } from 'node:path';
+import { expect, onTestFinished, test } from 'vitest';
+import { WebSocket } from 'ws';
+import { serve } from '../support/serve.ts';
+import { herdlock, isRunning, ONE_LINE, scratchFolder, start, tryLock } from './herdlock.ts';
+
+async function served(options) {
+  const service = await serve(options);
+  onTestFinished(service.stop);
+  return service;
+}
+
+const workerdOf = ({ dataDir }) => Number(readFileSync(join(dataDir, 'workerd.pid'), 'utf8'));
+
+async function pasteCurl(server, env) {
+  const [curl] = await server.printed(/curl .*\n/);
+  return JSON.parse((await start('sh', ['-c', curl], { env: { ...env, no_proxy: '*' } }).ended).stdout);
+}
+
+test('with no token set, it keeps a private one and prints a curl command that works as pasted', async () => {
+  const cwd = join(scratchFolder(), `it's a "$long" ${'path '.repeat(25)}`);
+  mkdirSync(cwd);
+  const tokenFile = join(cwd, '.herdlock', 'token');
+  const first = herdlock(['serve', '--port', '0'], { cwd });
+  expect(await pasteCurl(first)).toMatchObject({ status: 'locked', key: 'hello' });
+  expect(statSync(tokenFile).mode & 0o777).toBe(0o600);
+  const token = readFileSync(tokenFile, 'utf8').trim();
+  first.child.kill('SIGINT');
+  expect(await first.ended).toMatchObject({ code: 0, stdout: expect.not.stringContaining(token) });
+
+  const [json] = await herdlock(['serve', '--port', '0', '--json'], { cwd }).printed(/^\{.*\n/m);
+  expect(await tryLock({ url: JSON.parse(json).url, token })).toBe('locked');
+});
+
+test('a token that the user gave is in no output, argument or file', async () => {
+  const cwd = scratchFolder();
+  const env = { HERDLOCK_TOKEN: 'new-s3cret,old-s3cret' };
+  const server = herdlock(['serve', '--port', '0', '--data', '.'], { cwd, env });
+  expect(await pasteCurl(server, env)).toMatchObject({ status: 'locked' });
+  const files = readdirSync(cwd, { recursive: true, withFileTypes: true }).filter((file) => file.isFile());
+  const places = [
+    JSON.stringify(server.output),
+    execFileSync('ps', ['-ww', '-o', 'args=', '-p', `${workerdOf({ dataDir: cwd })}`], { encoding: 'utf8' }),
+    ...files.map((file) => readFileSync(join(file.parentPath, file.name), 'latin1')),
+  ];
+  expect(places.filter((text) => text.includes('s3cret'))).toEqual([]);
+});
+
+test('after a SIGKILL of its group it starts again on the same folder and port, with its leases', async () => {
+  const first = await served();
+  expect(await tryLock(first)).toBe('locked');
+  process.kill(-first.pid, 'SIGKILL');
+  expect(await tryLock(await served(first))).toBe('timeout');
+});
+
+test('of several started at once on one folder, exactly one serves', async () => {
+  const dataDir = scratchFolder();
+  const results = await Promise.allSettled([1, 2, 3].map(() => served({ dataDir })));
+  const refusals = results.flatMap((result) => result.reason?.message ?? []);
+  expect(refusals).toEqual(Array(2).fill(expect.stringMatching(/69: .* is in use by another/)));
+});
+
+test('a workerd that outlived its serve keeps the folder, and the refusal names it', async () => {
+  const first = await served();
+  const orphan = workerdOf(first);
+  process.kill(first.pid, 'SIGKILL');
+  await expect(served({ dataDir: first.dataDir })).rejects.toThrow(`its workerd is process ${orphan}`);
+});
+
+test('a port in use gets one line', async () => {
+  const { port } = await served();
+  const { code, stderr } = await herdlock(['serve', '--port', `${port}`], { cwd: scratchFolder() }).ended;
+  expect(stderr).toMatch(ONE_LINE);
+  expect(stderr).toContain(`Port ${port} on 127.0.0.1 is in use`);
+  expect(code).toBe(69);
+});
+
+test.each(['SIGINT', 'SIGTERM'])('%s stops it and workerd although a socket is open', async (signal) => {
+  const service = await served();
+  const workerd = workerdOf(service);
+  const socket = new WebSocket(`${service.url}/v1/socket?key=open`, {
+    headers: { authorization: `Bearer ${service.token}` },
+  });
+  await once(socket, 'open');
+  process.kill(service.pid, signal);
+  await once(socket, 'close');
+  await expect.poll(() => [service.pid, workerd].filter(isRunning)).toEqual([]);
+});
+
+test('it fails when workerd dies, so that a supervisor restarts it', async () => {
+  const dataDir = scratchFolder();
+  const server = herdlock(['serve', '--port', '0', '--data', dataDir]);
+  await server.printed(/serving at/);
+  process.kill(workerdOf({ dataDir }), 'SIGKILL');
+  expect(await server.ended).toMatchObject({ code: 69, stderr: expect.stringContaining('workerd ended') });
+});
+
+test('a missing workerd or miniflare gets the command that installs it', async () => {
+  const cwd = scratchFolder();
+  for (const name of ['dist', 'package.json']) cpSync(name, join(cwd, name), { recursive: true });
+  mkdirSync(join(cwd, 'node_modules'));
+  for (const name of ['valibot', 'ws'])
+    symlinkSync(resolve('node_modules', name), join(cwd, 'node_modules', name));
+  const run = (...args) => start(process.execPath, args, { cwd, env: { NODE_PATH: undefined } }).ended;
+  expect((await run('dist/cli.js', 'serve')).stderr).toContain('npm install --save-dev workerd');
+  const script = "import('herdlock/testing').then((testing) => testing.startService())";
+  expect((await run('-e', script)).stderr).toContain('npm install --save-dev miniflare');
+});

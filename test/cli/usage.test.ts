@@ -1,0 +1,45 @@
+import { readFileSync } from 'node:fs';
+import { expect, test } from 'vitest';
+import { herdlock, ONE_LINE, scratchFolder } from './herdlock.ts';
+
+test('every command has help with an example, and the docs know each flag', async () => {
+  const manual = readFileSync('docs/cli.md', 'utf8');
+  const overview = await herdlock(['--help']).ended;
+  const names = [...overview.stdout.matchAll(/^ {2}([a-z-]+) {2,}/gm)].map(([, name]) => name);
+  expect(names).toEqual(expect.arrayContaining(['serve', 'run', 'status', 'force-release']));
+  for (const name of names) {
+    const { code, stdout } = await herdlock([name, '--help']).ended;
+    expect(code).toBe(0);
+    expect(stdout).toMatch(new RegExp(`Examples?:\\n.*herdlock ${name}`));
+    if (!manual.includes(`## ${name}\n`)) continue;
+    for (const [flag] of stdout.matchAll(/(?<=^ {2})--[a-z-]+/gm)) expect(manual).toContain(flag);
+  }
+});
+
+test('--version is the version of the package', async () => {
+  const { version } = JSON.parse(readFileSync('package.json', 'utf8'));
+  expect(await herdlock(['--version']).ended).toEqual({ code: 0, stdout: `${version}\n`, stderr: '' });
+});
+
+test.each([
+  [['constructor'], '"constructor" is not a command'],
+  [['serve', '--prot', '1'], 'Unknown option --prot'],
+  [['serve', '--port'], '--port needs a value'],
+  [['serve', '--data', '--json'], '--data needs a value'],
+  [['serve', '--port', 'http'], '--port takes a whole number'],
+  [['serve', '--host', ''], '--host is empty'],
+  [['serve', '--data', '/dev/null/data'], 'Cannot keep data in'],
+  [['serve', '--token-file', 'missing'], 'Cannot read the token file "missing"'],
+  [['run', 'key', 'true'], 'Give the command after "--"'],
+  [['run', '--', 'true'], 'Give the KEY'],
+  [['run', 'key', '--shared=no', '--', 'true'], '--shared takes no value'],
+  [['run', 'key', '--wait', '30', '--', 'true'], '--wait takes a duration'],
+  [['run', 'key', '--url', '', '--', 'true'], '--url is empty'],
+  [['status', 'key', '--url', 'http://127.0.0.1:1'], 'needs a token'],
+  [['force-release', 'key', '\u001b[2J\n'], 'Unexpected argument "\\u001b[2J\\n"'],
+])('the mistake %j gets one line that names it, and exit code 64', async (args, cause) => {
+  const { code, stdout, stderr } = await herdlock(args, { cwd: scratchFolder() }).ended;
+  expect(stderr).toContain(cause);
+  expect(stderr).toMatch(ONE_LINE);
+  expect({ code, stdout }).toEqual({ code: 64, stdout: '' });
+});
