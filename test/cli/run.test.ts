@@ -6,20 +6,21 @@ import { UNTIL_TOLD, useService } from './service.ts';
 
 const { env, cli, status } = useService();
 
-test.each([
-  ['the service', []],
-])('runs of one key on %s never overlap, and their fences rise', async (_backend, flags) => {
-  const cwd = scratchFolder();
-  const script = 'echo "in $HERDLOCK_FENCE" >> log; sleep 0.2; echo out >> log';
-  const runs = [1, 2, 3, 4].map(() =>
-    herdlock(['run', 'turns', ...flags, '--', 'sh', '-c', script], { cwd, env }),
-  );
-  for (const run of runs) expect(await run.ended).toEqual({ code: 0, stdout: '', stderr: '' });
-  const log = readFileSync(join(cwd, 'log'), 'utf8');
-  expect(log).toMatch(/^(in \d+\nout\n){4}$/);
-  const fences = log.match(/\d+/g).map(Number);
-  expect(fences).toEqual([...new Set(fences)].sort((a, b) => a - b));
-});
+test.each([['the service', []]])(
+  'runs of one key on %s never overlap, and their fences rise',
+  async (_backend, flags) => {
+    const cwd = scratchFolder();
+    const script = 'echo "in $HERDLOCK_FENCE" >> log; sleep 0.2; echo out >> log';
+    const runs = [1, 2, 3, 4].map(() =>
+      herdlock(['run', 'turns', ...flags, '--', 'sh', '-c', script], { cwd, env }),
+    );
+    for (const run of runs) expect(await run.ended).toEqual({ code: 0, stdout: '', stderr: '' });
+    const log = readFileSync(join(cwd, 'log'), 'utf8');
+    expect(log).toMatch(/^(in \d+\nout\n){4}$/);
+    const fences = log.match(/\d+/g).map(Number);
+    expect(fences).toEqual([...new Set(fences)].sort((a, b) => a - b));
+  },
+);
 
 test('the streams and the exit code are passed on, and the key is free afterwards', async () => {
   const run = cli('run', 'streams', '--', 'sh', '-c', 'cat; echo warning >&2; exit 3');
