@@ -1,7 +1,7 @@
 /** What wrangler.toml tells Cloudflare, for those who run the service without wrangler. */
 export const manifest = {
   compatibilityDate: '2026-12-08',
-  compatibilityFlags: ['enable_request_signal'],
+  compatibilityFlags: [],
   /** Each is backed by SQLite. */
   objects: [{ binding: 'LOCKS', className: 'LockObject' }],
   /** Passed on from the environment when they are set. The token is given apart. */
