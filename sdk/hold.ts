@@ -165,9 +165,6 @@ export class Hold {
   #lose(key: string, error: unknown): void {
     if (this.#loss || this.#ended) return;
     this.#loss = aboutKey(key, error) as LockError;
-    // The other keys may still be in use, so they are not released here. But they must not be held for ever.
-    for (const part of this.#grants.values())
-      if (!part.lost.aborted && this.#grants.size > 1) part.stopRenewing();
     this.#abort.abort(this.#loss);
     this.#hooks.lost(key, this.#loss);
   }

@@ -1,5 +1,5 @@
 import { DEFAULT_TTL_MS } from '../../src/core/limits.ts';
-import { hasCode, LockError } from '../../src/core/lock-error.ts';
+import { LockError } from '../../src/core/lock-error.ts';
 import type { Terms } from '../../src/core/messages.ts';
 import { Gathering } from '../../src/leasing/acquire-in-order.ts';
 import {
@@ -10,6 +10,7 @@ import {
   type Grantor,
   grantOf,
   isDone,
+  isOutage,
   type Ticket,
   type Wait,
 } from '../../src/leasing/grantor.ts';
@@ -31,8 +32,8 @@ class Outage {
 }
 
 /** Rethrows an error, as an `Outage` if it says that a backend cannot be reached. */
-function markOutage(error: unknown, { signal }: Wait): never {
-  throw hasCode(error, 'unavailable') && !signal?.aborted ? new Outage(error) : error;
+function markOutage(error: unknown, wait: Wait): never {
+  throw isOutage(error, wait) ? new Outage(error) : error;
 }
 
 /** The backend, then the fallback, then the failsafe. Only an outage leads from one to the next; an answer never does. */
@@ -52,6 +53,7 @@ export class FallbackChain {
   async acquire(ask: Ask, wait: Wait, failsafe: Failsafe): Promise<Grant | Done> {
     const { key, minScope } = ask;
     const { clock } = this.#platform;
+    this.backend.grantor.checkTerms?.(ask.terms);
     const useBackend = covers(this.backend.grantor.scope, minScope);
     const fallback = this.#fallback && covers(this.#fallback.scope, minScope) ? this.#fallback : undefined;
 

@@ -1,5 +1,12 @@
-import { hasCode, LockError } from '../../src/core/lock-error.ts';
-import type { Ask, Done, Grant, Grantor, Wait } from '../../src/leasing/grantor.ts';
+import { LockError } from '../../src/core/lock-error.ts';
+import {
+  type Ask,
+  type Done,
+  type Grant,
+  type Grantor,
+  isOutage,
+  type Wait,
+} from '../../src/leasing/grantor.ts';
 import { backOffMs, type Cancel } from '../../src/leasing/runtime.ts';
 import type { Emit } from '../events.ts';
 import type { Platform } from '../platform/platform.ts';
@@ -29,6 +36,7 @@ export class HealthWatch {
   // A time and not only a timer, since a Worker's timers end with its request.
   #probeDueAtMs = -Infinity;
   #cancelProbe: Cancel | undefined;
+  #probing: Promise<boolean> | undefined;
   #stopped = false;
 
   constructor(grantor: Grantor, platform: Platform, emit: Emit = () => {}) {
@@ -43,18 +51,37 @@ export class HealthWatch {
     if (this.health.state === 'down') {
       this.#probeIfDue();
       if (sharesIo || clock.nowMs() - this.#verdictAtMs < STALE_VERDICT_MS) {
-        throw new LockError('unavailable', `The backend is marked down. ${this.#cause?.message}`);
+        throw new LockError(
+          'unavailable',
+          `The backend is marked down. ${this.#cause?.message ?? 'A probe failed.'}`,
+        );
       }
     }
     try {
       return await this.grantor.acquire(ask, wait);
     } catch (error) {
-      if (hasCode(error, 'unavailable') && !wait.signal?.aborted) {
+      if (isOutage(error, wait)) {
         this.#cause = error;
         this.#probeIfDue();
       }
       throw error;
     }
+  }
+
+  /** Asks now, unless a probe is under way, and takes the answer as the verdict. */
+  probe(): Promise<boolean> {
+    if (this.#probing || this.#stopped) return this.#probing ?? Promise.resolve(false);
+    const { clock, sharesIo } = this.#platform;
+    this.#cancelProbe?.();
+    this.#probeDueAtMs = clock.nowMs() + LOST_PROBE_MS;
+    const probing = this.grantor.probe().then((isUp) => {
+      this.#probing = undefined;
+      this.#judge(isUp);
+      return isUp;
+    });
+    if (sharesIo) this.#probing = probing;
+    this.#platform.stayFor(probing);
+    return probing;
   }
 
   close(): Promise<void> {
@@ -64,15 +91,7 @@ export class HealthWatch {
   }
 
   #probeIfDue(): void {
-    if (this.#platform.clock.nowMs() >= this.#probeDueAtMs) this.#probe();
-  }
-
-  #probe(): void {
-    if (this.#stopped) return;
-    const platform = this.#platform;
-    this.#cancelProbe?.();
-    this.#probeDueAtMs = platform.sharesIo ? Infinity : platform.clock.nowMs() + LOST_PROBE_MS;
-    platform.stayFor(this.grantor.probe().then((isUp) => this.#judge(isUp)));
+    if (this.#platform.clock.nowMs() >= this.#probeDueAtMs) void this.probe();
   }
 
   #judge(isUp: boolean): void {
@@ -84,7 +103,7 @@ export class HealthWatch {
     this.#failedProbes = isUp ? 0 : this.#failedProbes + 1;
     this.#verdictAtMs = clock.nowMs();
     this.#probeDueAtMs = this.#verdictAtMs + pauseMs;
-    if (!isUp && sharesIo) this.#cancelProbe = clock.after(pauseMs, () => this.#probe());
+    if (!isUp && sharesIo) this.#cancelProbe = clock.after(pauseMs, () => void this.probe());
 
     const state = isUp ? 'up' : 'down';
     if (state === this.health.state) return;

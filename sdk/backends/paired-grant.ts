@@ -14,7 +14,7 @@ export class PairedGrant extends JoinedGrant {
   readonly #runtime: Runtime;
 
   constructor(first: Grant, second: Grant, runtime: Runtime) {
-    super([first, second]);
+    super([first, second], 2, 'stay');
     this.#first = first;
     this.#second = second;
     this.#runtime = runtime;

@@ -9,6 +9,8 @@ export interface TestBackend extends Backend {
   setReachable(up: boolean): void;
 }
 
+let made = 0;
+
 /** Stands in for the service in an application's tests: in memory, with scope `global`, and with outages on demand. */
 export function testBackend(): TestBackend {
   const linkFor = memoryLinks();
@@ -31,6 +33,8 @@ export function testBackend(): TestBackend {
   }
 
   const backend = defineBackend({
+    // So that it can be a member of a failover or quorum.
+    name: `test-${++made}`,
     connect(platform) {
       const link = linkFor(platform);
       const open = (key: string) => severable(link.open(key));

@@ -1,4 +1,4 @@
-import { LockError } from '../core/lock-error.ts';
+import { hasCode, LockError } from '../core/lock-error.ts';
 import type { Ending, Json, KeyReport, Terms } from '../core/messages.ts';
 
 /** From narrowest to widest. */
@@ -11,6 +11,10 @@ export function covers(scope: Scope, minScope: Scope = 'none'): boolean {
   return SCOPES.indexOf(scope) >= SCOPES.indexOf(minScope);
 }
 
+export function narrowest(scopes: Scope[]): Scope {
+  return scopes.reduce((a, b) => (covers(a, b) ? b : a));
+}
+
 export interface Wait {
   /** On the runtime's monotonic clock. One that has passed still allows a try that does not wait. */
   deadlineMs: number;
@@ -19,6 +23,11 @@ export interface Wait {
   onQueued?: (position?: number) => void;
   /** Whether an outage is waited out. */
   outlastOutage?: boolean;
+}
+
+/** Whether a wait failed because a backend cannot be reached. An abort never counts, whatever its reason. */
+export function isOutage(error: unknown, { signal }: Wait): error is LockError {
+  return hasCode(error, 'unavailable') && !signal?.aborted;
 }
 
 export interface Ask {
@@ -72,6 +81,8 @@ export function grantOf(outcome: Grant | Done): Grant {
 export interface Grantor {
   /** The widest scope that its grants can have. */
   readonly scope: Scope;
+  /** Throws `invalid` for terms that it can never serve, reachable or not. */
+  checkTerms?(terms: Terms): void;
   /** Holds nothing after it rejects. */
   acquire(ask: Ask, wait: Wait): Promise<Grant | Done>;
   resume(ticket: Ticket): Promise<Grant>;

@@ -1,5 +1,5 @@
 import type { Ending } from '../core/messages.ts';
-import { covers, type Grant, type Scope, type Ticket } from './grantor.ts';
+import { type Grant, narrowest, type Scope, type Ticket } from './grantor.ts';
 import { onAbort } from './runtime.ts';
 
 /** Several grants that count as one while `need` of them are held: all of n, or a majority. */
@@ -8,19 +8,25 @@ export class JoinedGrant implements Grant {
   readonly #need: number;
   readonly #lost = new AbortController();
 
-  constructor(parts: Grant[], need = parts.length) {
+  /**
+   * Once the whole is lost, the parts that are left may still be in use, so they are not released.
+   * By default they lapse, since a holder that has lost its lease may never call `release`.
+   */
+  constructor(parts: Grant[], need = parts.length, survivors: 'lapse' | 'stay' = 'lapse') {
     this.parts = parts;
     this.#need = need;
     let losses = 0;
     for (const part of parts) {
       onAbort(part.lost, (reason) => {
-        if (parts.length - ++losses < need) this.#lost.abort(reason);
+        if (parts.length - ++losses >= need) return;
+        this.#lost.abort(reason);
+        if (survivors === 'lapse') for (const each of parts) if (!each.lost.aborted) each.stopRenewing();
       });
     }
   }
 
   get scope(): Scope {
-    return this.parts.map((part) => part.scope).reduce((a, b) => (covers(a, b) ? b : a));
+    return narrowest(this.parts.map((part) => part.scope));
   }
 
   get fence(): number | null {
@@ -44,10 +50,11 @@ export class JoinedGrant implements Grant {
 
   async renew(ttlMs?: number): Promise<void> {
     this.lost.throwIfAborted();
-    const outcomes = await Promise.allSettled(this.parts.map((part) => part.renew(ttlMs)));
+    const held = this.parts.filter((part) => !part.lost.aborted);
+    const outcomes = await Promise.allSettled(held.map((part) => part.renew(ttlMs)));
     this.lost.throwIfAborted();
     const failures = outcomes.filter((outcome) => outcome.status === 'rejected');
-    if (this.parts.length - failures.length < this.#need) throw failures[0]?.reason;
+    if (held.length - failures.length < this.#need) throw failures[0]?.reason;
   }
 
   stopRenewing(): void {

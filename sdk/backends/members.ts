@@ -1,0 +1,103 @@
+import * as v from 'valibot';
+import { parse } from '../../src/core/fields.ts';
+import { LISTED_WAITERS } from '../../src/core/limits.ts';
+import { hasCode, LockError } from '../../src/core/lock-error.ts';
+import type { KeyReport } from '../../src/core/messages.ts';
+import { compareBytes, quote } from '../../src/core/text.ts';
+import { type Grantor, narrowest, type Scope } from '../../src/leasing/grantor.ts';
+import { type Backend, backendField, defineBackend, partsOf } from '../backend.ts';
+import type { Platform } from '../platform/platform.ts';
+import { HealthWatch } from './health.ts';
+
+export interface Member {
+  name: string;
+  watch: HealthWatch;
+}
+
+/** One client's members of a `failover` or `quorum`, in the order of their names, each with its own health. */
+export class Members {
+  readonly all: Member[];
+  /** How many must answer for the group to work. */
+  readonly need: number;
+  readonly scope: Scope;
+
+  constructor(all: Member[], need: number) {
+    this.all = all;
+    this.need = need;
+    this.scope = narrowest(all.map(({ watch }) => watch.grantor.scope));
+  }
+
+  /** Asks every member at once. Gives the answers of those that can be reached, in order, if they are enough. */
+  async askEach<T>(ask: (grantor: Grantor) => Promise<T>): Promise<T[]> {
+    const outcomes = await Promise.allSettled(this.all.map(({ watch }) => ask(watch.grantor)));
+    const answers: T[] = [];
+    const outages: LockError[] = [];
+    for (const outcome of outcomes) {
+      if (outcome.status === 'fulfilled') answers.push(outcome.value);
+      else if (hasCode(outcome.reason, 'unavailable')) outages.push(outcome.reason);
+      else throw outcome.reason;
+    }
+    if (answers.length < this.need) throw this.tooFew(outages);
+    return answers;
+  }
+
+  tooFew(outages: LockError[]): LockError {
+    const count = `${outages.length} of ${this.all.length} members cannot be reached, and ${this.need} must answer.`;
+    return new LockError('unavailable', `${count} ${outages[0]?.message}`);
+  }
+
+  /** It settles as soon as enough have answered, so a silent member does not delay the good news. */
+  probe(): Promise<boolean> {
+    return new Promise((resolve) => {
+      let up = 0;
+      const probes = this.all.map(async ({ watch }) => {
+        if ((await watch.probe()) && ++up === this.need) resolve(true);
+      });
+      void Promise.all(probes).then(() => resolve(false));
+    });
+  }
+
+  async close(): Promise<void> {
+    await Promise.all(this.all.map(({ watch }) => watch.close()));
+  }
+}
+
+export function joinQueues(reports: KeyReport[]): Omit<KeyReport, 'holders'> {
+  return {
+    waiting: reports.reduce((sum, report) => sum + report.waiting, 0),
+    waiters: reports.flatMap((report) => report.waiters).slice(0, LISTED_WAITERS),
+  };
+}
+
+/** Checks the members once, and gives each client its own `Members`. */
+export function defineGroup(
+  backends: unknown,
+  need: (size: number) => number,
+  join: (members: Members, platform: Platform) => Grantor,
+): Backend {
+  const rule = 'must be a list of backends, and not empty';
+  const given = parse(v.pipe(v.array(backendField, rule), v.minLength(1, rule)), backends, 'members');
+  const named = given.map(partsOf).map(({ name, connect }, index) => {
+    if (name === undefined) {
+      throw new LockError(
+        'invalid',
+        `Member ${index + 1} has no name. Members are edge() backends with a url or a name.`,
+      );
+    }
+    return { name, connect };
+  });
+  named.sort((a, b) => compareBytes(a.name, b.name));
+  const twin = named.find(({ name }, index) => name === named[index + 1]?.name);
+  if (twin)
+    throw new LockError('invalid', `Two members are named ${quote(twin.name)}. Give each deployment once.`);
+
+  return defineBackend({
+    connect(platform) {
+      const all = named.map(({ name, connect }) => ({
+        name,
+        watch: new HealthWatch(connect(platform), platform),
+      }));
+      return join(new Members(all, need(all.length)), platform);
+    },
+  });
+}

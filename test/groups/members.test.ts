@@ -1,0 +1,109 @@
+import { describe, expect, test } from 'vitest';
+import { rankFor } from '../../sdk/backends/key-order.ts';
+import { testBackend } from '../../sdk/backends/test-backend.ts';
+import { createLocks, edge, failover, memory, quorum } from '../../sdk/index.ts';
+
+const named = (...names) => names.map((name) => ({ name }));
+const order = (key, members) => rankFor(key, members).map(({ name }) => name);
+const keys = Array.from({ length: 3000 }, (_, index) => `invoice:${index}`);
+
+describe("failover's order", () => {
+  test('never changes between versions', () => {
+    const members = named('eu', 'https://locks.example.com', 'us');
+    expect(
+      ['a', 'invoice:42', 'page:Main', '日本語', '🔒'].map((key) => order(key, members).join(' ')),
+    ).toEqual([
+      'eu us https://locks.example.com',
+      'us eu https://locks.example.com',
+      'https://locks.example.com eu us',
+      'https://locks.example.com us eu',
+      'https://locks.example.com us eu',
+    ]);
+  });
+
+  test('spreads keys evenly, even over names that differ in one letter', () => {
+    const members = named('locks-1', 'locks-2', 'locks-3');
+    for (const { name } of members) {
+      const share = keys.filter((key) => order(key, members)[0] === name).length / keys.length;
+      expect(share).toBeCloseTo(1 / 3, 1);
+    }
+  });
+
+  test("removing a member moves only that member's keys", () => {
+    for (const key of keys) {
+      const without = order(key, named('a', 'b', 'c')).filter((name) => name !== 'b');
+      expect(order(key, named('a', 'c'))).toEqual(without);
+    }
+  });
+});
+
+describe.each([failover, quorum])('%o', (group) => {
+  const at = (url, name) => edge({ url, name, token: 'unused' });
+
+  test('refuses members that it could not tell apart', () => {
+    expect(() => group([])).toThrow(/not empty/);
+    expect(() => group(at('http://127.0.0.1'))).toThrow(/list of backends/);
+    expect(() => group([at('http://127.0.0.1'), memory()])).toThrow(/Member 2 has no name/);
+    expect(() => group([at('http://127.0.0.1'), at('http://127.0.0.1/')])).toThrow(/Two members are named/);
+    expect(() => group([at('http://127.0.0.1', 'x'), at('http://127.0.0.2', 'x')])).toThrow(/"x"/);
+  });
+
+  test('knows members by name, not by position', async () => {
+    const members = [testBackend(), testBackend(), testBackend()];
+    await using one = createLocks({ backend: group(members) });
+    await using other = createLocks({ backend: group(members.toReversed()) });
+    for (const key of keys.slice(0, 20)) {
+      await one.acquire(key);
+      expect(await other.tryAcquire(key)).toBeNull();
+    }
+  });
+});
+
+describe('quorum', () => {
+  const setUp = (options = {}) => {
+    const members = [testBackend(), testBackend(), testBackend()];
+    const alone = members.map((backend) => createLocks({ backend }));
+    return { members, alone, locks: createLocks({ backend: quorum(members), ...options }) };
+  };
+
+  test('refuses a semaphore, also while it is down and has a fallback', async () => {
+    const { members, locks } = setUp({ fallback: memory() });
+    for (const member of members) member.setReachable(false);
+    await locks.withLock('k', () => {});
+    await expect.poll(() => locks.health.state).toBe('down');
+    await expect(locks.acquire('k', { limit: 2 })).rejects.toMatchObject({ code: 'invalid' });
+    await locks.close();
+  });
+
+  test('gives back a minority that it could not complete', async () => {
+    for (const survivor of [0, 1, 2]) {
+      const { members, alone, locks } = setUp();
+      for (const [index, member] of members.entries()) member.setReachable(index === survivor);
+      await expect(locks.acquire('k', { minHoldMs: 60_000 })).rejects.toMatchObject({ code: 'unavailable' });
+      expect((await alone[survivor].inspect('k')).holders).toEqual([]);
+      await locks.close();
+    }
+  });
+
+  test('a lease survives the loss of one member, and is lost with the second', async () => {
+    const { alone, locks } = setUp();
+    const lease = await locks.acquire('k');
+    await alone[0].forceRelease('k');
+    await lease.renew();
+    expect(lease.signal.aborted).toBe(false);
+    await alone[2].forceRelease('k');
+    expect(lease.signal.reason).toMatchObject({ code: 'lease_lost' });
+    expect(await lease.release()).toBe(false);
+    expect((await alone[1].inspect('k')).holders).toEqual([]);
+  });
+
+  test('a forced release frees the holder and spares its successor', async () => {
+    const { locks } = setUp();
+    const stuck = await locks.acquire('k');
+    const next = locks.acquire('k');
+    await expect.poll(async () => (await locks.inspect('k')).waiting).toBe(1);
+    expect(await locks.forceRelease('k')).toBe(1);
+    expect(await (await next).release()).toBe(true);
+    expect(stuck.signal.aborted).toBe(true);
+  });
+});
