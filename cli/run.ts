@@ -79,7 +79,7 @@ async function describeWait(locks: Locks, key: string, position: number): Promis
 }
 
 async function runHolding(lease: Lease, job: Omit<Job, 'env' | 'stop'>): Promise<number> {
-  const onLost = (): void => say(`${lease.signal.reason.message} Stopping the command.`);
+  const onLost = (): void => say(`${withFlagNames(lease.signal.reason.message)} Stopping the command.`);
   lease.signal.addEventListener('abort', onLost);
   const env = { ...process.env, HERDLOCK_FENCE: lease.fence?.toString() };
   const exitCode = await supervise({ ...job, env, stop: lease.signal }).finally(() =>

@@ -1,6 +1,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { serve } from '../support/serve.ts';
 import { herdlock, ONE_LINE, scratchFolder } from './herdlock.ts';
 import { UNTIL_TOLD, useService } from './service.ts';
 
@@ -73,10 +74,16 @@ test('a signal during the wait leaves the queue, and the command never runs', as
 });
 
 test.each([
-  ['an unreachable service', { HERDLOCK_URL: 'http://127.0.0.1:1' }, 69],
-  ['a wrong token', { HERDLOCK_TOKEN: 'wrong' }, 64],
-  ['no backend in production', { HERDLOCK_URL: undefined, NODE_ENV: 'production' }, 64],
-])('with %s the command does not run', async (_case, change, code) => {
+  ['a wrong token', { HERDLOCK_TOKEN: 'wrong' }],
+  ['no backend in production', { HERDLOCK_URL: undefined, NODE_ENV: 'production' }],
+])('with %s the command does not run', async (_case, change) => {
   const result = await herdlock(['run', 'key', '--', 'echo', 'ran'], { env: { ...env, ...change } }).ended;
-  expect(result).toEqual({ code, stdout: '', stderr: expect.stringMatching(ONE_LINE) });
+  expect(result).toEqual({ code: 64, stdout: '', stderr: expect.stringMatching(ONE_LINE) });
+});
+
+test('with the service down the command does not run, and the exit code is 69', async () => {
+  const { url, stop } = await serve();
+  await stop();
+  const result = await cli('run', 'key', '--url', url, '--', 'echo', 'ran').ended;
+  expect(result).toEqual({ code: 69, stdout: '', stderr: expect.stringMatching(ONE_LINE) });
 });

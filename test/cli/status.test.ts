@@ -26,7 +26,7 @@ test('--url and --token-file win over the environment', async () => {
   const file = join(scratchFolder(), 'token');
   writeFileSync(file, `${env.HERDLOCK_TOKEN}\r\n`);
   const result = await herdlock(['status', 'idle', '--url', env.HERDLOCK_URL, '--token-file', file], {
-    env: { HERDLOCK_URL: 'http://127.0.0.1:1', HERDLOCK_TOKEN: 'wrong' },
+    env: { HERDLOCK_URL: 'wrong', HERDLOCK_TOKEN: 'wrong' },
   }).ended;
   expect(result).toEqual({ code: 0, stdout: '"idle" is free.\n', stderr: '' });
 });

@@ -35,7 +35,7 @@ test.each([
   [['run', 'key', '--shared=no', '--', 'true'], '--shared takes no value'],
   [['run', 'key', '--wait', '30', '--', 'true'], '--wait takes a duration'],
   [['run', 'key', '--url', '', '--', 'true'], '--url is empty'],
-  [['status', 'key', '--url', 'http://127.0.0.1:1'], 'needs a token'],
+  [['status', 'key', '--url', 'unused'], 'needs a token'],
   [['force-release', 'key', '\u001b[2J\n'], 'Unexpected argument "\\u001b[2J\\n"'],
 ])('the mistake %j gets one line that names it, and exit code 64', async (args, cause) => {
   const { code, stdout, stderr } = await herdlock(args, { cwd: scratchFolder() }).ended;
