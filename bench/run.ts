@@ -1,6 +1,7 @@
 import { mkdirSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { availableParallelism, cpus, totalmem, type } from 'node:os';
 import { join } from 'node:path';
+import { messageOf } from '../src/core/lock-error.ts';
 import type { Results } from './results.ts';
 import { ROOT, TOOLS } from './rig/programs.ts';
 import { type Server, type ServerName, startServer } from './rig/servers.ts';
@@ -32,7 +33,6 @@ const PACKAGES = [
 
 const versionAt = (...folder: string[]): string =>
   JSON.parse(readFileSync(join(ROOT, ...folder, 'package.json'), 'utf8')).version;
-const causeOf = (error: unknown) => (error instanceof Error ? error.message : String(error));
 
 function emptyResults(rounds: number): Results {
   const memory = `${Math.round(totalmem() / 2 ** 30)} GiB`;
@@ -63,7 +63,7 @@ export async function runPlan(plan: Plan, progress: (text: string) => void): Pro
   const results = emptyResults(plan.rounds);
   const folder = makeScratch();
   const fail = (what: string, error: unknown) => {
-    results.failures.push(`${what}: ${causeOf(error)}`);
+    results.failures.push(`${what}: ${messageOf(error)}`);
     progress(`FAILED ${results.failures.at(-1)}`);
   };
 
@@ -86,7 +86,7 @@ export async function runPlan(plan: Plan, progress: (text: string) => void): Pro
   for (const system of plan.systems) {
     if (!plan.workloads.some((workload) => workload.systems.includes(system))) continue;
     const endpoint = await endpointOf(systemNamed(system).server).catch((error) => {
-      results.skipped.push(`${system}: ${causeOf(error)}`);
+      results.skipped.push(`${system}: ${messageOf(error)}`);
     });
     if (!endpoint) continue;
     await inRound({ system, endpoint, seconds: warmUpSeconds(system) }, alone(1, 'same')).then(
