@@ -23,7 +23,7 @@ export default defineConfig([
     // One file with no imports but the runtime's, which workerd loads as it is.
     entry: { worker: 'src/service/worker.ts' },
     tsconfig: 'src/tsconfig.json',
-    deps: { neverBundle: [/^cloudflare:/], alwaysBundle: [/^hono/, /valibot/], onlyBundle: false },
+    deps: { neverBundle: [/^cloudflare:/], alwaysBundle: [/^hono/], onlyBundle: false },
     dts: true,
   },
 ]);

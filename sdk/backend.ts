@@ -1,5 +1,4 @@
-import * as v from 'valibot';
-import { type Field, isRecord } from '../src/core/fields.ts';
+import { field, isRecord } from '../src/core/schema.ts';
 import type { Grantor } from '../src/leasing/grantor.ts';
 import type { Platform } from './platform/platform.ts';
 
@@ -26,7 +25,7 @@ export function partsOf(backend: Backend): BackendParts {
   return backend as unknown as BackendParts;
 }
 
-export const backendField: Field<Backend> = v.custom<Backend>(
+export const backendField = field<Backend>(
+  'a backend, as made by edge(), memory() or sqlite()',
   (input) => isRecord(input) && typeof input.connect === 'function',
-  'must be a backend, as made by edge(), memory() or sqlite()',
 );

@@ -1,7 +1,7 @@
-import * as v from 'valibot';
-import { fence as fenceField, parse, record, text } from '../src/core/fields.ts';
+import { fence as fenceField, text } from '../src/core/fields.ts';
 import { MAX_KEY_BYTES } from '../src/core/limits.ts';
 import { aboutKey, hasCode, LockError } from '../src/core/lock-error.ts';
+import { optional, parse, record } from '../src/core/schema.ts';
 import { isDone } from '../src/leasing/grantor.ts';
 import { Activity } from './activity.ts';
 import { type Backend, backendField, partsOf } from './backend.ts';
@@ -27,12 +27,12 @@ import { Taker } from './taker.ts';
 import { readTicket } from './ticket.ts';
 
 const locksOptions = record({
-  backend: v.optional(backendField),
-  fallback: v.optional(backendField),
-  failsafe: v.optional(failsafeField),
-  prefix: v.optional(text(0, MAX_KEY_BYTES - 1)),
-  defaults: v.optional(defaultOptions),
-  onEvent: v.optional(callback<Emit>()),
+  backend: optional(backendField),
+  fallback: optional(backendField),
+  failsafe: optional(failsafeField),
+  prefix: optional(text(0, MAX_KEY_BYTES - 1)),
+  defaults: optional(defaultOptions),
+  onEvent: optional(callback<Emit>()),
 });
 
 const workField = callback();

@@ -1,7 +1,7 @@
-import * as v from 'valibot';
-import { isSendable, record, ttlMs } from '../src/core/fields.ts';
+import { isSendable, ttlMs } from '../src/core/fields.ts';
 import { aboutKey, LockError } from '../src/core/lock-error.ts';
 import type { Ending, Json } from '../src/core/messages.ts';
+import { optional, record } from '../src/core/schema.ts';
 import { duration, quote } from '../src/core/text.ts';
 import type { Grant } from '../src/leasing/grantor.ts';
 import { JoinedGrant } from '../src/leasing/joined-grant.ts';
@@ -10,7 +10,7 @@ import type { Lease, MultiLease } from './lease.ts';
 import { type HoldOptions, readOptions } from './options.ts';
 import { writeTicket } from './ticket.ts';
 
-const renewOptions = record({ ttlMs: v.optional(ttlMs) });
+const renewOptions = record({ ttlMs: optional(ttlMs) });
 /** Node 20 and some browsers have only the registered symbol, which is also what compilers fall back to. */
 export const asyncDispose: typeof Symbol.asyncDispose =
   Symbol.asyncDispose ?? Symbol.for('Symbol.asyncDispose');

@@ -1,16 +1,6 @@
-import * as v from 'valibot';
-import {
-  checkShare,
-  type Field,
-  flag,
-  isRecord,
-  leaseFields,
-  milliseconds,
-  parse,
-  record,
-  shareFields,
-} from '../src/core/fields.ts';
+import { checkShare, flag, leaseFields, milliseconds, shareFields } from '../src/core/fields.ts';
 import type { Share, Terms } from '../src/core/messages.ts';
+import { type Field, field, isRecord, oneOf, optional, parse, record } from '../src/core/schema.ts';
 import { SCOPES, type Scope } from '../src/leasing/grantor.ts';
 
 /** What a call does when no backend can be reached: go on without a lock, or reject with `unavailable`. */
@@ -41,33 +31,26 @@ export interface AcquireOptions extends Terms, ResumeOptions {
 export type DefaultOptions = Omit<AcquireOptions, keyof Share>;
 
 export function callback<T>(): Field<T> {
-  return v.custom<T>((input) => typeof input === 'function', 'must be a function');
-}
-
-export function oneOf<const T extends readonly string[]>(choices: T): Field<T[number]> {
-  return v.custom<T[number]>(
-    (input) => choices.includes(input as string),
-    `must be one of: ${choices.join(', ')}`,
-  );
+  return field('a function', (input) => typeof input === 'function');
 }
 
 export const failsafeField = oneOf(['grant', 'deny']);
 
 const resumeFields = {
-  autoRenew: v.optional(flag),
-  maxHoldMs: v.optional(milliseconds(1, Infinity)),
-  waitMs: v.optional(milliseconds(0, Infinity)),
-  signal: v.optional(
-    v.custom<AbortSignal>((input) => isRecord(input) && 'throwIfAborted' in input, 'must be an AbortSignal'),
+  autoRenew: optional(flag),
+  maxHoldMs: optional(milliseconds(1, Infinity)),
+  waitMs: optional(milliseconds(0, Infinity)),
+  signal: optional(
+    field<AbortSignal>('an AbortSignal', (input) => isRecord(input) && 'throwIfAborted' in input),
   ),
 };
 
 const defaultFields = {
   ...leaseFields,
   ...resumeFields,
-  onQueued: v.optional(callback<(position: number) => void>()),
-  failsafe: v.optional(failsafeField),
-  minScope: v.optional(oneOf(SCOPES)),
+  onQueued: optional(callback<(position: number) => void>()),
+  failsafe: optional(failsafeField),
+  minScope: optional(oneOf(SCOPES)),
 };
 
 export const acquireFields = { ...shareFields, ...defaultFields };

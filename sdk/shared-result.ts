@@ -1,6 +1,7 @@
 /** How a single flight's result travels to the waiters: as the value `{ result }`. */
-import { isRecord } from '../src/core/fields.ts';
+
 import type { Json } from '../src/core/messages.ts';
+import { isRecord } from '../src/core/schema.ts';
 import { toSendable } from './hold.ts';
 
 /** A box, so that `undefined` can be a result too. */

@@ -1,7 +1,7 @@
-import * as v from 'valibot';
-import { type Field, flag, record } from '../src/core/fields.ts';
+import { flag } from '../src/core/fields.ts';
 import { DEFAULT_WAIT_MS } from '../src/core/limits.ts';
 import { aboutKey, hasCode } from '../src/core/lock-error.ts';
+import { type Field, optional, record } from '../src/core/schema.ts';
 import { waitRanOut } from '../src/leasing/exchange.ts';
 import { isDone } from '../src/leasing/grantor.ts';
 import { briefly, type Cancel, onAbort } from '../src/leasing/runtime.ts';
@@ -29,9 +29,9 @@ const DEFAULT_GRACE_MS = 2000;
 
 export const singleflightOptions: Field<SingleflightOptions<never>> = record({
   ...acquireFields,
-  cached: v.optional(callback<Lookup<never>>()),
-  stale: v.optional(callback<Lookup<never>>()),
-  share: v.optional(flag),
+  cached: optional(callback<Lookup<never>>()),
+  stale: optional(callback<Lookup<never>>()),
+  share: optional(flag),
 });
 
 /** `refused` is a failure to get the lock, which `stale` may cover. `threw` is the user's own error, which it may not. */

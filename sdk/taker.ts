@@ -1,7 +1,8 @@
-import { key as keyField, parse } from '../src/core/fields.ts';
+import { key as keyField } from '../src/core/fields.ts';
 import { keyList, orderKeys } from '../src/core/key-list.ts';
 import { DEFAULT_WAIT_MS, MAX_KEYS } from '../src/core/limits.ts';
 import { aboutKey, LockError } from '../src/core/lock-error.ts';
+import { parse } from '../src/core/schema.ts';
 import { acquireInOrder, giveBack, type Step } from '../src/leasing/acquire-in-order.ts';
 import {
   type Ask,

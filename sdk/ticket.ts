@@ -1,6 +1,7 @@
-import * as v from 'valibot';
-import { fence, id, key, leaseFields, parse, record, shareFields } from '../src/core/fields.ts';
+import { fence, id, key, leaseFields, shareFields } from '../src/core/fields.ts';
+import { MAX_KEYS } from '../src/core/limits.ts';
 import { LockError } from '../src/core/lock-error.ts';
+import { list, parse, record } from '../src/core/schema.ts';
 import { fromBase64Url, toBase64Url } from '../src/core/text.ts';
 import type { Ticket } from '../src/leasing/grantor.ts';
 
@@ -20,7 +21,7 @@ export function readTicket(input: unknown): Ticket | Ticket[] {
   try {
     const one = record({ key, id, fence, terms: record({ ...shareFields, ...leaseFields }) });
     const json: unknown = JSON.parse(fromBase64Url(text.slice(PREFIX.length)));
-    return Array.isArray(json) ? parse(v.pipe(v.array(one), v.minLength(1)), json, '') : parse(one, json, '');
+    return Array.isArray(json) ? parse(list(one, MAX_KEYS, 'keys'), json, '') : parse(one, json, '');
   } catch {
     throw new LockError('invalid', 'ticket must be the whole string that detach() gave.');
   }

@@ -1,13 +1,14 @@
-import * as v from 'valibot';
-import { parse } from '../../src/core/fields.ts';
 import { LISTED_WAITERS } from '../../src/core/limits.ts';
 import { hasCode, LockError } from '../../src/core/lock-error.ts';
 import type { KeyReport } from '../../src/core/messages.ts';
+import { list, parse } from '../../src/core/schema.ts';
 import { compareBytes, quote } from '../../src/core/text.ts';
 import { type Grantor, narrowest, type Scope } from '../../src/leasing/grantor.ts';
 import { type Backend, backendField, defineBackend, partsOf } from '../backend.ts';
 import type { Platform } from '../platform/platform.ts';
 import { HealthWatch } from './health.ts';
+
+const MAX_MEMBERS = 64;
 
 export interface Member {
   name: string;
@@ -75,8 +76,7 @@ export function defineGroup(
   need: (size: number) => number,
   join: (members: Members, platform: Platform) => Grantor,
 ): Backend {
-  const rule = 'must be a list of backends, and not empty';
-  const given = parse(v.pipe(v.array(backendField, rule), v.minLength(1, rule)), backends, 'members');
+  const given = parse(list(backendField, MAX_MEMBERS, 'backends'), backends, 'members');
   const named = given.map(partsOf).map(({ name, connect }, index) => {
     if (name === undefined) {
       throw new LockError(

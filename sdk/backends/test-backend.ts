@@ -1,4 +1,5 @@
-import { flag, parse } from '../../src/core/fields.ts';
+import { flag } from '../../src/core/fields.ts';
+import { parse } from '../../src/core/schema.ts';
 import { type Line, unreachable } from '../../src/leasing/link.ts';
 import { LinkGrantor } from '../../src/leasing/link-grantor.ts';
 import { type Backend, defineBackend } from '../backend.ts';

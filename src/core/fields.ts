@@ -1,5 +1,4 @@
 /** The fields that requests are made of. The router, the socket and the SDK all check input with these. */
-import * as v from 'valibot';
 import {
   MAX_DURATION_MS,
   MAX_HOLDERS,
@@ -12,9 +11,8 @@ import {
 } from './limits.ts';
 import { LockError } from './lock-error.ts';
 import type { Json, Share } from './messages.ts';
-import { fitsBytes, quote } from './text.ts';
-
-export type Field<T> = v.GenericSchema<unknown, T>;
+import { type Field, field, optional } from './schema.ts';
+import { fitsBytes } from './text.ts';
 
 function unquote(input: unknown): unknown {
   return typeof input === 'string' && /^\s*-?\d+(\.\d+)?(e[+-]?\d+)?\s*$/i.test(input)
@@ -22,29 +20,44 @@ function unquote(input: unknown): unknown {
     : input;
 }
 
-function between(min: number, max: number, noun: string, read: (input: unknown) => unknown): Field<number> {
-  const rule = `must be ${noun} ${max === Infinity ? `of at least ${min}` : `from ${min} to ${max}`}`;
-  return v.pipe(v.unknown(), v.transform(read), v.number(rule), v.minValue(min, rule), v.maxValue(max, rule));
+function between(min: number, max: number): string {
+  return max === Infinity ? `of at least ${min}` : `from ${min} to ${max}`;
 }
 
-export function count(min: number, max: number): Field<number> {
-  return v.pipe(between(min, max, 'a whole number', unquote), v.integer('must be a whole number'));
-}
-
-export function milliseconds(min: number, max = MAX_DURATION_MS): Field<number> {
-  return between(min, max, 'a number of milliseconds', (input) => {
-    const ms = unquote(input);
-    return typeof ms === 'number' && ms > 0 ? Math.ceil(ms) : ms;
-  });
-}
-
-export function text(minBytes: 0 | 1, maxBytes: number): Field<string> {
-  const rule = `must be a string of ${minBytes} to ${maxBytes} bytes`;
-  return v.pipe(
-    v.string(rule),
-    v.check((input) => input.length >= minBytes && fitsBytes(input, maxBytes), rule),
-    v.check((input) => !/\p{Surrogate}/u.test(input), 'must be well-formed Unicode, with no lone surrogate'),
+export function count(minimum: number, maximum: number): Field<number> {
+  const accepts = (input: unknown) => Number.isInteger(input) && isWithin(input, minimum, maximum);
+  return field(
+    `a whole number ${between(minimum, maximum)}`,
+    accepts,
+    { type: 'integer', minimum, maximum },
+    unquote,
   );
+}
+
+export function milliseconds(minimum: number, maximum = MAX_DURATION_MS): Field<number> {
+  const roundUp = (input: unknown) => (isWithin(input, 0, Infinity) ? Math.ceil(input as number) : input);
+  return field(
+    `a number of milliseconds ${between(minimum, maximum)}`,
+    (input) => isWithin(input, minimum, maximum),
+    { type: 'number', minimum, maximum },
+    (input) => roundUp(unquote(input)),
+  );
+}
+
+export function text(minLength: 0 | 1, maxBytes: number): Field<string> {
+  return field(
+    `a string of ${minLength} to ${maxBytes} bytes of well-formed UTF-8`,
+    (input) =>
+      typeof input === 'string' &&
+      input.length >= minLength &&
+      fitsBytes(input, maxBytes) &&
+      !/\p{Surrogate}/u.test(input),
+    { type: 'string', minLength, maxLength: maxBytes },
+  );
+}
+
+function isWithin(input: unknown, min: number, max: number): boolean {
+  return typeof input === 'number' && input >= min && input <= max;
 }
 
 function isShallow(input: unknown, depth: number): boolean {
@@ -58,59 +71,32 @@ export function isSendable(json: Json): boolean {
 }
 
 export const key = text(1, MAX_KEY_BYTES);
-export const flag: Field<boolean> = v.boolean('must be true or false');
+export const flag = field<boolean>('true or false', (input) => typeof input === 'boolean', {
+  type: 'boolean',
+});
 export const fence = count(1, Number.MAX_SAFE_INTEGER);
 export const ttlMs = milliseconds(MIN_TTL_MS);
 
-const ID_RULE = 'must be 16 to 64 of the characters A-Z a-z 0-9 - _ . ~';
-export const id: Field<string> = v.pipe(v.string(ID_RULE), v.regex(/^[\w.~-]{16,64}$/, ID_RULE));
+const ID = /^[\w.~-]{16,64}$/;
+export const id = field<string>(
+  '16 to 64 of the characters A-Z a-z 0-9 - _ . ~',
+  (input) => typeof input === 'string' && ID.test(input),
+  { type: 'string', pattern: ID.source },
+);
 
 export const shareFields = {
-  limit: v.optional(count(1, MAX_HOLDERS)),
-  weight: v.optional(count(1, MAX_HOLDERS)),
-  shared: v.optional(flag),
+  limit: optional(count(1, MAX_HOLDERS)),
+  weight: optional(count(1, MAX_HOLDERS)),
+  shared: optional(flag),
 };
 
 export const leaseFields = {
-  ttlMs: v.optional(ttlMs),
-  graceMs: v.optional(milliseconds(0)),
-  minHoldMs: v.optional(milliseconds(0)),
-  maxQueue: v.optional(count(0, MAX_WAITERS)),
-  owner: v.optional(text(0, MAX_OWNER_BYTES)),
+  ttlMs: optional(ttlMs),
+  graceMs: optional(milliseconds(0)),
+  minHoldMs: optional(milliseconds(0)),
+  maxQueue: optional(count(0, MAX_WAITERS)),
+  owner: optional(text(0, MAX_OWNER_BYTES)),
 };
-
-export function isRecord(input: unknown): input is Record<string, unknown> {
-  return typeof input === 'object' && input !== null && !Array.isArray(input);
-}
-
-/** An object in which `null` means absent and an unknown field is refused by name. */
-export function record<T extends v.ObjectEntries>(
-  entries: T,
-): Field<v.InferOutput<v.ObjectSchema<T, undefined>>> {
-  const present = (input: Record<string, unknown>) =>
-    Object.fromEntries(Object.entries(input).filter(([, value]) => value !== null && value !== undefined));
-  const unknownIn = (input: object) => Object.keys(input).find((name) => !Object.hasOwn(entries, name));
-  const known = Object.keys(entries).join(', ');
-  return v.pipe(
-    v.custom<Record<string, unknown>>(isRecord, 'must be an object'),
-    v.transform(present),
-    v.check(
-      (input) => unknownIn(input) === undefined,
-      ({ input }) => `has the unknown field ${quote(unknownIn(input) as string)}. It may have: ${known}`,
-    ),
-    v.object(entries, 'is required') as never,
-  ) as never;
-}
-
-/** Gives the checked input or throws `invalid`. The message never repeats a string, which may be a secret. */
-export function parse<T>(schema: Field<T>, input: unknown, name: string): T {
-  const result = v.safeParse(schema, input, { abortEarly: true });
-  if (result.success) return result.output;
-  const [issue] = result.issues;
-  const path = issue.path?.map((item) => item.key).join('.');
-  const got = typeof issue.input === 'number' ? `, not ${issue.input}` : '';
-  throw new LockError('invalid', `${path ?? name} ${issue.message}${got}.`);
-}
 
 /** The rules that tie `limit`, `weight` and `shared` together. */
 export function checkShare({ limit, weight = 1, shared }: Share): void {

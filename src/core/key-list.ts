@@ -1,20 +1,22 @@
-import * as v from 'valibot';
-import { checkShare, type Field, key, record, shareFields } from './fields.ts';
+import { checkShare, key, shareFields } from './fields.ts';
 import { LockError } from './lock-error.ts';
 import type { Share } from './messages.ts';
+import { type Field, isRecord, list, record } from './schema.ts';
 import { compareBytes, quote } from './text.ts';
 
 export interface KeyShare extends Share {
   key: string;
 }
 
-export const keyShare = record({ key, ...shareFields });
+const keyShare = record({ key, ...shareFields });
 
 /** The keys of an acquire-all. Each is a key, or a key with a share of its own. */
 export function keyList(max: number): Field<(string | KeyShare)[]> {
-  const rule = `must be a list of 1 to ${max} keys`;
-  const entry = v.lazy((input) => (typeof input === 'object' ? keyShare : key));
-  return v.pipe(v.array(entry, rule), v.minLength(1, rule), v.maxLength(max, rule));
+  const entry: Field<string | KeyShare> = {
+    schema: { anyOf: [key.schema, keyShare.schema] },
+    read: (input, name) => (isRecord(input) ? keyShare : key).read(input, name),
+  };
+  return list(entry, max, 'keys');
 }
 
 /**

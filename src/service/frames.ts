@@ -1,7 +1,7 @@
-import { isRecord, parse } from '../core/fields.ts';
 import { MAX_MESSAGE_BYTES, MAX_REF_BYTES } from '../core/limits.ts';
 import { hasCode, LockError } from '../core/lock-error.ts';
 import type { Failure, KeyRequest, Ref } from '../core/messages.ts';
+import { isRecord, parse } from '../core/schema.ts';
 import { fitsBytes } from '../core/text.ts';
 import { frames, parseJson, toAcquire, toRelease } from './requests.ts';
 

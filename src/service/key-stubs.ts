@@ -1,5 +1,5 @@
-import { isRecord } from '../core/fields.ts';
 import { type Failure, isAcquire, type KeyRequest, type Reply } from '../core/messages.ts';
+import { isRecord } from '../core/schema.ts';
 import type { Link } from '../leasing/link.ts';
 import { log } from './log.ts';
 

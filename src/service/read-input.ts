@@ -1,6 +1,6 @@
-import { type Field, parse } from '../core/fields.ts';
 import { MAX_MESSAGE_BYTES } from '../core/limits.ts';
 import { LockError } from '../core/lock-error.ts';
+import { type Field, parse } from '../core/schema.ts';
 import { quote } from '../core/text.ts';
 import { parseJson } from './requests.ts';
 

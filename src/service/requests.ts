@@ -1,9 +1,7 @@
 /** The bodies and frames that the service accepts. OpenAPI is generated from these too. */
-import * as v from 'valibot';
 import {
   checkShare,
   count,
-  type Field,
   fence,
   flag,
   id,
@@ -11,7 +9,6 @@ import {
   key,
   leaseFields,
   milliseconds,
-  record,
   shareFields,
   ttlMs,
 } from '../core/fields.ts';
@@ -27,50 +24,45 @@ import {
 } from '../core/limits.ts';
 import { LockError } from '../core/lock-error.ts';
 import type { AcquireRequest, Ending, Json, ReleaseRequest, Terms } from '../core/messages.ts';
+import { field, list, type Output, oneOf, optional, record } from '../core/schema.ts';
 
-const value: Field<Json> = v.pipe(
-  v.any(),
-  v.check(isSendable, `must be JSON of at most ${MAX_VALUE_BYTES} bytes and ${MAX_VALUE_DEPTH} levels`),
+const value = field<Json>(`JSON of at most ${MAX_VALUE_BYTES} bytes and ${MAX_VALUE_DEPTH} levels`, (input) =>
+  isSendable(input as Json),
 );
 
 function acquireFields(maxWaitMs: number) {
-  return { ...shareFields, ...leaseFields, waitMs: v.optional(milliseconds(0, maxWaitMs)) };
+  return { ...shareFields, ...leaseFields, waitMs: optional(milliseconds(0, maxWaitMs)) };
 }
 
 /** With these, `renew` and `release` take a whole `locked` or `renewed` reply as their body. */
 const replyFields = {
-  ttlMs: v.optional(ttlMs),
-  status: v.optional(v.picklist(['locked', 'renewed'], 'must be "locked" or "renewed"')),
-  fence: v.optional(fence),
-  validForMs: v.optional(count(0, MAX_DURATION_MS)),
+  ttlMs: optional(ttlMs),
+  status: optional(oneOf(['locked', 'renewed'])),
+  fence: optional(fence),
+  validForMs: optional(count(0, MAX_DURATION_MS)),
 };
 
-const endingFields = { done: v.optional(flag), value: v.optional(value), unused: v.optional(flag) };
+const endingFields = { done: optional(flag), value: optional(value), unused: optional(flag) };
 
-const LEASES_RULE = `must be a list of 1 to ${MAX_KEYS} leases`;
-const leases = v.pipe(
-  v.array(record({ key, id, fence: v.optional(fence) }), LEASES_RULE),
-  v.minLength(1, LEASES_RULE),
-  v.maxLength(MAX_KEYS, LEASES_RULE),
-);
-const targetFields = { key: v.optional(key), id: v.optional(id), leases: v.optional(leases) };
+const leases = list(record({ key, id, fence: optional(fence) }), MAX_KEYS, 'leases');
+const targetFields = { key: optional(key), id: optional(id), leases: optional(leases) };
 
 export const bodies = {
-  acquire: record({ key, id: v.optional(id), ...acquireFields(MAX_HTTP_WAIT_MS) }),
+  acquire: record({ key, id: optional(id), ...acquireFields(MAX_HTTP_WAIT_MS) }),
   acquireAll: record({
     keys: keyList(MAX_ROUTER_KEYS),
     ...acquireFields(MAX_HTTP_WAIT_MS),
-    ttlMs: v.optional(milliseconds(MIN_ROUTER_TTL_MS)),
+    ttlMs: optional(milliseconds(MIN_ROUTER_TTL_MS)),
   }),
   renew: record({ ...targetFields, ...replyFields }),
   release: record({ ...targetFields, ...endingFields, ...replyFields }),
-  forceRelease: record({ key, fence: v.optional(fence) }),
+  forceRelease: record({ key, fence: optional(fence) }),
   keyQuery: record({ key }),
 };
 
 /** A frame's fields, less `op`, `ref` and `key`. */
 export const frames = {
-  acquire: record({ id: v.optional(id), ...acquireFields(MAX_DURATION_MS) }),
+  acquire: record({ id: optional(id), ...acquireFields(MAX_DURATION_MS) }),
   renew: record({ id, ...replyFields }),
   release: record({ id, ...endingFields, ...replyFields }),
 };
@@ -92,7 +84,7 @@ export function toRelease(id: string, { done, value, unused }: Ending): ReleaseR
 }
 
 /** The leases that a `renew` or `release` body names. */
-export function targetsOf(body: v.InferOutput<typeof bodies.renew>): { key: string; id: string }[] {
+export function targetsOf(body: Output<typeof bodies.renew>): { key: string; id: string }[] {
   if (body.leases) {
     if (body.key === undefined && body.id === undefined) return body.leases;
     throw new LockError('invalid', 'leases cannot go with key or id. Send one or the other.');

@@ -102,8 +102,7 @@ test('a missing workerd or miniflare gets the command that installs it', async (
   const cwd = scratchFolder();
   for (const name of ['dist', 'package.json']) cpSync(name, join(cwd, name), { recursive: true });
   mkdirSync(join(cwd, 'node_modules'));
-  for (const name of ['valibot', 'ws'])
-    symlinkSync(resolve('node_modules', name), join(cwd, 'node_modules', name));
+  for (const name of ['ws']) symlinkSync(resolve('node_modules', name), join(cwd, 'node_modules', name));
   const run = (...args) => start(process.execPath, args, { cwd, env: { NODE_PATH: undefined } }).ended;
   expect((await run('dist/cli.js', 'serve')).stderr).toContain('npm install --save-dev workerd');
   const script = "import('herdlock/testing').then((testing) => testing.startService())";

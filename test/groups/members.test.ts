@@ -41,8 +41,8 @@ describe.each([failover, quorum])('%o', (group) => {
   const at = (url, name) => edge({ url, name, token: 'unused' });
 
   test('refuses members that it could not tell apart', () => {
-    expect(() => group([])).toThrow(/not empty/);
-    expect(() => group(at('http://127.0.0.1'))).toThrow(/list of backends/);
+    expect(() => group([])).toThrow(/list of 1 to 64 backends/);
+    expect(() => group(at('http://127.0.0.1'))).toThrow(/list of 1 to 64 backends/);
     expect(() => group([at('http://127.0.0.1'), memory()])).toThrow(/Member 2 has no name/);
     expect(() => group([at('http://127.0.0.1'), at('http://127.0.0.1/')])).toThrow(/Two members are named/);
     expect(() => group([at('http://127.0.0.1', 'x'), at('http://127.0.0.2', 'x')])).toThrow(/"x"/);

@@ -1,10 +1,9 @@
-import * as v from 'valibot';
-import { isRecord, milliseconds, parse, record, text } from '../../../src/core/fields.ts';
+import { milliseconds, text } from '../../../src/core/fields.ts';
 import { LockError } from '../../../src/core/lock-error.ts';
+import { field, isRecord, oneOf, optional, parse, record } from '../../../src/core/schema.ts';
 import { isUnreachable, type Link } from '../../../src/leasing/link.ts';
 import { LinkGrantor } from '../../../src/leasing/link-grantor.ts';
 import { type Backend, defineBackend } from '../../backend.ts';
-import { oneOf } from '../../options.ts';
 import type { Fetch } from '../../platform/platform.ts';
 import { EdgeLine } from './edge-line.ts';
 import { socketsThrough } from './fetch-socket.ts';
@@ -41,22 +40,20 @@ function isServiceUrl(input: unknown): boolean {
 }
 
 const edgeOptions = record({
-  url: v.optional(
-    v.custom<string | URL>(isServiceUrl, 'must start with http:// or https://, with no login or query'),
-  ),
-  token: v.custom<string>(
+  url: optional(field<string | URL>('an http:// or https:// address with no login or query', isServiceUrl)),
+  token: field<string>(
+    'a string of printable ASCII, and not empty',
     (input) => typeof input === 'string' && /^[ -~]+$/.test(input.trim()),
-    'must be a string of printable ASCII, and not empty',
   ),
-  fetch: v.optional(
-    v.custom<Fetch | { fetch: Fetch }>(
+  fetch: optional(
+    field<Fetch | { fetch: Fetch }>(
+      'a service binding or a function',
       (input) => typeof (isRecord(input) ? input.fetch : input) === 'function',
-      'must be a service binding or a function',
     ),
   ),
-  transport: v.optional(oneOf(['auto', 'websocket', 'http'])),
-  timeoutMs: v.optional(milliseconds(1)),
-  name: v.optional(text(1, 1024)),
+  transport: optional(oneOf(['auto', 'websocket', 'http'])),
+  timeoutMs: optional(milliseconds(1)),
+  name: optional(text(1, 1024)),
 });
 
 /** The Herdlock service. */

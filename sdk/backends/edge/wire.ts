@@ -1,5 +1,5 @@
-import { isRecord } from '../../../src/core/fields.ts';
 import { isFailure, type Message, type Ref } from '../../../src/core/messages.ts';
+import { isRecord } from '../../../src/core/schema.ts';
 
 /** Gives nothing for a text that is not one of the service's messages, such as a proxy's error page. */
 export function readMessage(text: string): (Message & { ref?: Ref }) | undefined {
