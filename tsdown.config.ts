@@ -7,6 +7,7 @@ export default defineConfig([
     ...shared,
     entry: {
       index: 'sdk/index.ts',
+      pool: 'sdk/pool.ts',
       testing: 'sdk/testing.ts',
       cli: 'cli/main.ts',
       'run-guard': 'cli/run/guard.ts',
