@@ -10,7 +10,7 @@ import { duration } from '../src/core/text.ts';
 import { onAbort } from '../src/leasing/runtime.ts';
 import type { Lease } from './lease.ts';
 import { createLoan, type Loan } from './pool/loan.ts';
-import { checkOptions, type PoolOptions } from './pool/options.ts';
+import { type PoolOptions, readPoolOptions } from './pool/options.ts';
 import { Places } from './pool/places.ts';
 import { type Item, Stock } from './pool/stock.ts';
 
@@ -44,8 +44,8 @@ interface Taken<T> {
   lease: Lease | undefined;
 }
 
-export function createPool<T>(options: PoolOptions<T>): Pool<T> {
-  checkOptions(options);
+export function createPool<T>(given: PoolOptions<T>): Pool<T> {
+  const options = readPoolOptions(given);
   const { clock } = platform;
   const { max, guard } = options;
   const waitMs = options.waitMs ?? DEFAULT_WAIT_MS;

@@ -1,5 +1,8 @@
-import { LockError } from '../../src/core/lock-error.ts';
+import { count, key, milliseconds } from '../../src/core/fields.ts';
+import { MAX_HOLDERS } from '../../src/core/limits.ts';
+import { field, isRecord, optional, parse, record } from '../../src/core/schema.ts';
 import type { Locks } from '../locks.ts';
+import { callback } from '../options.ts';
 
 export interface PoolOptions<T> {
   /** Makes an object. If it throws, the caller who needed the object gets the error. */
@@ -20,43 +23,19 @@ export interface PoolOptions<T> {
   guard?: { locks: Locks; key: string; limit: number };
 }
 
-type Rule = [expected: string, accepts: (value: unknown) => boolean];
+const locks = field('the result of createLocks()', (input) => isRecord(input) && 'acquire' in input);
 
-const optional = ([expected, accepts]: Rule): Rule => [expected, (value) => value == null || accepts(value)];
-const hook: Rule = ['a function', (value) => typeof value === 'function'];
-const count: Rule = ['a whole number, 1 or more', (value) => Number.isInteger(value) && Number(value) >= 1];
-const duration: Rule = ['milliseconds, 0 or more', (value) => typeof value === 'number' && value >= 0];
+const poolOptions = record({
+  create: callback(),
+  destroy: optional(callback()),
+  verify: optional(callback()),
+  reset: optional(callback()),
+  max: count(1, Infinity),
+  idleMs: optional(milliseconds(0, Infinity)),
+  waitMs: optional(milliseconds(0, Infinity)),
+  guard: optional(record({ locks, key, limit: count(1, MAX_HOLDERS) })),
+});
 
-const poolRules: Record<keyof PoolOptions<unknown>, Rule> = {
-  create: hook,
-  destroy: optional(hook),
-  verify: optional(hook),
-  reset: optional(hook),
-  max: count,
-  idleMs: optional(duration),
-  waitMs: optional(duration),
-  guard: optional(['{ locks, key, limit }', (value) => typeof value === 'object']),
-};
-
-const guardRules: Record<string, Rule> = {
-  locks: ['the result of createLocks()', (value) => typeof (value as Locks | null)?.acquire === 'function'],
-  key: ['a string that is not empty', (value) => typeof value === 'string' && value !== ''],
-  limit: count,
-};
-
-export function checkOptions<T>(options: PoolOptions<T>): void {
-  checkFields({ ...options }, poolRules, '');
-  if (options.guard) checkFields(options.guard, guardRules, 'guard.');
-}
-
-function checkFields(fields: Record<string, unknown>, rules: Record<string, Rule>, path: string): void {
-  const known = Object.keys(rules);
-  const unknown = Object.keys(fields).find((name) => !known.includes(name));
-  if (unknown !== undefined) {
-    throw new LockError('invalid', `createPool has no option "${path}${unknown}". Use ${known.join(', ')}.`);
-  }
-  for (const [name, [expected, accepts]] of Object.entries(rules)) {
-    if (!accepts(fields[name]))
-      throw new LockError('invalid', `A pool's ${path}${name} must be ${expected}.`);
-  }
+export function readPoolOptions<T>(options: PoolOptions<T>): PoolOptions<T> {
+  return parse(poolOptions, options, 'options') as PoolOptions<T>;
 }

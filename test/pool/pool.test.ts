@@ -173,13 +173,13 @@ test('close rejects the waiters, waits for the loans, and destroys everything', 
 
 test.each([
   [{ max: 0 }, 'max must be a whole number'],
-  [{ max: undefined }, 'max must be a whole number'],
-  [{ create: undefined }, 'create must be a function'],
-  [{ idleMs: Number.NaN }, 'idleMs must be milliseconds'],
-  [{ waitMs: '5s' }, 'waitMs must be milliseconds'],
-  [{ validate: () => true }, 'no option "validate"'],
-  [{ guard: { key: 'db', limit: 2 } }, 'guard.locks must be the result of createLocks()'],
-  [{ guard: { locks: { acquire() {} }, key: 'db' } }, 'guard.limit must be a whole number'],
+  [{ max: undefined }, 'max is required'],
+  [{ create: {} }, 'create must be a function'],
+  [{ idleMs: Number.NaN }, 'idleMs must be a number of milliseconds'],
+  [{ waitMs: '5s' }, 'waitMs must be a number of milliseconds'],
+  [{ validate: () => true }, 'unknown field "validate"'],
+  [{ guard: { locks: {}, key: 'db', limit: 2 } }, 'guard.locks must be the result of createLocks()'],
+  [{ guard: { locks: { acquire() {} }, key: 'db' } }, 'guard.limit is required'],
 ])('%o is refused by name', (options, message) => {
   expect(() => numbers(options)).toThrow(
     expect.objectContaining({ code: 'invalid', message: expect.stringContaining(message) }),
