@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto';
 import { once } from 'node:events';
 import { afterAll, expect, test } from 'vitest';
 import { formatDuration } from '../../cli/poolcounter/stats.ts';
+import { docBlocks } from '../support/doc-blocks.ts';
 import { serve } from '../support/serve.ts';
 import { dial, startGateway } from './wire.ts';
 
@@ -12,6 +13,14 @@ async function clients(count) {
   const gateway = await startGateway(service);
   return Promise.all(Array.from({ length: count }, () => dial(gateway)));
 }
+
+test("the manual's first example gets the replies that it shows", async () => {
+  const [{ code }] = docBlocks('docs/poolcounter.md');
+  const [client] = await clients(1);
+  client.socket.end(/printf '(.*)'/.exec(code)[1].replaceAll('\\n', '\n'));
+  await once(client.socket, 'close');
+  expect(client.unread()).toBe(code.match(/(?<=^# ).*\n/gm).join(''));
+});
 
 test('a command may arrive a byte at a time', async () => {
   const [client, other] = await clients(2);

@@ -1,5 +1,6 @@
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { createLocks, edge } from '../../sdk/index.ts';
+import { faultProxy } from '../support/fault-proxy.ts';
 import { serve } from '../support/serve.ts';
 import { dial, startGateway } from './wire.ts';
 
@@ -31,7 +32,7 @@ describe('several gateways', () => {
 
   test('SIGTERM frees its locks too, and is a clean exit', async () => {
     const { gateway, waiter } = await acrossGateways('stopped');
-    expect(await gateway.kill('SIGTERM')).toEqual([0, null]);
+    expect(await gateway.kill('SIGTERM')).toBe(0);
     expect([await waiter.read(), gateway.log()]).toEqual(['LOCKED', '']);
   });
 });
@@ -80,7 +81,32 @@ test('a lock taken on the fallback still excludes others when the service is bac
   expect([await holder.ask('RELEASE'), await waiter.read()]).toEqual(['RELEASED', 'LOCKED']);
 });
 
+test('a lock goes to the next waiter when the link of its gateway breaks, and its RELEASE says so', async () => {
+  const proxy = await faultProxy(service);
+  onTestFinished(proxy.stop);
+  const gateways = await Promise.all([startGateway({ ...service, url: proxy.url }), startGateway(service)]);
+  const [holder, waiter] = await Promise.all(gateways.map(dial));
+  await holder.ask('ACQ4ANY cut 1 9 600');
+  await waiter.queue('ACQ4ANY cut 1 9 600');
+  proxy.cut();
+  expect(await waiter.read()).toBe('LOCKED');
+  await expect.poll(gateways[0].log).toContain('"cut"');
+  expect(await holder.ask('RELEASE')).toBe('NOT_LOCKED');
+});
+
 describe('without the service', () => {
+  test('an acquire that was held back until its client had gone is not sent', async () => {
+    const proxy = await faultProxy(service);
+    onTestFinished(proxy.stop);
+    proxy.set('silent');
+    const gateway = await startGateway({ ...service, url: proxy.url });
+    const [first, gone] = await Promise.all([dial(gateway), dial(gateway)]);
+    await first.write('ACQ4ME slow 1 9 600\n');
+    await gone.ask('STATS UPTIME');
+    gone.socket.end('ACQ4ME slow 1 9 600\n');
+    expect([await first.read(), await gone.read()]).toEqual(['ERROR UNAVAILABLE', 'TIMEOUT']);
+  });
+
   test.each([
     [[], ['ERROR UNAVAILABLE', 'ERROR UNAVAILABLE']],
     [

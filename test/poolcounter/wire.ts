@@ -1,8 +1,7 @@
-import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { connect } from 'node:net';
 import { expect, onTestFinished } from 'vitest';
-import { CLI } from '../support/serve.ts';
+import { herdlock } from '../cli/herdlock.ts';
 
 /** A PoolCounter client, closed when the test ends. Its strings have one character for each byte. */
 export async function dial({ host, port }) {
@@ -56,20 +55,14 @@ export async function dial({ host, port }) {
 
 /** The built `herdlock poolcounter` in front of `service`, killed when the test ends. */
 export async function startGateway(service, ...flags) {
-  const child = spawn(process.execPath, [CLI, 'poolcounter', '--port', '0', '--json', ...flags], {
-    env: { ...process.env, HERDLOCK_URL: service.url, HERDLOCK_TOKEN: service.token },
+  const { child, output, ended } = herdlock(['poolcounter', '--port', '0', '--json', ...flags], {
+    env: { HERDLOCK_URL: service.url, HERDLOCK_TOKEN: service.token },
   });
-  const exited = once(child, 'close');
-  const kill = (signal = 'SIGKILL') => {
+  await Promise.race([once(child.stdout, 'data'), ended]);
+  if (child.exitCode !== null) throw new Error(`exit ${child.exitCode}: ${output.stderr}`);
+  const kill = async (signal = 'SIGKILL') => {
     child.kill(signal);
-    return exited;
+    return (await ended).code;
   };
-  onTestFinished(async () => void (await kill()));
-  let log = '';
-  child.stderr.on('data', (text) => {
-    log += text;
-  });
-  const [announced] = await Promise.race([once(child.stdout, 'data'), exited]);
-  if (typeof announced === 'number') throw new Error(`exit ${announced}: ${log}`);
-  return { ...JSON.parse(announced), kill, log: () => log };
+  return { ...JSON.parse(output.stdout), kill, log: () => output.stderr };
 }
