@@ -8,7 +8,7 @@ import {
   minHoldEndMs,
   type Waiter,
 } from './key-state.ts';
-import type { Held, Message, Ref } from './messages.ts';
+import type { Held, LossReason, Message, Ref } from './messages.ts';
 import { passedOver, timedOut } from './refusals.ts';
 
 /** All that a step knows of the outside. */
@@ -38,13 +38,15 @@ export interface Effects {
   waiters: Change<Waiter>[];
   sends: Send[];
   wakeAtMs: number | null;
+  /** The leases that ended against their holders' will, for the log. */
+  losses: { holder: Holder; reason: LossReason }[];
 }
 
 /** The moves that the rules are made of. Each changes the state and records its effects together. */
 export class Turn {
   readonly state: KeyState;
   readonly world: World;
-  readonly effects: Effects = { holders: [], waiters: [], sends: [], wakeAtMs: null };
+  readonly effects: Effects = { holders: [], waiters: [], sends: [], wakeAtMs: null, losses: [] };
 
   constructor(state: KeyState, world: World) {
     this.state = state;
@@ -98,6 +100,8 @@ export class Turn {
   end(holder: Holder, reason: EndReason, atOnce = false): void {
     const { id, socket } = holder;
     this.state.endedIds.add(id, holder.ended ?? reason);
+    if (reason === 'forced' || (reason === 'expired' && !holder.ended))
+      this.effects.losses.push({ holder, reason });
     if (socket !== null && reason !== 'released') {
       this.effects.sends.push({ socket, message: { status: 'lost', id, reason } });
     }
