@@ -8,6 +8,7 @@ export default defineConfig([
     entry: {
       index: 'sdk/index.ts',
       pool: 'sdk/pool.ts',
+      sqlite: 'sdk/sqlite.ts',
       testing: 'sdk/testing.ts',
       cli: 'cli/main.ts',
       'run-guard': 'cli/run/guard.ts',

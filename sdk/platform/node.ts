@@ -2,6 +2,7 @@ import { hostname } from 'node:os';
 import { MessageChannel, type MessagePort } from 'node:worker_threads';
 import { type ClientOptions, WebSocket } from 'ws';
 import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
+import { defaultFileBackend } from '../backends/sqlite/default-file.ts';
 import type { Platform } from './platform.ts';
 
 /** How long a closing socket waits for the other end to agree. Node cannot exit meanwhile. */
@@ -18,6 +19,7 @@ export const platform: Platform = {
   fetch: (url, init) => fetch(url, init),
   defaultOwner: `${hostname().slice(0, 40)}:${process.pid}`,
   env: (name) => process.env[name],
+  localBackend: defaultFileBackend,
 
   stayFor(work) {
     anchor ??= new MessageChannel().port1;

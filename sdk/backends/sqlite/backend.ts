@@ -1,0 +1,51 @@
+import type { Scope } from '../../../src/leasing/grantor.ts';
+import type { Link } from '../../../src/leasing/link.ts';
+import { LinkGrantor } from '../../../src/leasing/link-grantor.ts';
+import type { Clock, Runtime } from '../../../src/leasing/runtime.ts';
+import { type Backend, defineBackend } from '../../backend.ts';
+import { type Host, systemHost } from './host.ts';
+import { Session } from './session.ts';
+import type { Source } from './source.ts';
+
+interface Shared {
+  session: Session;
+  links: number;
+}
+
+/** Clients that keep the same time share a session for each database. */
+const sessionsByClock = new WeakMap<Clock, Map<unknown, Shared>>();
+
+function linkTo(source: Source, runtime: Runtime, hostFor: (clock: Clock) => Host): Link {
+  const sessions = sessionsByClock.get(runtime.clock) ?? new Map<unknown, Shared>();
+  sessionsByClock.set(runtime.clock, sessions);
+  let shared: Shared | undefined;
+
+  function session(): Session {
+    if (!shared) {
+      shared = sessions.get(source.identity) ?? {
+        session: new Session(source, runtime, hostFor(runtime.clock)),
+        links: 0,
+      };
+      sessions.set(source.identity, shared);
+      shared.links++;
+    }
+    return shared.session;
+  }
+
+  return {
+    reconnectMs: 0,
+    open: (key) => session().openLine(key),
+    probe: async () => session().probe(),
+    async close() {
+      if (!shared || --shared.links > 0) return;
+      sessions.delete(source.identity);
+      await shared.session.close();
+    },
+  };
+}
+
+export function sqliteBackend(source: Source, scope: Scope, hostFor = systemHost): Backend {
+  return defineBackend({
+    connect: (platform) => new LinkGrantor(linkTo(source, platform, hostFor), scope, platform),
+  });
+}

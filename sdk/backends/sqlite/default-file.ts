@@ -1,0 +1,39 @@
+import { lstatSync, mkdirSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { LockError, messageOf } from '../../../src/core/lock-error.ts';
+import type { Backend } from '../../backend.ts';
+import { sqliteBackend } from './backend.ts';
+import { fileSource, nodeDriver } from './source.ts';
+
+let hasSaidSo = false;
+
+/** The backend of a client that was given none: this user's file, unless that could pass for the real thing. */
+export function defaultFileBackend(): Backend | undefined {
+  const driver = process.env.NODE_ENV === 'production' ? undefined : nodeDriver();
+  if (!driver) return undefined;
+  const path = join(privateFolder(), 'locks.db');
+  if (!hasSaidSo) {
+    hasSaidSo = true;
+    console.error(`herdlock: HERDLOCK_URL is not set, so locks cover only this user on this host (${path}).`);
+  }
+  return sqliteBackend(fileSource(path, driver), 'host');
+}
+
+/** Not in the home folder, which several hosts may share. On Windows the temporary folder is the user's own. */
+function privateFolder(): string {
+  const uid = process.geteuid?.();
+  const folder = join(tmpdir(), uid === undefined ? 'herdlock' : `herdlock-${uid}`);
+  try {
+    mkdirSync(folder, { recursive: true, mode: 0o700 });
+    const found = lstatSync(folder);
+    const isPrivate = uid === undefined || (found.uid === uid && (found.mode & 0o077) === 0);
+    if (!found.isDirectory() || !isPrivate) throw new Error('it is not a folder that only this user can use');
+    return folder;
+  } catch (error) {
+    throw new LockError(
+      'invalid',
+      `Cannot keep locks in ${JSON.stringify(folder)}: ${messageOf(error)}. Remove it, or pass a backend to createLocks().`,
+    );
+  }
+}

@@ -1,0 +1,52 @@
+/** The stored format, which docs/sqlite.md describes. Any change to it needs a new number. */
+import type { Connection } from './connection.ts';
+import { unusable } from './faults.ts';
+
+const FORMAT = 1;
+
+const SCHEMA = `
+CREATE TABLE herdlock_meta (format INTEGER NOT NULL, serial INTEGER NOT NULL, boot TEXT, offset_ms REAL, now_ms REAL NOT NULL);
+CREATE TABLE herdlock_keys (id INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, version INTEGER NOT NULL, last_fence INTEGER NOT NULL, next_place INTEGER NOT NULL, used_ms REAL NOT NULL, due_ms REAL NOT NULL);
+CREATE INDEX herdlock_keys_by_due ON herdlock_keys (due_ms);
+CREATE TABLE herdlock_claims (key_id INTEGER NOT NULL, id TEXT NOT NULL, version INTEGER NOT NULL, socket TEXT, claim TEXT, ended TEXT, PRIMARY KEY (key_id, id)) WITHOUT ROWID;
+CREATE INDEX herdlock_claims_by_version ON herdlock_claims (key_id, version);
+CREATE TABLE herdlock_sessions (name TEXT PRIMARY KEY, thread TEXT NOT NULL, heard_ms REAL NOT NULL) WITHOUT ROWID;
+CREATE TABLE herdlock_mail (session TEXT NOT NULL, serial INTEGER NOT NULL, letter TEXT NOT NULL, PRIMARY KEY (session, serial)) WITHOUT ROWID;
+INSERT INTO herdlock_meta VALUES (${FORMAT}, 0, NULL, NULL, 0);
+`;
+
+export const TABLES = ['meta', 'keys', 'claims', 'sessions', 'mail'].map((name) => `herdlock_${name}`);
+
+/** The one row of `herdlock_meta`. */
+export interface Meta {
+  format: number;
+  /** The last number given to a key or a letter. */
+  serial: number;
+  boot: string | null;
+  /** The file's time less the host's monotonic clock. */
+  offset_ms: number | null;
+  /** The file's time at the last write. */
+  now_ms: number;
+}
+
+export function hasTables(db: Connection): boolean {
+  return db.get("SELECT 1 FROM sqlite_master WHERE name = 'herdlock_meta'") !== undefined;
+}
+
+export function createTables(db: Connection): void {
+  if (db.transaction('DEFERRED', () => hasTables(db))) return;
+  db.transaction('IMMEDIATE', () => hasTables(db) || db.exec(SCHEMA));
+}
+
+/** Every transaction starts here, since a newer version may take the file over at any time. */
+export function readMeta(db: Connection): Meta {
+  const meta = db.get<Meta>('SELECT * FROM herdlock_meta');
+  if (meta?.format === FORMAT) return meta;
+  if (!meta || !(meta.format > FORMAT)) throw new Error('herdlock_meta is malformed');
+  throw unusable(`has format ${meta.format}, and this version reads format ${FORMAT}. Upgrade herdlock.`);
+}
+
+export function writeMeta(db: Connection, { serial, boot, offset_ms, now_ms }: Meta): void {
+  const sql = 'UPDATE herdlock_meta SET serial = ?, boot = ?, offset_ms = ?, now_ms = ?';
+  db.run(sql, serial, boot, offset_ms, now_ms);
+}

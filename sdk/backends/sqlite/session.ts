@@ -1,0 +1,239 @@
+/**
+ * One thread's use of one database, shared by all of its clients: one connection, one watcher, one timer.
+ *
+ * The commands of a tick go into one write. Between writes the session only reads, when its doorbell rings
+ * or its timer fires, and it writes unasked only if that shows a key due, a peer dead or a heartbeat owed.
+ */
+import type { Failure, KeyRequest } from '../../../src/core/messages.ts';
+import type { Command } from '../../../src/core/step.ts';
+import type { Send } from '../../../src/core/turn.ts';
+import { type Line, unreachable } from '../../../src/leasing/link.ts';
+import { backOffMs, type Cancel, newId, type Runtime, sleep } from '../../../src/leasing/runtime.ts';
+import { LocalLine } from '../local-line.ts';
+import type { Doorbells } from './doorbells.ts';
+import { failureOf, isBusy } from './faults.ts';
+import type { Host } from './host.ts';
+import { Outbox, PATIENCE_MS } from './outbox.ts';
+import { socketPrefix } from './session-table.ts';
+import type { Opened, Source } from './source.ts';
+import { Store } from './store.ts';
+
+/** The longest pause between looks. `deaf` is for a waiter that could not get a watcher. */
+const LOOK_MS = { deaf: 10, waiting: 100, holding: 1000, idle: 60_000 };
+const LONGEST_BUSY_PAUSE_MS = 16;
+const LONGEST_FAULT_PAUSE_MS = 1000;
+
+interface OpenFile extends Opened {
+  store: Store;
+  bells: Doorbells | undefined;
+}
+
+class SessionLine extends LocalLine {
+  protected readonly submit: (request: KeyRequest, ref: number) => void;
+  readonly close: (settled: boolean) => void;
+
+  constructor(submit: SessionLine['submit'], close: SessionLine['close']) {
+    super();
+    this.submit = submit;
+    this.close = close;
+  }
+}
+
+export class Session {
+  readonly #source: Source;
+  readonly #runtime: Runtime;
+  readonly #host: Host;
+  readonly #name: string;
+  readonly #outbox: Outbox;
+  readonly #lines = new Map<string, SessionLine>();
+  /** The sockets that were told `queued`, and have had no last word. */
+  readonly #queued = new Set<string>();
+  #file: OpenFile | undefined;
+  #lastLine = 0;
+  #failures = 0;
+  #isTurnComing = false;
+  #isClosed = false;
+  #timer: { atMs: number; cancel: Cancel } | undefined;
+  #watch: { stop: Cancel | undefined } | undefined;
+
+  constructor(source: Source, runtime: Runtime, host: Host) {
+    this.#source = source;
+    this.#runtime = runtime;
+    this.#host = host;
+    this.#name = newId(runtime);
+    this.#outbox = new Outbox(runtime.clock);
+  }
+
+  openLine(key: string): Line {
+    const socket = socketPrefix(this.#name) + ++this.#lastLine;
+    const line: SessionLine = new SessionLine(
+      (request, ref) => {
+        if (this.#lines.has(socket)) this.#submit(key, { type: 'request', from: { socket, ref }, request });
+        else line.answerAll(unreachable('The line is closed.', 'silent'));
+      },
+      (settled) => {
+        line.answerAll(unreachable('The line is closed.', 'silent'));
+        this.#queued.delete(socket);
+        if (this.#lines.delete(socket) && !settled) this.#submit(key, { type: 'socket-closed', socket });
+      },
+    );
+    if (!this.#isClosed) this.#lines.set(socket, line);
+    return line;
+  }
+
+  /** Whether the database takes a write, or is only busy. */
+  probe(): boolean {
+    return !this.#isClosed && this.#turn(true);
+  }
+
+  async close(): Promise<void> {
+    for (const line of [...this.#lines.values()]) line.close(true);
+    this.#isClosed = true;
+    this.#timer?.cancel();
+    const { clock } = this.#runtime;
+    const giveUpAtMs = clock.nowMs() + PATIENCE_MS;
+    for (let tries = 0; this.#file && clock.nowMs() < giveUpAtMs; tries++) {
+      try {
+        this.#write(this.#file);
+        break;
+      } catch (error) {
+        if (!isBusy(error)) break;
+        await sleep(clock, backOffMs(this.#runtime, tries, 1, LONGEST_BUSY_PAUSE_MS));
+      }
+    }
+    this.#closeFile();
+  }
+
+  #submit(key: string, command: Command): void {
+    this.#outbox.add(key, command);
+    this.#turnSoon();
+  }
+
+  #turnSoon(): void {
+    if (this.#isTurnComing) return;
+    this.#isTurnComing = true;
+    this.#host.soon(() => {
+      this.#isTurnComing = false;
+      this.#turn();
+    });
+  }
+
+  #turnWithin(ms: number): void {
+    const { clock } = this.#runtime;
+    const atMs = clock.nowMs() + ms;
+    if (atMs >= (this.#timer?.atMs ?? Infinity)) return;
+    this.#timer?.cancel();
+    const cancel = clock.after(ms, () => {
+      this.#timer = undefined;
+      this.#turn();
+    });
+    this.#timer = { atMs, cancel };
+  }
+
+  /** Never throws. Gives false if the database failed. */
+  #turn(mustWrite = false): boolean {
+    if (this.#isClosed) return false;
+    try {
+      if (this.#file?.hasMoved()) this.#closeFile();
+      // An idle session must not bring a deleted file back.
+      if (!this.#file && this.#lines.size === 0 && this.#outbox.isEmpty && !mustWrite) return true;
+      const file = this.#open();
+      let dueInMs: number | undefined;
+      // While a write is held up, there may still be mail to read.
+      if (this.#outbox.isEmpty || this.#failures > 0) {
+        const news = file.store.look(this.#queued.size > 0);
+        this.#deliver(news.sends);
+        if (this.#outbox.isEmpty && !news.needsWrite && !mustWrite) dueInMs = news.dueInMs;
+      }
+      this.#plan(file, dueInMs ?? this.#write(file));
+      this.#failures = 0;
+      return true;
+    } catch (error) {
+      this.#recover(error);
+      return isBusy(error);
+    }
+  }
+
+  #open(): OpenFile {
+    if (!this.#file) {
+      const opened = this.#source.open();
+      const store = new Store(opened.db, this.#name, this.#host, this.#runtime.clock);
+      this.#file = { ...opened, store, bells: opened.path ? this.#host.doorbells(opened.path) : undefined };
+    }
+    return this.#file;
+  }
+
+  /** Gives the time until some key is due. */
+  #write({ store, bells }: OpenFile): number {
+    const { sends, dueInMs, wasUnknown, mailed, removed } = store.write(
+      this.#outbox.orders(),
+      this.#isClosed,
+    );
+    this.#outbox.clear();
+    for (const name of mailed) bells?.ring(name);
+    for (const name of removed) bells?.remove(name);
+    if (wasUnknown) {
+      // Our bell went with our row. A `timeout` makes each waiter with time left ask again.
+      this.#stopWatching();
+      this.#endWaits({ status: 'timeout', message: `${this.#source.name} lost this wait. Ask again.` });
+    }
+    this.#deliver(sends);
+    return dueInMs;
+  }
+
+  #deliver(sends: Send[]): void {
+    for (const send of sends) {
+      const socket = send.socket as string;
+      const line = this.#lines.get(socket);
+      line?.receive(send);
+      if (!line?.awaitsReply) this.#queued.delete(socket);
+      else if (send.message.status === 'queued') this.#queued.add(socket);
+    }
+  }
+
+  #plan({ store, bells }: OpenFile, dueInMs: number): void {
+    if (this.#lines.size === 0) {
+      this.#stopWatching();
+      store.dropCache();
+      if (dueInMs < Infinity) this.#turnWithin(dueInMs <= 0 ? 0 : Math.max(dueInMs, LOOK_MS.idle));
+      return;
+    }
+    if (!this.#watch) {
+      this.#watch = { stop: bells?.listen(this.#name, () => this.#turnSoon()) };
+      // Someone may have rung before the bell was there.
+      this.#turnSoon();
+    }
+    const waitingMs = this.#watch.stop ? LOOK_MS.waiting : LOOK_MS.deaf;
+    this.#turnWithin(Math.min(dueInMs, this.#queued.size > 0 ? waitingMs : LOOK_MS.holding));
+  }
+
+  #recover(error: unknown): void {
+    const { name } = this.#source;
+    let longestPauseMs = LONGEST_BUSY_PAUSE_MS;
+    if (isBusy(error)) this.#deliver(this.#outbox.giveUpOnBusy(name));
+    else {
+      const failure = failureOf(name, error);
+      this.#deliver(this.#outbox.giveUpOnAll(failure));
+      this.#endWaits(failure);
+      if (this.#outbox.isEmpty) return;
+      longestPauseMs = LONGEST_FAULT_PAUSE_MS;
+    }
+    this.#turnWithin(backOffMs(this.#runtime, this.#failures++, 1, longestPauseMs));
+  }
+
+  #endWaits(failure: Failure): void {
+    for (const socket of this.#queued) this.#lines.get(socket)?.answerAll(failure);
+    this.#queued.clear();
+  }
+
+  #stopWatching(): void {
+    this.#watch?.stop?.();
+    this.#watch = undefined;
+  }
+
+  #closeFile(): void {
+    this.#stopWatching();
+    this.#file?.close();
+    this.#file = undefined;
+  }
+}

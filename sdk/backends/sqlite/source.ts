@@ -1,0 +1,120 @@
+/** The two ways to come by a database: open a file, or borrow the user's handle. */
+import { accessSync, constants, existsSync, realpathSync, statSync } from 'node:fs';
+import type { DatabaseSync } from 'node:sqlite';
+import { Connection, type SqliteDatabase } from './connection.ts';
+import { unusable } from './faults.ts';
+import { createTables, hasTables, readMeta, TABLES } from './format.ts';
+
+/** A database that has Herdlock's tables. */
+export interface Opened {
+  db: Connection;
+  /** Its real path. Absent in memory. */
+  path?: string;
+  /** Whether the file was deleted or replaced, so that newcomers no longer meet us in it. */
+  hasMoved(): boolean;
+  close(): void;
+}
+
+export interface Source {
+  /** For error messages. */
+  name: string;
+  /** Equal for sources that can share a connection. */
+  identity: unknown;
+  /** Throws if the database is busy, and may be called again. */
+  open(): Opened;
+}
+
+type Driver = typeof DatabaseSync;
+
+const SMALLEST_DATABASE_BYTES = 512;
+const NOT_OURS =
+  'is not a Herdlock file. Name a new file, or pass an open handle as { database } to share it.';
+
+export function nodeDriver(): Driver | undefined {
+  return process.getBuiltinModule?.('node:sqlite')?.DatabaseSync;
+}
+
+export function fileSource(path: string, driver: Driver): Source {
+  return {
+    name: `The SQLite file ${JSON.stringify(path)}`,
+    identity: path,
+    open: () => openFile(path, driver),
+  };
+}
+
+export function handleSource(handle: SqliteDatabase): Source {
+  const path = pathOf(handle);
+  const db = new Connection(handle, true);
+  return {
+    name: path ? `The SQLite file ${JSON.stringify(path)}` : 'The SQLite database',
+    identity: handle,
+    open() {
+      createTables(db);
+      const sql = "SELECT file FROM pragma_database_list WHERE name = 'main'";
+      const file = db.transaction('DEFERRED', () => db.get<{ file: string }>(sql))?.file;
+      return { db, path: file || undefined, hasMoved: () => false, close() {} };
+    },
+  };
+}
+
+/** `null` for a database in memory, and `undefined` if the handle does not say. */
+export function pathOf(handle: SqliteDatabase): string | null | undefined {
+  const known = handle as { memory?: boolean; name?: string; isOpen?: boolean; location?(): string | null };
+  if (known.memory) return null;
+  return known.isOpen ? known.location?.() : known.name;
+}
+
+// The file is never opened but through SQLite: closing any other descriptor would drop this process's locks.
+function openFile(path: string, driver: Driver): Opened {
+  const found = statSync(path, { throwIfNoEntry: false });
+  if (found) {
+    // SQLite would take a file of one byte for an empty one, and write over it.
+    if (!found.isFile() || (found.size > 0 && found.size < SMALLEST_DATABASE_BYTES)) throw unusable(NOT_OURS);
+    accessSync(path, constants.R_OK | constants.W_OK);
+    // A writable connection would fold a stranger's log into the file as it closed.
+    if (found.size > 0 && existsSync(`${realpathSync(path)}-wal`)) {
+      const reader = new driver(path, { readOnly: true });
+      try {
+        examine(new Connection(reader, false));
+      } finally {
+        reader.close();
+      }
+    }
+  }
+
+  const handle = new driver(path);
+  try {
+    const db = new Connection(handle, false);
+    if (examine(db) === 'empty') db.exec('PRAGMA journal_mode = WAL');
+    // In WAL mode a commit then outlives any process without waiting for the disk.
+    if (db.pragma('journal_mode') === 'wal') db.exec('PRAGMA synchronous = NORMAL');
+    createTables(db);
+    const { ino } = statSync(path);
+    return {
+      db,
+      path: realpathSync(path),
+      hasMoved: () => statSync(path, { throwIfNoEntry: false })?.ino !== ino,
+      close: () => handle.close(),
+    };
+  } catch (error) {
+    handle.close();
+    throw error;
+  }
+}
+
+/** Only reads. Throws unless the file is empty, or ours and sound. */
+function examine(db: Connection): 'empty' | 'ours' {
+  return db.transaction('DEFERRED', () => {
+    if (!hasTables(db)) {
+      const isUsed =
+        db.get('SELECT 1 FROM sqlite_master') || db.pragma('application_id') || db.pragma('user_version');
+      if (isUsed) throw unusable(NOT_OURS);
+      return 'empty';
+    }
+    readMeta(db);
+    for (const table of TABLES) {
+      if (db.pragma(`quick_check(${table})`) !== 'ok') throw new Error(`${table} is malformed`);
+    }
+    return 'ours';
+  });
+}
