@@ -18,6 +18,9 @@ export default defineConfig([
     },
     // The user's runtime or bundler resolves #platform, by export condition.
     deps: { neverBundle: ['#platform', /^node:/, /^cloudflare:/] },
+    // Wrangler keeps every function's name in a Worker's bundle, so short names here make users' Workers smaller.
+    minify: true,
+    sourcemap: true,
     dts: { entry: ['sdk/*.ts'] },
   },
   {

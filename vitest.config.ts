@@ -14,7 +14,12 @@ export default defineConfig({
     projects: [
       {
         ssr: { resolve: { conditions: ['herdlock-source', 'node'] } },
-        test: { name: 'node', include: ['test/**/*.test.ts'], exclude: ['test/workerd/**'], ...patience },
+        test: {
+          name: 'node',
+          include: ['test/**/*.test.ts', 'examples/**/*.test.ts'],
+          exclude: ['test/workerd/**', 'test/package/**'],
+          ...patience,
+        },
       },
       {
         plugins: [
