@@ -16,12 +16,13 @@ const acquire = fc
   )
   .map((words) => words.join(' '));
 
-/** A `line` of null hangs up, and dials again. */
+/** A `line` of null hangs up, and dials again. `pick` chooses who sends it, and `wild` lets that be anyone. */
 const step = fc.record({
-  from: fc.nat(CONNECTIONS - 1),
+  pick: fc.nat(),
+  wild: fc.constantFrom(true, false, false, false),
   line: fc.oneof(
     { weight: 10, arbitrary: acquire },
-    { weight: 8, arbitrary: fc.constant('RELEASE') },
+    { weight: 6, arbitrary: fc.constant('RELEASE') },
     { weight: 2, arbitrary: fc.constant(null) },
     { weight: 1, arbitrary: fc.constantFrom(...BAD_LINES) },
   ),
@@ -64,12 +65,21 @@ export async function record(address, script) {
     });
   }
 
+  /** Mostly one who can use the line: left to chance, nearly all would soon be stuck in a queue. */
+  function sender({ pick, wild, line }) {
+    const all = [...clients.keys()];
+    const apt = all.filter((each) => !waiters.has(each) && held[each].length > 0 === (line === 'RELEASE'));
+    const choices = wild || line === null || apt.length === 0 ? all : apt;
+    return choices[pick % choices.length];
+  }
+
   function note(to, reply) {
     if (reply === 'LOCKED') held[to].push(waiters.get(to).key);
     if (reply === 'RELEASED') held[to].pop();
   }
 
-  for (const { from, line } of script) {
+  for (const step of script) {
+    const [from, line] = [sender(step), step.line];
     if (differs({ from, line })) continue;
     const [command, key] = line?.split(' ') ?? [];
     const replies = clients.map(() => []);
