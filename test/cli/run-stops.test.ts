@@ -20,21 +20,19 @@ async function startFamily(key, flags, options = { env }) {
   return { run, pids };
 }
 
-test.each([['the service', ['--ttl', '1h'], []]])(
-  'a forced release on %s leaves no child running',
-  async (_backend, ttl, flags) => {
-    const options = { env, cwd: scratchFolder() };
-    const { run, pids } = await startFamily('forced', [...ttl, ...flags], options);
-    expect((await herdlock(['force-release', 'forced', ...flags], options).ended).stdout).toContain(
-      'Freed 1',
-    );
-    expect(await run.ended).toMatchObject({
-      code: 70,
-      stderr: expect.stringContaining('Stopping the command'),
-    });
-    expect(pids.filter(isRunning)).toEqual([]);
-  },
-);
+test.each([
+  ['the service', []],
+  ['SQLite', ['--sqlite', 'locks.db']],
+])('a forced release on %s leaves no child running', async (_backend, flags) => {
+  const options = { env, cwd: scratchFolder() };
+  const { run, pids } = await startFamily('forced', ['--ttl', '1h', ...flags], options);
+  expect((await herdlock(['force-release', 'forced', ...flags], options).ended).stdout).toContain('Freed 1');
+  expect(await run.ended).toMatchObject({
+    code: 70,
+    stderr: expect.stringContaining('Stopping the command'),
+  });
+  expect(pids.filter(isRunning)).toEqual([]);
+});
 
 test('a command that lost its lock may clean up, but cannot report success', async () => {
   const script = 'trap "echo cleaned; exit 0" TERM; echo started; sleep 100 & wait';

@@ -7,21 +7,32 @@ import { UNTIL_TOLD, useService } from './service.ts';
 
 const { env, cli, status } = useService();
 
-test.each([['the service', []]])(
-  'runs of one key on %s never overlap, and their fences rise',
-  async (_backend, flags) => {
-    const cwd = scratchFolder();
-    const script = 'echo "in $HERDLOCK_FENCE" >> log; sleep 0.2; echo out >> log';
-    const runs = [1, 2, 3, 4].map(() =>
-      herdlock(['run', 'turns', ...flags, '--', 'sh', '-c', script], { cwd, env }),
-    );
-    for (const run of runs) expect(await run.ended).toEqual({ code: 0, stdout: '', stderr: '' });
-    const log = readFileSync(join(cwd, 'log'), 'utf8');
-    expect(log).toMatch(/^(in \d+\nout\n){4}$/);
-    const fences = log.match(/\d+/g).map(Number);
-    expect(fences).toEqual([...new Set(fences)].sort((a, b) => a - b));
-  },
-);
+test.each([
+  ['the service', []],
+  ['SQLite', ['--sqlite', 'locks.db']],
+])('runs of one key on %s never overlap, and their fences rise', async (_backend, flags) => {
+  const cwd = scratchFolder();
+  const script = 'echo "in $HERDLOCK_FENCE" >> log; sleep 0.2; echo out >> log';
+  const runs = [1, 2, 3, 4].map(() =>
+    herdlock(['run', 'turns', ...flags, '--', 'sh', '-c', script], { cwd, env }),
+  );
+  for (const run of runs) expect(await run.ended).toEqual({ code: 0, stdout: '', stderr: '' });
+  const log = readFileSync(join(cwd, 'log'), 'utf8');
+  expect(log).toMatch(/^(in \d+\nout\n){4}$/);
+  const fences = log.match(/\d+/g).map(Number);
+  expect(fences).toEqual([...new Set(fences)].sort((a, b) => a - b));
+});
+
+test('with no backend named, runs exclude each other through the default file, and say so', async () => {
+  const options = { env: { TMPDIR: scratchFolder() } };
+  await herdlock(['run', 'local', '--', ...UNTIL_TOLD], options).printed(/started \d+/);
+  const second = await herdlock(['run', 'local', '--wait', '0', '--', 'echo', 'ran'], options).ended;
+  expect(second).toEqual({
+    code: 75,
+    stdout: '',
+    stderr: expect.stringContaining('HERDLOCK_URL is not set'),
+  });
+});
 
 test('the streams and the exit code are passed on, and the key is free afterwards', async () => {
   const run = cli('run', 'streams', '--', 'sh', '-c', 'cat; echo warning >&2; exit 3');
