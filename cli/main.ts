@@ -17,6 +17,7 @@ const commands = new Map<string, [summary: string, load: () => Promise<Command>]
   ['run', ['Run a command under a lock', () => import('./run.ts')]],
   ['status', ['Show who holds a key and who waits', () => import('./status.ts')]],
   ['force-release', ['Free a stuck key', () => import('./force-release.ts')]],
+  ['token', ['Make a token for the keys with one prefix', () => import('./token.ts')]],
   ['poolcounter', ["Speak MediaWiki's PoolCounter protocol", () => import('./poolcounter.ts')]],
 ]);
 

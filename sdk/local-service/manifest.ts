@@ -3,7 +3,10 @@ export const manifest = {
   compatibilityDate: '2026-12-08',
   compatibilityFlags: [],
   /** Each is backed by SQLite. */
-  objects: [{ binding: 'LOCKS', className: 'LockObject' }],
+  objects: [
+    { binding: 'LOCKS', className: 'LockObject' },
+    { binding: 'BOARD', className: 'BoardObject' },
+  ],
   /** Passed on from the environment when they are set. The token is given apart. */
   variables: ['HERDLOCK_ORIGINS'],
 };

@@ -1,8 +1,11 @@
 import { LockError } from '../core/lock-error.ts';
-import { fromBase64Url } from '../core/text.ts';
+import { fromBase64Url, quote } from '../core/text.ts';
+import type { Clock } from '../leasing/runtime.ts';
+import { type Rights, readToken } from './token.ts';
 
 const PROTOCOL = 'herdlock.v1';
 const TOKEN_PROTOCOL = 'bearer.';
+const EVERY_RIGHT: Rights = { prefix: '', admin: true };
 
 function offeredProtocols(headers: Headers): string[] {
   return (headers.get('sec-websocket-protocol') ?? '').split(',').map((offer) => offer.trim());
@@ -31,9 +34,16 @@ function isSame(token: string, secret: string): boolean {
   return difference === 0;
 }
 
-/** Throws `unauthorized` unless the request carries one of the secrets, which commas separate. */
-export function authorize(headers: Headers, secretList = ''): void {
-  const secrets = secretList
+/**
+ * Throws `unauthorized` unless the request carries one of the secrets, which commas separate, or a token that
+ * one of them signed. Only the second takes a promise.
+ */
+export function authorize(
+  headers: Headers,
+  secretList: string | undefined,
+  clock: Clock,
+): Rights | Promise<Rights> {
+  const secrets = (secretList ?? '')
     .split(',')
     .map((secret) => secret.trim())
     .filter(Boolean);
@@ -46,7 +56,29 @@ export function authorize(headers: Headers, secretList = ''): void {
   const token = tokenOf(headers);
   if (!token)
     throw new LockError('unauthorized', 'No token. Send the header "Authorization: Bearer <token>".');
-  if (!secrets.map((secret) => isSame(token, secret)).includes(true)) {
-    throw new LockError('unauthorized', "The token is wrong. Send the service's HERDLOCK_TOKEN.");
-  }
+  if (secrets.map((secret) => isSame(token, secret)).includes(true)) return EVERY_RIGHT;
+  return readToken(token, secrets, clock.wallMs());
+}
+
+export function checkKey({ prefix }: Rights, key: string): void {
+  if (key.startsWith(prefix)) return;
+  throw new LockError(
+    'forbidden',
+    `This token allows only keys that start with ${quote(prefix)}, not ${quote(key)}. Use another key or token.`,
+  );
+}
+
+export function checkAdmin({ admin }: Rights): void {
+  if (admin) return;
+  throw new LockError(
+    'forbidden',
+    'This token may not force a release. Use the secret, or a token from "herdlock token --admin".',
+  );
+}
+
+/** The prefix of the keys that were asked for and are allowed too. */
+export function narrowPrefix(rights: Rights, asked: string): string {
+  if (rights.prefix.startsWith(asked)) return rights.prefix;
+  checkKey(rights, asked);
+  return asked;
 }

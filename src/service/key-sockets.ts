@@ -22,6 +22,8 @@ export interface Attachment {
   name: string;
   key: string;
   heardAtMs: number;
+  /** When the token that opened the socket expires. */
+  untilMs?: number;
   waiters: Waiter[];
 }
 
@@ -71,6 +73,11 @@ export class KeySockets {
     if (socket?.readyState !== OPEN) return false;
     const isRecent = (atMs = -Infinity) => nowMs - atMs < MAX_SILENCE_MS;
     return isRecent(this.attachmentOf(socket).heardAtMs) || isRecent(this.#host.lastPingAtMs(socket));
+  }
+
+  untilMsOf(name: string): number | undefined {
+    const socket = this.#byName.get(name);
+    return socket && this.attachmentOf(socket).untilMs;
   }
 
   keep(changes: Change<Waiter>[]): void {

@@ -10,19 +10,25 @@ export interface KeyNamespace {
 
 const OBJECT_URL = 'https://lock-object/';
 const ATTEMPTS = 2;
+/** Tells the object when the caller's token expires, since a wait or a socket may outlast it. */
+export const UNTIL_HEADER = 'herdlock-until';
 
 /** The router's way to each key's object. */
 export class KeyStubs {
   readonly #namespace: KeyNamespace;
+  readonly #expiry: Record<string, string> | undefined;
 
-  constructor(namespace: KeyNamespace) {
+  constructor(namespace: KeyNamespace, untilMs?: number) {
     this.#namespace = namespace;
+    this.#expiry = untilMs === undefined ? undefined : { [UNTIL_HEADER]: String(untilMs) };
   }
 
   async call(key: string, request: KeyRequest, signal?: AbortSignal): Promise<Reply> {
     // A repeated forced release could hit the next holder, and a repeated wait would outlast its deadline.
     const repeatable = request.op !== 'force-release' && !mayWait(request);
-    const init = { method: 'POST', body: JSON.stringify(request), signal };
+    // An acquire-all that outlasts its token must still give its keys back.
+    const headers = request.op === 'release' && !request.done ? undefined : this.#expiry;
+    const init = { method: 'POST', headers, body: JSON.stringify(request), signal };
     return this.#reach(
       key,
       repeatable,
@@ -32,7 +38,11 @@ export class KeyStubs {
 
   /** The request is made afresh, so the caller's token and headers never reach the object. */
   openSocket(key: string, protocol: string | undefined): Promise<Response | Failure> {
-    const headers = { upgrade: 'websocket', ...(protocol && { 'sec-websocket-protocol': protocol }) };
+    const headers = {
+      upgrade: 'websocket',
+      ...this.#expiry,
+      ...(protocol && { 'sec-websocket-protocol': protocol }),
+    };
     return this.#reach(key, true, (stub) =>
       stub.fetch(`${OBJECT_URL}?${new URLSearchParams({ key })}`, { headers }),
     );

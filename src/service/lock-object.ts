@@ -2,7 +2,10 @@ import { DurableObject } from 'cloudflare:workers';
 import type { KeyRequest } from '../core/messages.ts';
 import { systemRandomBytes } from '../leasing/runtime.ts';
 import { type KeyHost, KeyServer } from './key-server.ts';
+import { UNTIL_HEADER } from './key-stubs.ts';
+import { watchKey } from './key-watcher.ts';
 import { log } from './log.ts';
+import type { Env } from './router.ts';
 
 function hostOf(ctx: DurableObjectState): KeyHost {
   const { storage } = ctx;
@@ -26,24 +29,28 @@ function hostOf(ctx: DurableObjectState): KeyHost {
 }
 
 /** The Durable Object of one key. It only passes the platform's events to `KeyServer`. */
-export class LockObject extends DurableObject<unknown> {
+export class LockObject extends DurableObject<Env> {
   #server!: KeyServer;
 
-  constructor(ctx: DurableObjectState, env: unknown) {
+  constructor(ctx: DurableObjectState, env: Env) {
     super(ctx, env);
     ctx.setWebSocketAutoResponse(new WebSocketRequestResponsePair('ping', 'pong'));
     void ctx.blockConcurrencyWhile(async () => {
-      this.#server = new KeyServer(hostOf(ctx), await ctx.storage.getAlarm());
+      const watcher = watchKey(ctx.id.name, env.BOARD, () => this.#server.tick());
+      this.#server = new KeyServer({ ...hostOf(ctx), watcher }, await ctx.storage.getAlarm());
     });
   }
 
   override async fetch(request: Request): Promise<Response> {
+    const untilMs = Number(request.headers.get(UNTIL_HEADER)) || undefined;
     if (request.method === 'POST') {
-      return Response.json(await this.#server.call(await request.json<KeyRequest>(), request.signal));
+      return Response.json(
+        await this.#server.call(await request.json<KeyRequest>(), request.signal, untilMs),
+      );
     }
     const { 0: client, 1: server } = new WebSocketPair();
     this.ctx.acceptWebSocket(server);
-    this.#server.opened(server, new URL(request.url).searchParams.get('key') as string);
+    this.#server.opened(server, new URL(request.url).searchParams.get('key') as string, untilMs);
     const protocol = request.headers.get('sec-websocket-protocol');
     const headers = protocol === null ? undefined : { 'sec-websocket-protocol': protocol };
     return new Response(null, { status: 101, webSocket: client, headers });

@@ -33,6 +33,12 @@ const report = reply('ok', {
   waiters: listOf({ owner, mode: { enum: ['me', 'any'] }, weight: whole, waitedMs: whole }),
 });
 
+const busyKey = object(
+  { key: key.schema, holding: whole, waiting: whole, owner, heldMs: whole, waitedMs: whole },
+  { stale: { const: true } },
+);
+const busyKeys = reply('ok', { keys: { type: 'array', items: busyKey }, full: { type: 'boolean' } });
+
 const failure = object(
   { status: { enum: Object.keys(HTTP_CODES) }, message: { type: 'string' } },
   { reason: { enum: ['expired', 'forced'] } },
@@ -70,6 +76,11 @@ const routes: Record<string, Route> = {
     reply: reply('released', { count: whole }),
   },
   '/v1/status': { summary: 'Show the holders and waiters of a key', query: bodies.keyQuery, reply: report },
+  '/v1/keys': {
+    summary: 'List the keys with waiters or a long-held lease, longest queue first',
+    query: bodies.prefixQuery,
+    reply: busyKeys,
+  },
   '/v1/socket': { summary: 'Open a WebSocket to a key', query: bodies.keyQuery },
   '/healthz': { summary: 'Check that the service answers', reply: reply('ok') },
 };

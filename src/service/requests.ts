@@ -10,12 +10,14 @@ import {
   leaseFields,
   milliseconds,
   shareFields,
+  text,
   ttlMs,
 } from '../core/fields.ts';
 import { keyList } from '../core/key-list.ts';
 import {
   MAX_DURATION_MS,
   MAX_HTTP_WAIT_MS,
+  MAX_KEY_BYTES,
   MAX_KEYS,
   MAX_ROUTER_KEYS,
   MAX_VALUE_BYTES,
@@ -25,6 +27,8 @@ import {
 import { LockError } from '../core/lock-error.ts';
 import type { AcquireRequest, Ending, Json, ReleaseRequest, Terms } from '../core/messages.ts';
 import { field, list, type Output, oneOf, optional, record } from '../core/schema.ts';
+
+export const prefix = text(0, MAX_KEY_BYTES);
 
 const value = field<Json>(`JSON of at most ${MAX_VALUE_BYTES} bytes and ${MAX_VALUE_DEPTH} levels`, (input) =>
   isSendable(input as Json),
@@ -58,6 +62,7 @@ export const bodies = {
   release: record({ ...targetFields, ...endingFields, ...replyFields }),
   forceRelease: record({ key, fence: optional(fence) }),
   keyQuery: record({ key }),
+  prefixQuery: record({ prefix: optional(prefix) }),
 };
 
 /** A frame's fields, less `op`, `ref` and `key`. */

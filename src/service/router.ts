@@ -4,21 +4,29 @@ import { LockError } from '../core/lock-error.ts';
 import { type Failure, HTTP_CODES, isFailure, type KeyRequest, withKey } from '../core/messages.ts';
 import { quote } from '../core/text.ts';
 import { newId, type Runtime } from '../leasing/runtime.ts';
-import { authorize, chosenProtocol } from './access.ts';
+import { authorize, checkAdmin, checkKey, chosenProtocol, narrowPrefix } from './access.ts';
+import { callBoard } from './board/board-stub.ts';
 import { type KeyNamespace, KeyStubs } from './key-stubs.ts';
-import { log } from './log.ts';
+import { log, rationed } from './log.ts';
 import { openApi } from './openapi.ts';
+import { checkOrigin } from './origins.ts';
 import { readBody, readQuery, TooLarge } from './read-input.ts';
 import { bodies, targetsOf, toAcquire, toRelease } from './requests.ts';
 import { acquireAll, joinReplies } from './several-keys.ts';
+import type { Rights } from './token.ts';
 
 export interface Env {
   LOCKS: KeyNamespace;
   /** The secret. Commas separate several, for rotation. */
   HERDLOCK_TOKEN?: string;
+  /** Without it, locks work and busy keys cannot be listed. */
+  BOARD?: KeyNamespace;
+  /** The origins whose pages may call the service. Commas separate them. */
+  HERDLOCK_ORIGINS?: string;
 }
 
-type Call = Context<{ Bindings: Env }>;
+type Routing = { Bindings: Env; Variables: { rights: Rights } };
+type Call = Context<Routing>;
 
 function respond(reply: { status: string }): Response {
   const headers: Record<string, string> = { 'cache-control': 'no-store' };
@@ -35,14 +43,17 @@ function failureOf(error: unknown, request: Request): Failure {
   return { status: 'internal', message: "The service failed. Try again, and see the service's log." };
 }
 
-function stubsOf(c: Call): KeyStubs {
+/** The only way to a key, so no route can skip the token's prefix. One key outside it refuses them all. */
+function stubsFor(c: Call, keys: string[]): KeyStubs {
+  const rights = c.get('rights');
+  for (const key of keys) checkKey(rights, key);
   if (!c.env.LOCKS)
     throw new LockError('unavailable', 'The service has no LOCKS binding. Bind LockObject as LOCKS.');
-  return new KeyStubs(c.env.LOCKS);
+  return new KeyStubs(c.env.LOCKS, rights.untilMs);
 }
 
 async function callKey(c: Call, key: string, request: KeyRequest, signal?: AbortSignal): Promise<Response> {
-  return respond(withKey(await stubsOf(c).call(key, request, signal), key));
+  return respond(withKey(await stubsFor(c, [key]).call(key, request, signal), key));
 }
 
 async function callLeases(
@@ -53,20 +64,28 @@ async function callLeases(
   const calls = targetsOf(body).map(({ key, id }) => ({ key, request: requestFor(id) }));
   const [only] = calls;
   if (only && !body.leases) return callKey(c, only.key, only.request);
-  const replies = await Promise.all(calls.map(({ key, request }) => stubsOf(c).call(key, request)));
   const keys = calls.map(({ key }) => key);
+  const stubs = stubsFor(c, keys);
+  const replies = await Promise.all(calls.map(({ key, request }) => stubs.call(key, request)));
   return respond(joinReplies(keys, replies));
 }
 
-export function createRouter(runtime: Runtime): Hono<{ Bindings: Env }> {
-  const router = new Hono<{ Bindings: Env }>({ strict: false });
+export function createRouter(runtime: Runtime): Hono<Routing> {
+  const router = new Hono<Routing>({ strict: false });
+  const logRefusal = rationed(log, () => runtime.clock.wallMs());
+
+  router.use(checkOrigin);
 
   router.get('/healthz', () => respond({ status: 'ok' }));
-  router.get('/openapi.json', () => Response.json(openApi()));
+  router.get('/openapi.json', () => Response.json(openApi(), { headers: { vary: 'Origin' } }));
 
   router.use('/v1/*', (c, next) => {
-    authorize(c.req.raw.headers, c.env.HERDLOCK_TOKEN);
-    return next();
+    const proceed = (rights: Rights) => {
+      c.set('rights', rights);
+      return next();
+    };
+    const rights = authorize(c.req.raw.headers, c.env.HERDLOCK_TOKEN, runtime.clock);
+    return rights instanceof Promise ? rights.then(proceed) : proceed(rights);
   });
 
   for (const op of ['acquire-for-me', 'acquire-for-any'] as const) {
@@ -80,7 +99,11 @@ export function createRouter(runtime: Runtime): Hono<{ Bindings: Env }> {
   router.post('/v1/acquire-all', async (c) => {
     const { keys, limit, weight, shared, ...terms } = await readBody(c.req.raw, bodies.acquireAll);
     const ordered = orderKeys(keys, { limit, weight, shared });
-    return respond(await acquireAll(stubsOf(c), ordered, terms, c.req.raw.signal, runtime));
+    const stubs = stubsFor(
+      c,
+      ordered.map(({ key }) => key),
+    );
+    return respond(await acquireAll(stubs, ordered, terms, c.req.raw.signal, runtime));
   });
 
   router.post('/v1/renew', async (c) => {
@@ -95,10 +118,16 @@ export function createRouter(runtime: Runtime): Hono<{ Bindings: Env }> {
 
   router.post('/v1/force-release', async (c) => {
     const { key, fence } = await readBody(c.req.raw, bodies.forceRelease);
+    checkAdmin(c.get('rights'));
     return callKey(c, key, { op: 'force-release', fence });
   });
 
   router.get('/v1/status', (c) => callKey(c, readQuery(c.req.raw, bodies.keyQuery).key, { op: 'status' }));
+
+  router.get('/v1/keys', async (c) => {
+    const prefix = narrowPrefix(c.get('rights'), readQuery(c.req.raw, bodies.prefixQuery).prefix ?? '');
+    return respond(await callBoard(c.env.BOARD, { op: 'list', prefix }, runtime.clock));
+  });
 
   router.get('/v1/socket', async (c) => {
     const { key } = readQuery(c.req.raw, bodies.keyQuery);
@@ -108,7 +137,7 @@ export function createRouter(runtime: Runtime): Hono<{ Bindings: Env }> {
         'This route needs the header "Upgrade: websocket". Open it as a WebSocket.',
       );
     }
-    const opened = await stubsOf(c).openSocket(key, chosenProtocol(c.req.raw.headers));
+    const opened = await stubsFor(c, [key]).openSocket(key, chosenProtocol(c.req.raw.headers));
     return opened instanceof Response ? opened : respond(opened);
   });
 
@@ -116,6 +145,16 @@ export function createRouter(runtime: Runtime): Hono<{ Bindings: Env }> {
     const message = `There is no route ${c.req.method} ${quote(c.req.path)}. GET /openapi.json lists them.`;
     return respond({ status: 'not_found', message } as Failure);
   });
-  router.onError((error, c) => respond(failureOf(error, c.req.raw)));
+  router.onError((error, c) => {
+    const failure = failureOf(error, c.req.raw);
+    if (HTTP_CODES[failure.status] < 500) {
+      // Any other path is the caller's own text, which may hold a token.
+      const route = router.routes.find(({ path }) => path === c.req.path)?.path;
+      // A message about bad input may quote a field's name, and so whatever was put there by mistake.
+      const message = failure.status === 'invalid' ? undefined : failure.message;
+      logRefusal({ event: 'refused', status: failure.status, route, message });
+    }
+    return respond(failure);
+  });
   return router;
 }

@@ -2,6 +2,7 @@ import { waitUntil } from 'cloudflare:workers';
 import { systemClock, systemRandomBytes } from '../leasing/runtime.ts';
 import { createRouter, type Env } from './router.ts';
 
+export { BoardObject } from './board/board-object.ts';
 export { LockObject } from './lock-object.ts';
 export type { Env };
 

@@ -1,0 +1,62 @@
+import { parse } from '../src/core/schema.ts';
+import { prefix as prefixField } from '../src/service/requests.ts';
+import { signToken } from '../src/service/token.ts';
+import { UsageError } from './exit.ts';
+import { readDuration, readFlags } from './flags.ts';
+import { readToken } from './read-token.ts';
+import { quoted, say } from './terminal.ts';
+
+export const help = `Usage: herdlock token --prefix PREFIX [OPTIONS]
+
+Prints a token for the keys that start with PREFIX. It needs the service's
+secret, and no connection to the service.
+
+  --prefix PREFIX    '' allows every key
+  --expires D        How long the token lasts; default 24h
+  --admin            It may also force the release of those keys
+  --token-file FILE  The service's secret; default HERDLOCK_TOKEN
+  --json             Print { token, prefix, admin, expiresAt }
+
+Example:
+  herdlock token --prefix billing: --expires 30d`;
+
+const LONGEST_MS = 3650 * 86_400_000;
+
+function readSecret(tokenFile: string | undefined): string {
+  const secret = readToken(tokenFile)
+    ?.split(',')
+    .map((each) => each.trim())
+    .find(Boolean);
+  if (!secret)
+    throw new UsageError("Signing needs the service's secret: give --token-file or set HERDLOCK_TOKEN.");
+  // Whatever it signed would be refused, and only when someone came to use it.
+  if (/^eyJ[\w-]+\.[\w-]+\.[\w-]+$/.test(secret)) {
+    throw new UsageError("A scoped token cannot sign another. Give the service's own secret.");
+  }
+  return secret;
+}
+
+export async function main(args: string[]): Promise<number> {
+  const { values } = readFlags(args, {
+    prefix: { type: 'string' },
+    expires: { type: 'string', default: '24h' },
+    admin: { type: 'boolean', default: false },
+    'token-file': { type: 'string' },
+    json: { type: 'boolean' },
+  });
+  if (values.prefix === undefined)
+    throw new UsageError("--prefix is required. For every key, give --prefix ''.");
+  const prefix = parse(prefixField, values.prefix, '--prefix');
+  const lastsMs = readDuration('--expires', values.expires);
+  if (lastsMs < 1000 || lastsMs > LONGEST_MS) {
+    throw new UsageError(`--expires must be from 1s to 3650d, not ${quoted(values.expires)}.`);
+  }
+  const { admin } = values;
+  // A token counts in whole seconds.
+  const untilMs = Math.ceil((Date.now() + lastsMs) / 1000) * 1000;
+  const token = await signToken({ prefix, admin, untilMs }, readSecret(values['token-file']));
+  // An unset shell variable gives an empty prefix too.
+  if (prefix === '') say('The prefix is empty, so this token allows every key.');
+  console.log(values.json ? quoted({ token, prefix, admin, expiresAt: new Date(untilMs) }) : token);
+  return 0;
+}

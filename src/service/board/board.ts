@@ -1,0 +1,152 @@
+import type { Reply } from '../../core/messages.ts';
+import type { Clock } from '../../leasing/runtime.ts';
+import { type BusyKey, type BusyKeys, byUrgency, summarize } from './busy-key.ts';
+
+export interface BoardHost {
+  clock: Pick<Clock, 'wallMs' | 'after'>;
+  rows: {
+    list(): Iterable<[string, unknown]>;
+    put(name: string, row: unknown): void;
+    delete(name: string): void;
+  };
+  setAlarm(atMs: number): void;
+  /** Deletes all storage, the alarm too. */
+  erase(): void;
+  /** Asks a key for its status. It never rejects. */
+  statusOf(key: string): Promise<Reply>;
+}
+
+const FORMAT = 1;
+/** One call may have to ask every key, and may make 1,000 subrequests. */
+export const MAX_BOARD_KEYS = 500;
+/** A listing asks the keys that have said nothing for this long. It is less than a key needs to hibernate. */
+const TRUST_MS = 5000;
+const ANSWER_MS = 1500;
+const SWEEP_MS = 300_000;
+/** An empty board waits this long before it erases itself, so that a key that comes and goes writes little. */
+const LINGER_MS = 15_000;
+
+interface Entry {
+  /** `null` once the key is no longer busy. Its row stays until the next sweep. */
+  summary: BusyKey | null;
+  heardAtMs: number;
+  asking?: Promise<void>;
+}
+
+/**
+ * The list of busy keys. Only the keys know the truth, and one that is stuck says nothing for hours, so
+ * silence never removes an entry: the board asks the key. That also mends a report that was lost.
+ *
+ * A row is written when a key joins, and only reminds a restarted board whom to ask. Changes stay in memory.
+ */
+export class Board {
+  readonly #host: BoardHost;
+  readonly #entries = new Map<string, Entry>();
+  #alarmAtMs: number | null;
+
+  /** Throws if a newer release wrote the rows. */
+  constructor(host: BoardHost, alarmAtMs: number | null) {
+    this.#host = host;
+    this.#alarmAtMs = alarmAtMs;
+    for (const [key, row] of host.rows.list() as Iterable<[string, Entry & { format: unknown }]>) {
+      if (row.format !== FORMAT) {
+        throw new Error(
+          `The board is stored in format ${row.format}, and this Herdlock reads format ${FORMAT}. Deploy the newer release.`,
+        );
+      }
+      this.#entries.set(key, { summary: row.summary, heardAtMs: row.heardAtMs });
+    }
+  }
+
+  heard(key: string, summary: BusyKey | null): void {
+    const heardAtMs = this.#host.clock.wallMs();
+    if (!this.#entries.has(key)) {
+      if (!summary || !this.#makeRoomFor(summary)) return;
+      this.#host.rows.put(key, { format: FORMAT, summary, heardAtMs });
+    }
+    this.#entries.set(key, { summary, heardAtMs });
+    this.#planSweep();
+  }
+
+  async list(prefix: string): Promise<BusyKeys> {
+    const isStale = await this.#askQuietKeys(prefix, TRUST_MS);
+    const keys = this.#busy(prefix).map(
+      ([, entry]): BusyKey => ({ ...this.#aged(entry), ...(isStale(entry) && { stale: true }) }),
+    );
+    return { status: 'ok', keys: keys.sort(byUrgency), full: this.#busy().length >= MAX_BOARD_KEYS };
+  }
+
+  /** The alarm's work: it clears away what nobody is looking at. */
+  async sweep(): Promise<void> {
+    this.#alarmAtMs = null;
+    await this.#askQuietKeys('', SWEEP_MS / 2);
+    if (this.#busy().length === 0) {
+      this.#entries.clear();
+      this.#alarmAtMs = null;
+      this.#host.erase();
+      return;
+    }
+    for (const [key, { summary }] of this.#entries) if (!summary) this.#drop(key);
+    this.#planSweep();
+  }
+
+  #busy(prefix = ''): [string, Entry][] {
+    return [...this.#entries].filter(([key, { summary }]) => summary && key.startsWith(prefix));
+  }
+
+  /** A busy entry's figures as of now. */
+  #aged({ summary, heardAtMs }: Entry): BusyKey {
+    const busy = summary as BusyKey;
+    const ageMs = Math.max(0, this.#host.clock.wallMs() - heardAtMs);
+    return { ...busy, heldMs: busy.heldMs + ageMs, waitedMs: busy.waiting > 0 ? busy.waitedMs + ageMs : 0 };
+  }
+
+  /** Gives a test for the entries that were asked in vain. One slow key must not hold up the listing. */
+  async #askQuietKeys(prefix: string, quietMs: number): Promise<(entry: Entry) => boolean> {
+    const { clock } = this.#host;
+    const quiet = this.#busy(prefix).filter(
+      ([, { heardAtMs }]) => Math.abs(clock.wallMs() - heardAtMs) >= quietMs,
+    );
+    for (const [key, entry] of quiet) entry.asking ??= this.#ask(key, entry);
+    await new Promise<void>((resolve) => {
+      const cancel = clock.after(ANSWER_MS, resolve);
+      void Promise.all(quiet.map(([, entry]) => entry.asking))
+        .then(cancel)
+        .then(resolve);
+    });
+    const asked = new Set(quiet.map(([, entry]) => entry));
+    return (entry) => asked.has(entry);
+  }
+
+  async #ask(key: string, entry: Entry): Promise<void> {
+    const reply = await this.#host.statusOf(key);
+    entry.asking = undefined;
+    // A report that came meanwhile has replaced the entry, and may be newer than this answer.
+    if (reply.status === 'ok' && this.#entries.get(key) === entry) this.heard(key, summarize(key, reply));
+  }
+
+  #makeRoomFor(newcomer: BusyKey): boolean {
+    if (this.#entries.size < MAX_BOARD_KEYS) return true;
+    let least = newcomer;
+    for (const [key, entry] of this.#entries) {
+      if (!entry.summary) return this.#drop(key);
+      const busy = this.#aged(entry);
+      if (byUrgency(busy, least) > 0) least = busy;
+    }
+    return least !== newcomer && this.#drop(least.key);
+  }
+
+  #drop(key: string): boolean {
+    this.#host.rows.delete(key);
+    return this.#entries.delete(key);
+  }
+
+  #planSweep(): void {
+    const nowMs = this.#host.clock.wallMs();
+    const atMs = nowMs + (this.#busy().length > 0 ? SWEEP_MS : LINGER_MS);
+    // An alarm that is long overdue was lost.
+    if (this.#alarmAtMs !== null && this.#alarmAtMs <= atMs && this.#alarmAtMs > nowMs - SWEEP_MS) return;
+    this.#host.setAlarm(atMs);
+    this.#alarmAtMs = atMs;
+  }
+}

@@ -1,0 +1,113 @@
+import { type Holder, type KeyState, minHoldEndMs } from '../../core/key-state.ts';
+import { KEEP_IDLE_KEY_MS } from '../../core/limits.ts';
+import { report } from '../../core/report.ts';
+import type { Effects } from '../../core/turn.ts';
+import type { Cancel, Clock } from '../../leasing/runtime.ts';
+import { type BusyKey, LONG_HELD_MS, summarize } from './busy-key.ts';
+
+export interface ReporterHost {
+  key: string;
+  after: Clock['after'];
+  /** Steps the key with no request, which leads to `stepped`. */
+  tick(): void;
+  /** Gives whether the board took the report. It never rejects. */
+  send(summary: BusyKey | null): Promise<boolean>;
+}
+
+const INTERVAL_MS = 1000;
+/** How soon a report that failed is sent again, and how soon one that the board may have dropped is. */
+const REPEAT_MS = 30_000;
+const NOT_BUSY = '';
+
+/**
+ * Tells the board when one key becomes busy, changes, or stops being busy.
+ *
+ * A step only sets a timer, and the report leaves in a step of its own, so no grant waits for it. Timers keep
+ * an object awake, so none is longer than a second and none is set without news. Longer waits use the alarm.
+ */
+export class Reporter {
+  readonly #host: ReporterHost;
+  /** What the board was last told, or `undefined` if that is not known. */
+  #told: string | undefined = NOT_BUSY;
+  #hasStepped = false;
+  #sentAtMs = -Infinity;
+  #state: 'idle' | 'sending' | 'failed' = 'idle';
+  #firstDueAtMs = -Infinity;
+  #timer: { atMs: number; cancel: Cancel } | undefined;
+  #firedAtMs: number | undefined;
+
+  constructor(host: ReporterHost) {
+    this.#host = host;
+  }
+
+  /** Gives when the key's alarm must come by, for the board's sake. */
+  stepped(state: KeyState, effects: Effects, stepAtMs: number): number {
+    // A timer may fire a hair early by the key's clock.
+    const nowMs = Math.max(stepAtMs, this.#firedAtMs ?? -Infinity);
+    const [oldest] = state.holders.values();
+    const isLong = (holder?: Holder) => holder !== undefined && nowMs - holder.grantedAtMs >= LONG_HELD_MS;
+    // Hibernation wiped what the board was told, and a key with a long hold was on it.
+    if (!this.#hasStepped && (isLong(oldest) || effects.holders.some(({ item }) => isLong(item)))) {
+      this.#told = undefined;
+    }
+    this.#hasStepped = true;
+
+    const { holders, queue } = state;
+    const isBusy = queue.size > 0 || isLong(oldest);
+    const news = isBusy ? `${holders.size} ${oldest?.fence} ${queue.size} ${queue.first?.place}` : NOT_BUSY;
+    let dueAtMs = this.#dueAtMs(news, isLong(oldest), nowMs);
+    if (dueAtMs <= nowMs && this.#firedAtMs !== undefined) {
+      void this.#send(news, summarize(this.#host.key, report(state, nowMs)), nowMs);
+      dueAtMs = Infinity;
+    }
+    const times = [dueAtMs, ...(oldest && !isLong(oldest) ? timesToWatch(oldest, nowMs) : [])];
+    this.#setTimer(Math.min(...times.filter((atMs) => atMs <= nowMs + INTERVAL_MS)), nowMs);
+    return Math.min(...times.filter((atMs) => atMs > nowMs + INTERVAL_MS));
+  }
+
+  #dueAtMs(news: string, isLong: boolean, nowMs: number): number {
+    if (this.#state === 'sending') return Infinity;
+    // The board asks keys that have gone quiet, so it finds out for itself that one is no longer busy.
+    if (this.#state === 'failed') return news === NOT_BUSY ? Infinity : this.#sentAtMs + REPEAT_MS;
+    if (news === this.#told && (news === NOT_BUSY || nowMs < this.#sentAtMs + REPEAT_MS)) return Infinity;
+    if (isLong || this.#told !== NOT_BUSY) return this.#sentAtMs + INTERVAL_MS;
+    // A queue that is gone within a second is not worth a report, but one that keeps coming back is.
+    if (nowMs > this.#firstDueAtMs + INTERVAL_MS) this.#firstDueAtMs = nowMs + INTERVAL_MS;
+    return Math.max(this.#firstDueAtMs, this.#sentAtMs + INTERVAL_MS);
+  }
+
+  async #send(news: string, summary: BusyKey | null, nowMs: number): Promise<void> {
+    this.#state = 'sending';
+    this.#sentAtMs = nowMs;
+    const isTaken = await this.#host.send(summary);
+    this.#state = isTaken ? 'idle' : 'failed';
+    this.#told = isTaken ? news : undefined;
+    // The key may have changed meanwhile.
+    this.#host.tick();
+  }
+
+  #setTimer(atMs: number, nowMs: number): void {
+    if (atMs === this.#timer?.atMs) return;
+    this.#timer?.cancel();
+    this.#timer = undefined;
+    if (atMs === Infinity) return;
+    const cancel = this.#host.after(Math.max(0, atMs - nowMs), () => {
+      this.#timer = undefined;
+      this.#firedAtMs = atMs;
+      this.#host.tick();
+      this.#firedAtMs = undefined;
+    });
+    this.#timer = { atMs, cancel };
+  }
+}
+
+/** When to look again at a lease that is not yet long-held. */
+function timesToWatch(holder: Holder, nowMs: number): number[] {
+  const longAtMs = holder.grantedAtMs + LONG_HELD_MS;
+  // Its end or its renewal brings a step by then.
+  if (Math.max(holder.expiresAtMs, minHoldEndMs(holder)) <= longAtMs) return [];
+  if (nowMs >= holder.grantedAtMs + INTERVAL_MS) return [longAtMs];
+  // An alarm costs a write, which a quick cycle must not pay, so a timer covers the first second. Should a
+  // restart lose the timer, the alarm that a release would have to set anyway stands in for it.
+  return [holder.grantedAtMs + INTERVAL_MS, holder.grantedAtMs + KEEP_IDLE_KEY_MS];
+}

@@ -1,0 +1,67 @@
+/** Scoped tokens: JWTs that the service's secret signs. The command line makes them, the router reads them. */
+import { sign, verify } from 'hono/jwt';
+import { LockError } from '../core/lock-error.ts';
+import type { Failure } from '../core/messages.ts';
+import { isRecord } from '../core/schema.ts';
+
+/** What a caller may do. */
+export interface Rights {
+  /** Only keys that start with this. */
+  prefix: string;
+  /** May force a release. */
+  admin: boolean;
+  /** When the rights end, on the wall clock. The secret's never do. */
+  untilMs?: number;
+}
+
+export const TOKEN_EXPIRED: Failure = {
+  status: 'unauthorized',
+  message: 'The token has expired. Get a new one from "herdlock token".',
+};
+
+/** Hono reads a text key with PUBLIC or PRIVATE in it as PEM, so it is never given the secret as text. */
+function keyOf(secret: string): Promise<Parameters<typeof sign>[1]> {
+  const algorithm = { name: 'HMAC', hash: 'SHA-256' };
+  return crypto.subtle.importKey('raw', new TextEncoder().encode(secret), algorithm, false, [
+    'sign',
+    'verify',
+  ]);
+}
+
+export async function signToken(
+  { prefix, admin, untilMs }: Required<Rights>,
+  secret: string,
+): Promise<string> {
+  return sign({ prefix, admin, exp: untilMs / 1000 }, await keyOf(secret), 'HS256');
+}
+
+async function signedPayload(token: string, secrets: string[]): Promise<unknown> {
+  for (const secret of secrets) {
+    try {
+      // The times are checked afterwards, by the caller's clock.
+      return await verify(token, await keyOf(secret), { alg: 'HS256', exp: false, nbf: false, iat: false });
+    } catch {
+      // The next secret may fit. Hono's error quotes the token, so it goes no further.
+    }
+  }
+  throw new LockError(
+    'unauthorized',
+    `The token is wrong. Send the service's HERDLOCK_TOKEN, or one that "herdlock token" signed with it.`,
+  );
+}
+
+/** Throws `unauthorized` unless one of the secrets signed the token and it is in force. */
+export async function readToken(token: string, secrets: string[], nowMs: number): Promise<Rights> {
+  const payload = await signedPayload(token, secrets);
+  const { prefix, admin, exp, nbf = 0 } = isRecord(payload) ? payload : ({} as Record<string, unknown>);
+  if (typeof prefix !== 'string' || typeof exp !== 'number' || !Number.isFinite(exp * 1000)) {
+    throw new LockError(
+      'unauthorized',
+      'The token needs the claims "prefix", a string, and "exp", in seconds. Make it with "herdlock token".',
+    );
+  }
+  if (typeof nbf !== 'number' || nowMs < nbf * 1000)
+    throw new LockError('unauthorized', 'The token is not valid yet. See its claim "nbf".');
+  if (nowMs >= exp * 1000) throw new LockError('unauthorized', TOKEN_EXPIRED.message);
+  return { prefix, admin: admin === true, untilMs: Math.floor(exp * 1000) };
+}
