@@ -1,5 +1,6 @@
 import { once } from 'node:events';
-import { createLocks, memory } from '../sdk/index.ts';
+import { type Backend, createLocks, memory } from '../sdk/index.ts';
+import { sqlite } from '../sdk/sqlite.ts';
 import { MAX_DURATION_MS, MIN_TTL_MS } from '../src/core/limits.ts';
 import { messageOf } from '../src/core/lock-error.ts';
 import { backendFlags, backendHelp, openBackend, readService } from './backend-flags.ts';
@@ -17,7 +18,7 @@ Speaks the PoolCounter protocol, as MediaWiki does, in front of the lock service
   --host ADDRESS     Default 127.0.0.1; whoever can connect can take any lock
 ${backendHelp}
   --ttl D            How long locks outlive a gateway that is cut off; default 10s
-  --fallback WHERE   Where to lock while the service is unreachable: memory
+  --fallback WHERE   Where to lock while the service is unreachable: memory, or sqlite:FILE
   --failsafe ANSWER  What to answer if no lock can be had: deny (ERROR, the default) or grant (LOCKED)
   --json             Announce the gateway as one line of JSON
 
@@ -38,6 +39,17 @@ function failureLog(): (error: unknown) => void {
   };
 }
 
+async function openFallback(where: string | undefined): Promise<Backend | undefined> {
+  if (where === undefined) return undefined;
+  if (where === 'memory') return memory();
+  const path = /^sqlite:(.+)$/s.exec(where)?.[1];
+  if (!path) throw new UsageError(`--fallback takes memory or sqlite:FILE, not ${quoted(where)}.`);
+  // Every lock is taken on the fallback too, so a bad file would fail every command. Better to fail now.
+  const trial = createLocks({ backend: sqlite({ path }) });
+  await trial.inspect('trial').finally(() => trial.close());
+  return sqlite({ path });
+}
+
 export async function main(args: string[]): Promise<number> {
   const { values } = readFlags(args, {
     port: { type: 'string', default: '7531' },
@@ -52,9 +64,6 @@ export async function main(args: string[]): Promise<number> {
   if (failsafe !== 'deny' && failsafe !== 'grant') {
     throw new UsageError(`--failsafe takes deny or grant, not ${quoted(failsafe)}.`);
   }
-  if (fallback !== undefined && fallback !== 'memory') {
-    throw new UsageError(`--fallback takes memory, not ${quoted(fallback)}.`);
-  }
   const ttlMs = readDuration('--ttl', values.ttl);
   if (ttlMs !== undefined && (ttlMs < MIN_TTL_MS || ttlMs > MAX_DURATION_MS)) {
     throw new UsageError(`--ttl takes 100ms to 24h, not ${quoted(values.ttl)}.`);
@@ -64,7 +73,7 @@ export async function main(args: string[]): Promise<number> {
   const locks = createLocks({
     // Only a socket tells a waiter that it is queued, and frees a dead gateway's locks at once.
     backend: await openBackend(values, 'websocket'),
-    fallback: fallback === undefined ? undefined : memory(),
+    fallback: await openFallback(fallback),
     failsafe,
     defaults: { ttlMs },
     onEvent({ type }) {
@@ -74,7 +83,7 @@ export async function main(args: string[]): Promise<number> {
   });
   const gateway = await startGateway({ host, port, locks, onFailure: failureLog() });
   const stopped = Promise.race(['SIGINT', 'SIGTERM', 'SIGHUP'].map((signal) => once(process, signal)));
-  const engine = readService(values)?.url;
+  const engine = readService(values)?.url ?? 'sqlite';
   console.log(
     values.json
       ? quoted({ host, port: gateway.port, engine, fallback, failsafe })

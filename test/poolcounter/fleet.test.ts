@@ -1,5 +1,7 @@
+import { join } from 'node:path';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { createLocks, edge } from '../../sdk/index.ts';
+import { scratchFolder } from '../cli/herdlock.ts';
 import { faultProxy } from '../support/fault-proxy.ts';
 import { serve } from '../support/serve.ts';
 import { dial, startGateway } from './wire.ts';
@@ -122,6 +124,22 @@ describe('without the service', () => {
     await gone.stop();
     const client = await dial(await startGateway(gone, ...flags));
     expect([await client.ask('ACQ4ME page 1 1'), await client.ask('ACQ4ME page 1 1')]).toEqual(replies);
+  });
+
+  test('gateways that share a SQLite fallback still share their work', async () => {
+    const gone = await serve();
+    await gone.stop();
+    const flags = ['--fallback', `sqlite:${join(scratchFolder(), 'locks.db')}`];
+    const gateways = await Promise.all([startGateway(gone, ...flags), startGateway(gone, ...flags)]);
+    const [holder, waiter] = await Promise.all(gateways.map(dial));
+    expect(await holder.ask('ACQ4ANY page 1 9 600')).toBe('LOCKED');
+    await waiter.queue('ACQ4ANY page 1 9 600');
+    expect([await holder.ask('RELEASE'), await waiter.read()]).toEqual(['RELEASED', 'DONE']);
+  });
+
+  test('a fallback that cannot be opened stops the gateway at its start', async () => {
+    const folder = scratchFolder();
+    await expect(startGateway(service, '--fallback', `sqlite:${folder}`)).rejects.toThrow(folder);
   });
 
   test('a wrong token is an error, logged once, whatever the failsafe', async () => {
