@@ -29,12 +29,14 @@ describe.runIf(hasScript)('on a terminal (needs script from util-linux)', () => 
   });
 
   test('Ctrl-C reaches the command once', async () => {
-    // herdlock passes signals on in order, so a second SIGINT would come before the SIGUSR2.
+    // herdlock is paused until the first SIGINT is handled, or the kernel could merge two into one.
+    // It passes signals on in order, so a second SIGINT would come before the SIGUSR2.
     const SCRIPT = `let count = 0; setInterval(() => {}, 1000);
-      process.on('SIGINT', () => ++count === 1 && setTimeout(() => process.kill(process.ppid, 'SIGUSR2'), 50));
+      const tell = (signal) => process.kill(process.ppid, signal);
+      process.on('SIGINT', () => ++count === 1 && ['SIGCONT', 'SIGUSR2'].map(tell));
       process.on('SIGUSR2', () => { console.log('interrupts:', String(count)); process.exit(); });
-      console.log('started')`;
-    const run = onTerminal('herdlock run once -- "$NODE" -e "$SCRIPT"', { SCRIPT });
+      tell('SIGSTOP'); console.log('started')`;
+    const run = onTerminal('herdlock run once -- "$NODE" -e "$SCRIPT"; true', { SCRIPT });
     await run.printed(/started/);
     run.child.stdin.write('\u0003');
     expect((await run.ended).stdout).toContain('interrupts: 1');
