@@ -83,7 +83,7 @@ export async function main(args: string[]): Promise<number> {
   });
   const gateway = await startGateway({ host, port, locks, onFailure: failureLog() });
   const stopped = Promise.race(['SIGINT', 'SIGTERM', 'SIGHUP'].map((signal) => once(process, signal)));
-  const engine = readService(values)?.url ?? 'sqlite';
+  const engine = readService(values)?.url ?? `sqlite:${values.sqlite ?? '(default file)'}`;
   console.log(
     values.json
       ? quoted({ host, port: gateway.port, engine, fallback, failsafe })

@@ -1,5 +1,5 @@
 // A Worker with a pool for each request. It answers with how many objects each loan found in use.
-import { createLocks } from 'herdlock';
+import { createLocks, edge } from 'herdlock';
 import { createPool } from 'herdlock/pool';
 
 let inUse = 0;
@@ -12,8 +12,9 @@ async function work() {
 }
 
 export default {
-  async fetch() {
-    const guard = { locks: createLocks(), key: 'objects', limit: 1 };
+  async fetch(_request, env) {
+    const locks = createLocks({ backend: edge({ fetch: env.SERVICE, token: env.TOKEN }) });
+    const guard = { locks, key: 'objects', limit: 1 };
     const pool = createPool({ create: () => ({}), max: 2, idleMs: 1000, guard });
     const found = await Promise.all([1, 2, 3, 4].map(() => pool.use(work)));
     await pool.close();
