@@ -1,0 +1,260 @@
+/**
+ * Keeps one key's books from nothing but what its object was told and what it answered, and holds each
+ * answer against the guarantees. It shares no state and no rule with the code that it checks.
+ */
+import type { AcquireRequest, Held, KeyRequest, Message } from '../../../src/core/messages.ts';
+import { superseded } from '../../../src/core/refusals.ts';
+import type { Timeline } from '../world/timeline.ts';
+import { exceedsLimit, type Portion, portionOf } from './portions.ts';
+
+export type Input =
+  | { type: 'request'; from: string; socket?: string; request: KeyRequest }
+  | { type: 'hung-up'; from: string }
+  | { type: 'closed'; socket: string }
+  | { type: 'opened' | 'alarm' };
+
+/** One event at the current instance, once its writes are durable. Times are on the object's clock. */
+export interface Turn {
+  nowMs: number;
+  input: Input;
+  outputs: { to: string; message: Message; silentMs: number }[];
+  alarmAtMs: number | null;
+  /** A write threw, so the event changed nothing. */
+  threw?: boolean;
+  erased?: boolean;
+}
+
+export interface LedgerNews {
+  granted(key: string): void;
+  expired(key: string, id: string, ttlMs: number): void;
+  /** A lease ended in one of the two ways that its holder may hear of late. */
+  cutShort(key: string, by: 'force' | 'grace'): void;
+}
+
+interface Wait extends Portion {
+  request: AcquireRequest;
+  from: string;
+  socket: string | undefined;
+  deadlineMs: number;
+}
+
+interface Entry extends Portion {
+  request: AcquireRequest;
+  socket: string | undefined;
+  fence: number;
+  ttlMs: number;
+  endMs: number;
+  minHoldEndMs: number;
+  /** Why it is over, while `minHoldMs` keeps its share. */
+  over?: 'expired' | 'released';
+}
+
+const SILENT_AFTER_MS = 30_000;
+const KEEPS_FENCE_MS = 300_000;
+
+export class Ledger {
+  readonly #timeline: Timeline;
+  readonly #key: string;
+  readonly #news: LedgerNews;
+  #leases: Entry[] = [];
+  #queue: Wait[] = [];
+  #lastFence = 0;
+  #heldAtMs = -Infinity;
+  #nowMs = 0;
+
+  constructor(timeline: Timeline, key: string, news: LedgerNews) {
+    this.#timeline = timeline;
+    this.#key = key;
+    this.#news = news;
+  }
+
+  get holders(): number {
+    return this.#leases.length;
+  }
+
+  get waiting(): number {
+    return this.#queue.length;
+  }
+
+  holds(fence: number): boolean {
+    return this.#leases.some((lease) => lease.fence === fence && !lease.over);
+  }
+
+  restarted(): void {
+    this.#queue = [];
+  }
+
+  record(turn: Turn): void {
+    const { input, outputs } = turn;
+    if (input.type === 'opened') return;
+    this.#nowMs = turn.nowMs;
+    const replies = new Map(outputs.filter(isLastWord).map((output) => [output.to, output]));
+    if (input.type === 'hung-up') this.#queue = this.#queue.filter((wait) => wait.from !== input.from);
+    if (input.type === 'closed') this.#closed(input.socket, turn.threw);
+    if (turn.threw) {
+      this.#queue = this.#queue.filter((wait) => !replies.has(wait.from));
+      return;
+    }
+    if (this.#leases.length > 0) this.#heldAtMs = turn.nowMs;
+    for (const lease of this.#leases) {
+      if (turn.nowMs >= (lease.over ? lease.minHoldEndMs : lease.endMs)) this.#end(lease, 'expired');
+    }
+
+    const asked = input.type === 'request' ? input : undefined;
+    const reply = asked && replies.get(asked.from)?.message;
+    if (reply?.status === 'invalid') this.#violate('no crash', `refused a request: ${reply.message}`);
+    if (asked) this.#enqueue(asked, replies);
+    const lastFence = this.#lastFence;
+    const endIfNamed = this.#ender(asked?.request, reply);
+    for (const lease of this.#leases) endIfNamed(lease);
+    this.#serve(turn, replies, endIfNamed);
+    if (asked?.request.op === 'renew') this.#renewed(asked.request, asked.socket, reply);
+    this.#checkRest(turn);
+    if (this.#lastFence !== lastFence) this.#news.granted(this.#key);
+  }
+
+  #closed(socket: string, threw = false): void {
+    this.#queue = this.#queue.filter((wait) => wait.socket !== socket);
+    for (const lease of this.#leases) {
+      const graceEndMs = this.#nowMs + (lease.request.graceMs ?? Infinity);
+      if (threw || lease.socket !== socket || lease.over || graceEndMs >= lease.endMs) continue;
+      lease.endMs = graceEndMs;
+      this.#timeline.count('key: grace began');
+      this.#news.cutShort(this.#key, 'grace');
+    }
+  }
+
+  #enqueue({ request, from, socket }: Input & { type: 'request' }, replies: Replies): void {
+    if (request.op !== 'acquire-for-me' && request.op !== 'acquire-for-any') return;
+    const address = { from, socket, deadlineMs: this.#nowMs + (request.waitMs ?? 30_000) };
+    const earlier = this.#queue.find((wait) => wait.request.id === request.id);
+    const told = earlier && replies.get(earlier.from)?.message;
+    if (earlier && told?.status === 'timeout' && told.message === superseded().message) {
+      this.#timeline.count('key: wait taken over');
+      Object.assign(earlier, address);
+    } else this.#queue.push({ request, ...portionOf(request), ...address });
+  }
+
+  /** An overdue waiter may be granted first, in the same turn, and then the request ends that lease too. */
+  #ender(request: KeyRequest | undefined, reply: Message | undefined): (lease: Entry) => void {
+    let toForce = (reply?.status === 'released' && reply.count) || 0;
+    return (lease) => {
+      if (request?.op === 'release' && request.id === lease.request.id) {
+        if (!lease.over) this.#end(lease, 'released', request.unused);
+        else if (lease.over === 'expired' && request.unused) this.#end(lease, 'expired', true);
+      } else if (request?.op === 'force-release' && (request.fence ?? lease.fence) === lease.fence) {
+        if (toForce-- <= 0) return;
+        this.#timeline.count('key: forced');
+        this.#news.cutShort(this.#key, 'force');
+        this.#end(lease, 'released', true);
+      }
+    };
+  }
+
+  #end(lease: Entry, why: 'expired' | 'released', atOnce = false): void {
+    if (!lease.over) this.#timeline.count(`key: ${why}`);
+    if (!lease.over && why === 'expired') this.#news.expired(this.#key, lease.request.id, lease.ttlMs);
+    lease.over ??= why;
+    if (!atOnce && lease.minHoldEndMs > this.#nowMs) this.#timeline.count('key: kept by minHoldMs');
+    else this.#leases = this.#leases.filter((each) => each !== lease);
+  }
+
+  #serve({ input }: Turn, replies: Replies, endIfNamed: (lease: Entry) => void): void {
+    const asked = input.type === 'request' ? input : undefined;
+    const isDone = asked?.request.op === 'release' && asked.request.done;
+    const staying: Wait[] = [];
+    for (const wait of this.#queue) {
+      const { message, silentMs = 0 } = replies.get(wait.from) ?? {};
+      const { id } = wait.request;
+      if (!message) staying.push(wait);
+      else if (message.status === 'locked') {
+        const known = this.#leases.find((lease) => lease.request.id === id);
+        if (known) this.#confirmed(known, message, wait.socket);
+        else if (staying[0]) this.#violate('served in order', `${id} passed ${staying[0].request.id}`);
+        else endIfNamed(this.#admit(wait, message));
+      } else if (message.status === 'done') {
+        if (!isDone || wait.request.op !== 'acquire-for-any') this.#violate('done means done', `told ${id}`);
+      } else if (message.status === 'timeout' && silentMs >= SILENT_AFTER_MS) {
+        this.#timeline.count('key: silent waiter dropped');
+      } else if (message.status === 'timeout' && this.#nowMs < wait.deadlineMs) {
+        this.#violate('served in order', `${id} was timed out ${wait.deadlineMs - this.#nowMs} ms early`);
+      } else if (message.status !== 'not_held' && wait.from === asked?.from && staying.length === 0) {
+        if (this.#fits(wait)) this.#violate('no idle capacity', `${id} fits, but got ${message.status}`);
+      }
+    }
+    this.#queue = staying;
+  }
+
+  #admit(wait: Wait, held: Held): Entry {
+    const { id, ttlMs = 10_000, minHoldMs } = wait.request;
+    if (!this.#fits(wait)) {
+      const holders = this.#leases.map((lease) => lease.request.id).join(', ');
+      this.#violate('within the limit', `${id} was granted beside ${holders}`);
+    }
+    if (!(held.fence > this.#lastFence && Number.isSafeInteger(held.fence))) {
+      this.#violate('fences rise', `${held.fence} came after ${this.#lastFence}`);
+    }
+    const minHoldEndMs = minHoldMs ? this.#nowMs + minHoldMs : -Infinity;
+    const lease = { ...wait, fence: held.fence, ttlMs, endMs: this.#nowMs + ttlMs, minHoldEndMs };
+    this.#timeline.count('key: granted');
+    this.#lastFence = held.fence;
+    this.#heldAtMs = this.#nowMs;
+    this.#leases.push(lease);
+    this.#confirmed(lease, held, wait.socket);
+    return lease;
+  }
+
+  #renewed(
+    request: KeyRequest & { op: 'renew' },
+    socket: string | undefined,
+    reply: Message | undefined,
+  ): void {
+    const lease = this.#leases.find((each) => each.request.id === request.id && !each.over);
+    if (reply?.status !== 'renewed') {
+      if (lease) this.#violate('a lease lasts its TTL', `${request.id} holds, but got ${reply?.status}`);
+    } else if (!lease) this.#violate('a lease never comes back', `${request.id} was renewed after its end`);
+    else {
+      lease.ttlMs = request.ttlMs ?? lease.ttlMs;
+      lease.endMs = Math.max(lease.endMs, this.#nowMs + lease.ttlMs);
+      this.#confirmed(lease, reply, socket);
+    }
+  }
+
+  #confirmed(lease: Entry, held: Held, socket: string | undefined): void {
+    lease.socket = socket ?? lease.socket;
+    if (lease.over || held.fence !== lease.fence || this.#nowMs + held.validForMs > lease.endMs) {
+      this.#violate('a lease never comes back', `${held.id} was promised more than it has`);
+    }
+  }
+
+  /** What must be true whenever the object goes back to sleep. */
+  #checkRest({ nowMs, alarmAtMs, erased }: Turn): void {
+    if (erased && nowMs - this.#heldAtMs < KEEPS_FENCE_MS)
+      this.#violate('fences rise', 'was erased too soon');
+    const [first] = this.#queue;
+    if (!first) return;
+    if (this.#fits(first)) this.#violate('no idle capacity', `${first.request.id} fits, but still waits`);
+    const dueAtMs = Math.min(
+      ...this.#queue.map((wait) => wait.deadlineMs),
+      ...this.#leases.map((lease) => (lease.over ? lease.minHoldEndMs : lease.endMs)),
+    );
+    if (dueAtMs <= nowMs) this.#violate('waits end in time', 'a waiter is past its deadline');
+    if ((alarmAtMs ?? Infinity) > dueAtMs) {
+      this.#violate('no idle capacity', `something is due in ${dueAtMs - nowMs} ms, with no alarm by then`);
+    }
+  }
+
+  #fits(wait: Wait): boolean {
+    return !exceedsLimit([wait, ...this.#leases]);
+  }
+
+  #violate(check: string, detail: string): void {
+    this.#timeline.violate(check, `key ${this.#key}: ${detail}`);
+  }
+}
+
+type Replies = Map<string, Turn['outputs'][number]>;
+
+function isLastWord({ message }: Turn['outputs'][number]): boolean {
+  return message.status !== 'queued' && message.status !== 'lost';
+}

@@ -1,0 +1,111 @@
+import { hasCode } from '../../src/core/lock-error.ts';
+import { Call, type Stage } from './workload/call.ts';
+import { Cast, type Client, STEADY_TTL_MS } from './workload/cast.ts';
+import { strikeMachines } from './workload/storm.ts';
+import type { Tally } from './world/timeline.ts';
+import { World } from './world/world.ts';
+
+export interface Run {
+  seed: number;
+  tally: Tally;
+  trace: string[];
+  failure?: Error;
+}
+
+const STORM_SECONDS = 12;
+/** By then every late message and alarm has come, and every half-open socket has been noticed. */
+const AFTERMATH_MS = 130_000;
+
+/** Runs callers through a storm, stops the faults, and sees that everything drains. */
+export async function runSeed(seed: number, traced = false): Promise<Run> {
+  const world = new World(seed, traced);
+  const { timeline } = world;
+  const run: Run = { seed, tally: timeline.tally, trace: timeline.lines };
+  const { log } = console;
+  console.log = (line) => timeline.note?.('log', line);
+  process.on('unhandledRejection', timeline.crash);
+  try {
+    await play(world);
+  } catch (error) {
+    run.failure = error as Error;
+  } finally {
+    process.off('unhandledRejection', timeline.crash);
+    console.log = log;
+  }
+  return run;
+}
+
+async function play(world: World): Promise<void> {
+  const { timeline, chance, faults } = world;
+  const isCalm = chance.hits(0.12);
+  if (isCalm) timeline.count('layout: no faults');
+  else faults.startStorm();
+  if (isCalm) world.witness.ownedTtlMs = STEADY_TTL_MS;
+  const cast = new Cast(world);
+  const stage: Stage = { world, cast, isCalm, results: new Set() };
+
+  const busy = new Set<{ client: Client }>();
+  for (const client of cast.clients) {
+    for (let count = chance.whole(1, 2); count > 0; count--) {
+      const caller = { client };
+      busy.add(caller);
+      void keepCalling(stage, client, `${client.name}.${count}`).then(
+        () => busy.delete(caller),
+        timeline.crash,
+      );
+    }
+  }
+  for (let second = 0; second < STORM_SECONDS; second++) {
+    timeline.at(1000 * (second + chance.fraction()), () => strikeMachines(world));
+  }
+  await timeline.pass(STORM_SECONDS * 1000);
+
+  faults.stop();
+  timeline.note?.('world', 'the faults stop');
+  const stuck = () =>
+    [...busy].filter(({ client }) => !client.machine.isDead).map(({ client }) => client.name);
+  await timeline.pass(300_000, () => stuck().length === 0);
+  if (stuck().length > 0) timeline.violate('drains', `calls of ${stuck().join(', ')} never ended`);
+  await timeline.pass(AFTERMATH_MS);
+
+  await checkKeysAreFree(stage);
+  await world.checkNothingIsLeft();
+}
+
+async function keepCalling(stage: Stage, client: Client, who: string): Promise<void> {
+  const { chance, timeline, witness } = stage.world;
+  const { machine, locks } = client;
+  const refused = (error: unknown) =>
+    hasCode(error, 'unavailable', 'queue_full', 'closed') || timeline.crash(error);
+  await machine.sleep(chance.span(1, 1000));
+  while (timeline.nowMs < STORM_SECONDS * 1000 && !client.isClosed) {
+    const key = chance.pick(stage.cast.keys);
+    if (chance.hits(0.02)) {
+      timeline.count('call: forceRelease');
+      timeline.note?.(who, `forceRelease ${key}`);
+      // No key's books show what it does to a fallback.
+      if (client.hasFallback) witness.cutShort(key, 'force');
+      await locks.forceRelease(key).catch(refused);
+    } else if (chance.hits(0.025)) {
+      timeline.count('call: inspect');
+      await locks.inspect(key).catch(refused);
+    } else if (chance.hits(0.015)) {
+      timeline.count('call: close');
+      timeline.note?.(who, 'close');
+      client.isClosed = true;
+      await locks.close();
+    } else await new Call(stage, client, who).run();
+    await machine.sleep(chance.span(5, 2000));
+  }
+}
+
+/** Each client that is left gets every key from the service itself, without waiting. */
+async function checkKeysAreFree({ world, cast }: Stage): Promise<void> {
+  const { timeline } = world;
+  for (const { name, locks, machine, isClosed } of cast.clients) {
+    if (isClosed || machine.isDead) continue;
+    timeline.note?.(name, 'takes every key');
+    const taking = locks.withLock(cast.keys, () => {}, { waitMs: 0, minScope: 'global' });
+    await timeline.finish(taking.catch((error) => timeline.violate('drains', `${name}: ${error.message}`)));
+  }
+}

@@ -1,0 +1,99 @@
+import { type EdgeOptions, edge } from '../../../sdk/backends/edge/edge.ts';
+import { createLocksOn } from '../../../sdk/client.ts';
+import type { Locks, LocksOptions } from '../../../sdk/locks.ts';
+import type { Platform } from '../../../sdk/platform/platform.ts';
+import { Witness } from '../checks/witness.ts';
+import { Chance } from './chance.ts';
+import { Faults } from './faults.ts';
+import { fetchOver, type Path } from './http.ts';
+import { Machine } from './machine.ts';
+import { Service, TOKEN } from './service.ts';
+import { openSocketOver } from './socket.ts';
+import type { Surroundings } from './surroundings.ts';
+import { Timeline } from './timeline.ts';
+
+export const TEN_MINUTES_MS = 600_000;
+
+/** Services, client processes and the network between them, on one virtual clock. */
+export class World implements Surroundings {
+  readonly timeline: Timeline;
+  readonly chance: Chance;
+  readonly faults: Faults;
+  readonly witness: Witness;
+  readonly services: Service[] = [];
+  readonly machines: Machine[] = [];
+  /** The longest that a message takes one way, faults aside. */
+  latencyMs = 5;
+
+  constructor(seed: number, traced = false) {
+    this.timeline = new Timeline(traced);
+    this.chance = new Chance(seed);
+    this.faults = new Faults(this.timeline, this.chance);
+    this.witness = new Witness(this.timeline, this.services);
+  }
+
+  addService(): Service {
+    const service = new Service(this, `s${this.services.length + 1}`, this.witness);
+    this.services.push(service);
+    return service;
+  }
+
+  addMachine(): Machine {
+    const machine = new Machine(this, `m${this.machines.length + 1}`);
+    this.machines.push(machine);
+    return machine;
+  }
+
+  edge(service: Service, options: Partial<EdgeOptions> = {}) {
+    return edge({ url: service.url, token: TOKEN, ...options });
+  }
+
+  platform(machine: Machine, sharesIo = true): Platform {
+    const pathTo = (url: string): Path => ({
+      world: this,
+      machine,
+      service: this.services.find((service) => url.startsWith(service.url)) as Service,
+      latencyMs: () => this.latencyMs * this.chance.between(0.2, 1),
+    });
+    return {
+      clock: machine.clock,
+      randomBytes: this.chance.bytes,
+      stayFor() {},
+      sharesIo,
+      fetch: (url, init) => fetchOver(pathTo(url), url, init),
+      openSocket: (url, _token, events) => openSocketOver(pathTo(url), url, events),
+      defaultOwner: machine.name,
+      env: () => undefined,
+    };
+  }
+
+  client(machine: Machine, options: LocksOptions, sharesIo = true): Locks {
+    return createLocksOn(this.platform(machine, sharesIo), options);
+  }
+
+  /** Lets ten idle minutes pass, after which nothing may be left anywhere. */
+  async checkNothingIsLeft(): Promise<void> {
+    const { timeline } = this;
+    await timeline.pass(TEN_MINUTES_MS);
+    for (const { name, timers, connections, isDead } of [
+      ...this.machines,
+      ...this.services.map((service) => service.machine),
+    ]) {
+      if (isDead || timers + connections.size === 0) continue;
+      timeline.violate(
+        'nothing left behind',
+        `${name} has ${timers} timers and ${connections.size} connections`,
+      );
+    }
+    for (const { key, rows, alarmAtMs } of this.services.flatMap((service) => [
+      ...service.objects.values(),
+    ])) {
+      if (rows.size === 0 && alarmAtMs === null) continue;
+      timeline.violate(
+        'nothing left behind',
+        `key ${key} has ${rows.size} rows, and its alarm is ${alarmAtMs}`,
+      );
+    }
+    await timeline.pass(0);
+  }
+}
