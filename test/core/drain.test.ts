@@ -1,9 +1,7 @@
 import { randomBytes } from 'node:crypto';
-import { afterEach, expect, test, vi } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { KeyState } from '../../src/core/key-state.ts';
 import { KeyServer } from '../../src/service/key-server.ts';
-
-afterEach(() => vi.restoreAllMocks());
 
 /**
  * Fills the real KeyServer's queue, one socket to a waiter, and drains it. `steps` counts reads of the
@@ -63,8 +61,10 @@ function drain(length) {
   return { work, heard };
 }
 
+const fullQueue = drain(10_000);
+
 test('a full queue refuses one more, and drains in order with one write to a hand-over', () => {
-  const { work, heard } = drain(10_000);
+  const { work, heard } = fullQueue;
   const upTo = (count) => Array.from({ length: count }, (_, index) => index);
   expect(heard.queue_full.map(({ ref }) => ref)).toEqual([10_001]);
   expect(heard.queued.map(({ position }) => position - 1)).toEqual(upTo(10_000));
@@ -76,7 +76,7 @@ test('a full queue refuses one more, and drains in order with one write to a han
 });
 
 test('ten times the queue takes ten times the work', () => {
-  const [tenth, full] = [drain(1000).work, drain(10_000).work];
+  const [tenth, full] = [drain(1000).work, fullQueue.work];
   for (const name of ['steps', 'sends', 'writes', 'attachments']) {
     expect(full[name] / tenth[name], name).toBeCloseTo(10, 0);
   }

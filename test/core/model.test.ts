@@ -51,7 +51,7 @@ const action = fc.oneof(
   act(1, 'force', { back: maybe(0, 1, 2) }),
   act(2, 'close', { via: oneOf(0, 1, 2) }),
   act(1, 'silence', { via: oneOf(0, 1, 2) }),
-  act(1, 'hangUp', { age }),
+  act(2, 'hangUp', { back: oneOf(1, 2, 3) }),
   act(4, 'pass', { ms: oneOf(1, 99, 100, 200, 500, 10_000), ticks: fc.boolean() }),
   act(2, 'rebuild'),
 );
@@ -64,7 +64,7 @@ class Twins {
   fences = [];
   lastId = 0;
   lastRef = 0;
-  lastCalls = new Map();
+  calls = [];
   isLive = ({ socket }) => socket === null || (this.sockets.includes(socket) && !this.silent.has(socket));
   real = new StoredKey();
   model = new NaiveKey(this.isLive, IDS_PER_SOCKET);
@@ -76,7 +76,7 @@ class Twins {
   acquire({ via, share, terms, age }) {
     const id = age < 0 ? `id${++this.lastId}` : this.idAt(age);
     this.ask(via, { id, ...share, ...terms });
-    if (via === null) this.lastCalls.set(id, this.lastRef);
+    if (via === null) this.calls.push({ id, ref: this.lastRef });
   }
 
   renew({ via, age, ttlMs }) {
@@ -103,9 +103,9 @@ class Twins {
     this.silent.add(this.sockets[via]);
   }
 
-  hangUp({ age }) {
-    const id = this.idAt(age);
-    if (this.lastCalls.has(id)) this.step({ type: 'hung-up', id, ref: this.lastCalls.get(id) });
+  hangUp({ back }) {
+    const call = this.calls.at(-back);
+    if (call) this.step({ type: 'hung-up', ...call });
   }
 
   /** Without a tick, the next command is the first to meet what fell due. */

@@ -16,6 +16,7 @@ export function keyObject(startMs = Date.now() + HOUR_MS) {
   const inside = (work) => runInDurableObject(stub(), (object, { storage }) => work(storage, object));
   const clock = { nowMs: startMs };
   vi.spyOn(Date, 'now').mockImplementation(() => clock.nowMs);
+  vi.spyOn(console, 'log').mockImplementation(() => {});
   onTestFinished(() => vi.restoreAllMocks());
 
   async function open() {

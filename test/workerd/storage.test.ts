@@ -4,7 +4,6 @@ import { keyObject } from './key-object.ts';
 
 /** Makes the object's `nth` write from now throw. */
 function failWrite(lock, nth = 1) {
-  vi.spyOn(console, 'log').mockImplementation(() => {});
   return lock.inside(({ kv }) => {
     const put = kv.put.bind(kv);
     let writes = 0;
@@ -123,7 +122,6 @@ test('rows of format 1 still open, with their holder and their last fence', asyn
 });
 
 test('a newer format is refused by name, and left as it is', async () => {
-  vi.spyOn(console, 'log').mockImplementation(() => {});
   const lock = keyObject();
   const rows = { ...FORMAT_1, 'slot:2': { format: 2, anything: 'else' } };
   await plant(lock, rows);
