@@ -32,7 +32,7 @@ export async function signToken(
   { prefix, admin, untilMs }: Required<Rights>,
   secret: string,
 ): Promise<string> {
-  return sign({ prefix, admin, exp: untilMs / 1000 }, await keyOf(secret), 'HS256');
+  return sign({ exp: untilMs / 1000, prefix, admin }, await keyOf(secret), 'HS256');
 }
 
 async function signedPayload(token: string, secrets: string[]): Promise<unknown> {

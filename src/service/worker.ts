@@ -1,5 +1,6 @@
 import { waitUntil } from 'cloudflare:workers';
-import { systemClock, systemRandomBytes } from '../leasing/runtime.ts';
+import { newId, systemClock, systemRandomBytes } from '../leasing/runtime.ts';
+import { page } from './page/page.ts';
 import { createRouter, type Env } from './router.ts';
 
 export { BoardObject } from './board/board-object.ts';
@@ -11,6 +12,7 @@ const router = createRouter({
   randomBytes: systemRandomBytes,
   stayFor: (work) => waitUntil(work.catch(() => {})),
 });
+router.get('/', () => page(newId({ randomBytes: systemRandomBytes })));
 
 /** The service. Deploy it as it is, or call its `fetch` from a Worker of your own. */
 export default {

@@ -6,11 +6,18 @@ import { frames, HOUR_MS, newKey, routes } from '../support/wire.ts';
 const ORIGIN = 'https://locks.test';
 const http = routes(ORIGIN, env.HERDLOCK_TOKEN, (url, init) => exports.default.fetch(url, init));
 
+// The plugin checks every binding at its first call, which must come before a test takes the board away.
+await runDurableObjectAlarm(env.LOCKS.getByName(newKey()));
+
 /**
  * A new key's real object, behind the real router, on a clock that the test moves. The clock starts an hour
- * ahead of workerd's, so that no alarm comes until the test rings it.
+ * ahead of workerd's, so that no alarm comes until the test rings it. It has no board unless one is given,
+ * since reports follow real timers.
  */
-export function keyObject(startMs = Date.now() + HOUR_MS) {
+export function keyObject(startMs = Date.now() + HOUR_MS, board = undefined) {
+  const { BOARD } = env;
+  env.BOARD = board;
+  onTestFinished(() => Object.assign(env, { BOARD }));
   const key = newKey();
   const stub = () => env.LOCKS.getByName(key);
   const inside = (work) => runInDurableObject(stub(), (object, { storage }) => work(storage, object));
