@@ -1,17 +1,22 @@
 import { createLocks, type KeyStatus } from '../sdk/index.ts';
-import { backendFlags, backendHelp, openBackend } from './backend-flags.ts';
-import { readFlags, readKey } from './flags.ts';
+import { backendFlags, backendHelp, openBackend, readService } from './backend-flags.ts';
+import { describeBusyKeys, listBusyKeys } from './busy-keys.ts';
+import { UsageError } from './exit.ts';
+import { readFlags } from './flags.ts';
 import { shortDuration, table } from './table.ts';
 import { quoted } from './terminal.ts';
 
-export const help = `Usage: herdlock status KEY [OPTIONS]
+export const help = `Usage: herdlock status [KEY] [OPTIONS]
 
-Shows who holds a key and who waits for it.
+Shows who holds a key and who waits for it. Without a KEY, it lists the
+service's busy keys, longest queue first.
 
-  --json             Print { key, holders, waiting, waiters }
+  --prefix PREFIX    List only the keys that start with this
+  --json             Print { key, holders, waiting, waiters }, or { keys, full }
 ${backendHelp}
 
-Example:
+Examples:
+  herdlock status
   herdlock status nightly-backup`;
 
 function describeKey({ key, holders, waiting, waiters }: KeyStatus): string {
@@ -41,8 +46,21 @@ function describeKey({ key, holders, waiting, waiters }: KeyStatus): string {
 }
 
 export async function main(args: string[]): Promise<number> {
-  const { values, positionals } = readFlags(args, { json: { type: 'boolean' }, ...backendFlags }, 1);
-  const key = readKey(positionals);
+  const { values, positionals } = readFlags(
+    args,
+    { prefix: { type: 'string' }, json: { type: 'boolean' }, ...backendFlags },
+    1,
+  );
+  const [key] = positionals;
+  if (key === undefined) {
+    const service = readService(values);
+    if (!service)
+      throw new UsageError('Only a service lists its busy keys. Give a KEY, or --url or HERDLOCK_URL.');
+    const busy = await listBusyKeys(service, values.prefix);
+    console.log(values.json ? quoted(busy) : describeBusyKeys(busy));
+    return 0;
+  }
+  if (values.prefix !== undefined) throw new UsageError('Give a KEY or --prefix, but not both.');
   const locks = createLocks({ backend: await openBackend(values) });
   const status = await locks.inspect(key).finally(() => locks.close());
   console.log(values.json ? quoted(status) : describeKey(status));

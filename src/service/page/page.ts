@@ -1,3 +1,4 @@
+/// <reference path="./text-modules.d.ts" />
 import elements from './elements.css';
 import layout from './layout.css';
 import script from './page.browser.js';
