@@ -1,4 +1,5 @@
 import { hasCode, LockError } from '../core/lock-error.ts';
+import { MAX_SPOILED } from './exchange.ts';
 import type { Grant, Wait } from './grantor.ts';
 import { briefly, type Cancel, onAbort, type Runtime } from './runtime.ts';
 
@@ -27,7 +28,7 @@ export class Gathering {
     runtime: Runtime,
     gather: (gathering: Gathering) => Promise<T>,
   ): Promise<T> {
-    for (;;) {
+    for (let rounds = 1; ; rounds++) {
       const gathering = new Gathering(wait, runtime);
       try {
         const result = await gather(gathering);
@@ -38,7 +39,7 @@ export class Gathering {
         await giveBack(gathering.held, runtime);
         wait.signal?.throwIfAborted();
         if (!hasCode(error, 'lease_lost')) throw error;
-        if (runtime.clock.nowMs() >= wait.deadlineMs) {
+        if (rounds >= MAX_SPOILED || runtime.clock.nowMs() >= wait.deadlineMs) {
           throw new LockError('timeout', `One lock was lost during the wait for another. ${error.message}`);
         }
       } finally {

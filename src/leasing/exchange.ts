@@ -16,6 +16,8 @@ export interface Answer {
 /** Two clocks that agree still differ by their rounding. */
 const ROUNDING_MS = 5;
 const MIN_STALLED_TRIES = 3;
+/** Any silence has been noticed within this many of a link's `reconnectMs`. */
+const UNANSWERED_TIMEOUTS = 3;
 
 export function errorOf(reply: LineReply): LockError {
   if (!isFailure(reply)) return new LockError('unavailable', `Got the unexpected reply "${reply.status}".`);
@@ -32,6 +34,9 @@ export function errorOf(reply: LineReply): LockError {
 export function waitRanOut(waitedMs: number): LockError {
   return new LockError('timeout', `Timed out after ${duration(waitedMs)}. Raise waitMs or shorten the work.`);
 }
+
+/** A call whose leases run out this often before it can use them gives up, however long it may wait. */
+export const MAX_SPOILED = 10;
 
 /** For a request that is safe to repeat. The second try covers a kept-alive connection that had been closed. */
 export async function sendTwice(line: Line, request: KeyRequest, runtime: Runtime): Promise<Answer> {
@@ -62,6 +67,7 @@ export function waitForTurn(
   let over = false;
   let cancelResend: Cancel | undefined;
   let cancelDeadline: Cancel | undefined;
+  let cancelUnanswered: Cancel | undefined;
   let unlisten: Cancel | undefined;
 
   return new Promise<Answer>((resolve, reject) => {
@@ -82,6 +88,7 @@ export function waitForTurn(
 
     function queued(position?: number): void {
       failures = 0;
+      cancelUnanswered?.();
       // The key's own verdict says who holds it, so it gets a moment. But its alarm may be a minute late.
       cancelDeadline ??= clock.after(leftMs() + LAST_WORD_MS, giveUp);
       if (leftMs() > 0.8 * line.longestWaitMs) resendAfter(0.8 * line.longestWaitMs);
@@ -115,11 +122,16 @@ export function waitForTurn(
       else end(() => resolve({ reply, sentAtMs, inDoubt: attempts > 1 || isUnreachable(reply) }));
     }
 
+    // A request may be lost while its key answers others. That is no outage, but the deadline must still hold.
+    if (leftMs() > 0 && link.reconnectMs > 0) {
+      cancelUnanswered = clock.after(UNANSWERED_TIMEOUTS * link.reconnectMs, queued);
+    }
     unlisten = onAbort(wait.signal, (reason) => end(() => reject(reason)));
     void send();
   }).finally(() => {
     cancelResend?.();
     cancelDeadline?.();
+    cancelUnanswered?.();
     unlisten?.();
   });
 }

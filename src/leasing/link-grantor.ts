@@ -1,6 +1,6 @@
 import { LockError } from '../core/lock-error.ts';
 import type { Held, KeyReport, KeyRequest } from '../core/messages.ts';
-import { type Answer, errorOf, sendTwice, waitForTurn } from './exchange.ts';
+import { type Answer, errorOf, MAX_SPOILED, sendTwice, waitForTurn } from './exchange.ts';
 import type { Ask, Done, Grant, Grantor, Scope, Ticket, Wait } from './grantor.ts';
 import { isUnreachable, type Line, type LineReply, type Link } from './link.ts';
 import { type GrantContext, isHeld, LinkGrant, validUntil } from './link-grant.ts';
@@ -28,7 +28,7 @@ export class LinkGrantor implements Grantor, GrantContext {
       wait.signal?.throwIfAborted();
       const outcome = await this.#askOnce(ask, wait);
       if (outcome) return outcome;
-      if (asks >= MIN_ASKS && this.runtime.clock.nowMs() >= wait.deadlineMs) {
+      if (asks >= (this.runtime.clock.nowMs() >= wait.deadlineMs ? MIN_ASKS : MAX_SPOILED)) {
         throw new LockError(
           'timeout',
           'Each grant ran out before it arrived. Raise ttlMs above the round trip.',
