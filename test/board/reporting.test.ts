@@ -117,6 +117,17 @@ test('a key that slept says that it is free, without being asked', async () => {
   expect(storage.isEmpty()).toBe(true);
 });
 
+test('a board that went to sleep after its last key left still erases itself on time', async () => {
+  const { key, storage, restartBoard } = deployment();
+  const lease = await key().acquire(DAY);
+  await pass(11_000);
+  await key().release(lease);
+  await pass(11_000);
+  restartBoard();
+  await pass(5000);
+  expect(storage.isEmpty()).toBe(true);
+});
+
 test.each(['a listing', 'the sweep'])('if the last report is lost, %s finds the truth', async (finder) => {
   const { key, network, storage, list } = deployment();
   const lease = await key().acquire(DAY);

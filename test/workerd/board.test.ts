@@ -36,6 +36,17 @@ test('a stuck key stays listed while it and the board sleep, and an empty board 
   expect(await inBoard((storage) => storage.getAlarm())).toBeNull();
 });
 
+test('the page is whole when it is built from source, and may run only its own script', async () => {
+  const response = await service.fetch(new Request('https://locks.test/'), env);
+  const [, nonce, script] = /<script type="module" nonce="([\w-]{24})">(.*)<\/script>/s.exec(
+    await response.text(),
+  );
+  expect(script).toContain("byId('sign-in').addEventListener");
+  expect(response.headers.get('content-security-policy')).toContain(
+    `default-src 'none'; script-src 'nonce-${nonce}';`,
+  );
+});
+
 test('a board in a newer format is refused by name, and left as it is', async () => {
   await inBoard(({ kv }) => kv.put('key', { format: 2 }));
   onTestFinished(() => inBoard((storage) => storage.deleteAll()));

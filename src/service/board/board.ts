@@ -19,7 +19,7 @@ export interface BoardHost {
 const FORMAT = 1;
 /** One call may have to ask every key, and may make 1,000 subrequests. */
 export const MAX_BOARD_KEYS = 500;
-/** A listing asks the keys that have said nothing for this long. It is less than a key needs to hibernate. */
+/** The board asks the keys that have said nothing for this long. It is less than a key needs to hibernate. */
 const TRUST_MS = 5000;
 const ANSWER_MS = 1500;
 const SWEEP_MS = 300_000;
@@ -69,7 +69,7 @@ export class Board {
   }
 
   async list(prefix: string): Promise<BusyKeys> {
-    const isStale = await this.#askQuietKeys(prefix, TRUST_MS);
+    const isStale = await this.#askQuietKeys(prefix);
     const keys = this.#busy(prefix).map(
       ([, entry]): BusyKey => ({ ...this.#aged(entry), ...(isStale(entry) && { stale: true }) }),
     );
@@ -79,7 +79,7 @@ export class Board {
   /** The alarm's work: it clears away what nobody is looking at. */
   async sweep(): Promise<void> {
     this.#alarmAtMs = null;
-    await this.#askQuietKeys('', SWEEP_MS / 2);
+    await this.#askQuietKeys('');
     if (this.#busy().length === 0) {
       this.#entries.clear();
       this.#alarmAtMs = null;
@@ -102,10 +102,10 @@ export class Board {
   }
 
   /** Gives a test for the entries that were asked in vain. One slow key must not hold up the listing. */
-  async #askQuietKeys(prefix: string, quietMs: number): Promise<(entry: Entry) => boolean> {
+  async #askQuietKeys(prefix: string): Promise<(entry: Entry) => boolean> {
     const { clock } = this.#host;
     const quiet = this.#busy(prefix).filter(
-      ([, { heardAtMs }]) => Math.abs(clock.wallMs() - heardAtMs) >= quietMs,
+      ([, { heardAtMs }]) => Math.abs(clock.wallMs() - heardAtMs) >= TRUST_MS,
     );
     for (const [key, entry] of quiet) entry.asking ??= this.#ask(key, entry);
     await new Promise<void>((resolve) => {
