@@ -13,7 +13,7 @@ const MUST_OCCUR = {
   call: ['acquire', 'try', 'any', 'all', 'withLock', 'singleflight', 'inspect', 'forceRelease', 'close'],
   caller: ['held together'],
   event: ['down', 'up', 'fallback', 'failsafe', 'lost'],
-  object: ['woke from hibernation', 'stale instance stopped by a write'],
+  object: ['woke from hibernation', 'stale instance stopped by a write', 'reported to the board'],
   key: [
     ...['granted', 'released', 'expired', 'forced', 'grace began', 'kept by minHoldMs'],
     ...['wait taken over', 'silent waiter dropped'],

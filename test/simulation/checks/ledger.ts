@@ -11,7 +11,7 @@ export type Input =
   | { type: 'request'; from: string; socket?: string; request: KeyRequest }
   | { type: 'hung-up'; from: string }
   | { type: 'closed'; socket: string }
-  | { type: 'opened' | 'alarm' };
+  | { type: 'opened' | 'alarm' | 'timer' };
 
 /** One event at the current instance, once its writes are durable. Times are on the object's clock. */
 export interface Turn {

@@ -4,35 +4,43 @@ export interface Event {
   run: (() => void) | undefined;
 }
 
+const STRETCH_MS = 256;
+
 /** Events by time. Those of one instant keep the order in which they were added. */
 export class Agenda {
-  /** The events of each second, with the next one last: most are added close to the present. */
-  readonly #seconds: (Event[] | undefined)[] = [];
-  #first = 0;
+  /** The next is last. It has every event before `#nearUntilMs`. */
+  #near: Event[] = [];
+  #nearUntilMs = 0;
+  /** The rest, by stretch of time and unsorted, since most are cancelled long before they are due. */
+  readonly #far = new Map<number, Event[]>();
 
   add(event: Event): void {
-    const second = Math.floor(event.atMs / 1000);
-    this.#first = Math.min(this.#first, second);
-    this.#seconds[second] ??= [];
-    const events = this.#seconds[second];
-    let [low, high] = [0, events.length];
-    while (low < high) {
-      const middle = (low + high) >> 1;
-      if ((events[middle] as Event).atMs > event.atMs) low = middle + 1;
-      else high = middle;
+    if (event.atMs < this.#nearUntilMs) {
+      this.#near.splice(this.#near.findLastIndex(({ atMs }) => atMs > event.atMs) + 1, 0, event);
+      return;
     }
-    events.splice(low, 0, event);
+    const fromMs = event.atMs - (event.atMs % STRETCH_MS);
+    if (!this.#far.get(fromMs)?.push(event)) this.#far.set(fromMs, [event]);
   }
 
   /** Takes the next event that is not cancelled, if it comes by then. */
   take(byMs: number): Event | undefined {
-    while (this.#first * 1000 <= byMs) {
-      const events = this.#seconds[this.#first];
-      const event = events?.at(-1);
-      if (!event) this.#first++;
-      else if (event.atMs > byMs) break;
-      else if (events?.pop()?.run) return event;
+    for (;;) {
+      const event = this.#near.at(-1);
+      if (event ? event.atMs > byMs : this.#nearUntilMs > byMs) return undefined;
+      if (!event) this.#moveOn();
+      else if (this.#near.pop()?.run) return event;
     }
-    return undefined;
+  }
+
+  #moveOn(): void {
+    const events = this.#far.get(this.#nearUntilMs);
+    this.#far.delete(this.#nearUntilMs);
+    this.#nearUntilMs += STRETCH_MS;
+    if (!events) return;
+    this.#near = events
+      .filter(({ run }) => run)
+      .sort((a, b) => a.atMs - b.atMs)
+      .reverse();
   }
 }

@@ -25,6 +25,8 @@ export const FAULT_RATES = {
   'thrown write': 0.02,
   'failed commit': 0.01,
   'slow commit': 0.03,
+  // For each report to the board.
+  'failed report': 0.2,
   // For each alarm.
   'late alarm': 0.3,
   'double alarm': 0.2,

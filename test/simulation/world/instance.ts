@@ -1,6 +1,7 @@
 import type { KeyRequest, Reply } from '../../../src/core/messages.ts';
 import { type KeyHost, KeyServer } from '../../../src/service/key-server.ts';
 import type { Input, Turn } from '../checks/ledger.ts';
+import { BoardReports } from './board-reports.ts';
 import type { KeyObject } from './key-object.ts';
 import type { ServerEnd } from './socket.ts';
 
@@ -25,6 +26,7 @@ export class Instance {
   #rows: Map<string, string>;
   #alarmAtMs: number | null;
   #server: KeyServer | undefined;
+  #reports: BoardReports | undefined;
   #turn!: GatedTurn;
   #gated = 0;
   #gateOpensAtMs = 0;
@@ -105,7 +107,7 @@ export class Instance {
   #run(input: Input, handle: (server: KeyServer) => void): void {
     if (this.#isOver) return;
     const { timeline, chance, faults } = this.#object.world;
-    if (this.#server && this.#gated === 0 && this.#calls.size <= (this.#isNewCall(input) ? 1 : 0)) {
+    if (this.#server && this.#couldSleepBefore(input)) {
       const isIdle = timeline.nowMs - this.#gateOpensAtMs > HIBERNATES_AFTER_MS;
       if (isIdle) timeline.count('object: woke from hibernation');
       if (isIdle || faults.strikes('hibernation', this.name)) this.#server = undefined;
@@ -125,8 +127,10 @@ export class Instance {
     timeline.at(this.#gateOpensAtMs, () => this.#commit(turn, writes));
   }
 
-  #isNewCall(input: Input): boolean {
-    return input.type === 'request' && input.socket === undefined;
+  /** Writes, timers and open requests keep an object awake. */
+  #couldSleepBefore(input: Input): boolean {
+    const newCalls = input.type === 'request' && input.socket === undefined ? 1 : 0;
+    return this.#gated === 0 && this.#calls.size === newCalls && this.#reports?.pending === 0;
   }
 
   #commit(turn: GatedTurn, writes: boolean): void {
@@ -177,7 +181,11 @@ export class Instance {
 
   #host(): KeyHost {
     const { chance, faults, timeline } = this.#object.world;
+    this.#reports = new BoardReports(this.#object, () =>
+      this.#run({ type: 'timer' }, (server) => server.tick()),
+    );
     return {
+      watcher: this.#reports,
       nowMs: () => this.#turn.nowMs,
       randomBytes: chance.bytes,
       rows: {
