@@ -144,3 +144,11 @@ test.each(['acquire', 'singleflight'])(
     expect(timeline.nowMs).toBeLessThan(6600);
   },
 );
+
+test('singleflight keeps its deadline while grants run out on their way', async () => {
+  const { world, timeline, client, finish } = scene('http');
+  world.latencyMs = 300;
+  const flying = client().locks.singleflight('k', () => 1, { ttlMs: 100, waitMs: 500 });
+  await expect(finish(flying)).rejects.toMatchObject({ code: 'timeout' });
+  expect(timeline.nowMs).toBeLessThan(1500);
+});
