@@ -215,6 +215,8 @@ export class Session {
       const failure = failureOf(name, error);
       this.#deliver(this.#outbox.giveUpOnAll(failure));
       this.#endWaits(failure);
+      // Nothing more is written to such a file, not even our goodbye, until a call finds it sound.
+      if (failure.status === 'invalid') this.#closeFile();
       if (this.#outbox.isEmpty) return;
       longestPauseMs = LONGEST_FAULT_PAUSE_MS;
     }

@@ -46,6 +46,8 @@ export class Store {
   /** Mail up to here has been delivered. The next write deletes it, so that reading it takes no write. */
   #readSerial = 0;
   #sweepAtMs = -Infinity;
+  /** The file's time at this session's last heartbeat. */
+  #heardMs = -Infinity;
 
   constructor(db: Connection, name: string, host: Host, clock: Clock) {
     this.#db = db;
@@ -64,9 +66,11 @@ export class Store {
     const { serial, ...news } = this.#db.transaction('DEFERRED', () => {
       const { serial, now_ms: nowMs } = this.#present();
       const sends = this.#sessions.mailAfter(this.#name, this.#readSerial);
+      // A caller is waiting for this mail. The rest can be left to the next look.
+      if (sends.length > 0) return { serial, sends, dueInMs: Infinity, needsWrite: false };
       const dueInMs = this.#keys.nextDueMs() - nowMs;
-      const owesHeartbeat = isWaiting && isOverdue(this.#sessions.find(this.#name), nowMs);
-      const needsWrite = dueInMs <= 0 || owesHeartbeat || (isWaiting && this.#sweep(nowMs).length > 0);
+      const needsWrite =
+        dueInMs <= 0 || (isWaiting && (this.#owesHeartbeat(nowMs) || this.#sweep(nowMs).length > 0));
       return { serial, sends, dueInMs, needsWrite };
     });
     this.#readSerial = serial;
@@ -75,6 +79,7 @@ export class Store {
 
   /** With `isLeaving`, the session's sockets close and its row goes. */
   write(orders: Order[], isLeaving = false): Written {
+    const heardMs = this.#heardMs;
     let hasBegun = false;
     try {
       return this.#db.transaction('IMMEDIATE', () => {
@@ -83,6 +88,7 @@ export class Store {
       });
     } catch (error) {
       if (hasBegun) this.#keys.forget();
+      this.#heardMs = heardMs;
       throw error;
     }
   }
@@ -93,11 +99,11 @@ export class Store {
     const nextSerial = () => ++meta.serial;
     const sends = this.#sessions.mailAfter(this.#name, this.#readSerial);
     this.#sessions.discardMail(this.#name);
-    const self = this.#sessions.find(this.#name);
-    if (isOverdue(self, nowMs))
-      this.#sessions.put({ name: this.#name, thread: this.#host.self, heardMs: nowMs });
+    const wasUnknown = this.#owesHeartbeat(nowMs) && !this.#beat(nowMs);
 
-    const removed = [...this.#sweep(nowMs), ...(isLeaving ? [this.#name] : [])];
+    // The next holder is waiting for a release, so other writes do the chores.
+    const hasTimeForChores = orders.length === 0 || !orders.every(isRelease);
+    const removed = [...(hasTimeForChores ? this.#sweep(nowMs) : []), ...(isLeaving ? [this.#name] : [])];
     const commands = new Map<string, Command[]>();
     for (const name of removed) {
       this.#sessions.remove(name);
@@ -106,9 +112,12 @@ export class Store {
       }
     }
     for (const { key, command } of orders) append(commands, key, command);
-    for (const key of this.#keys.due(nowMs, DUE_KEYS_PER_WRITE)) append(commands, key, { type: 'tick' });
+    const due = hasTimeForChores ? this.#keys.due(nowMs, DUE_KEYS_PER_WRITE) : [];
+    for (const key of due) append(commands, key, { type: 'tick' });
 
-    const world = this.#worldAt(nowMs);
+    const peerNamed = remembering((name) => this.#sessions.find(name));
+    const isLive = remembering((name) => name === this.#name || this.#isListening(peerNamed(name), nowMs));
+    const world: World = { nowMs, isLive: ({ socket }) => isLive(sessionOf(socket)) };
     const mail = new Map<string, Send[]>();
     for (const [key, each] of commands) {
       for (const send of this.#keys.run(key, each, world, nextSerial)) {
@@ -117,10 +126,10 @@ export class Store {
         else append(mail, to, send);
       }
     }
-    const mailed = [...mail.keys()].filter((to) => this.#sessions.find(to));
+    const mailed = [...mail.keys()].filter(peerNamed);
     for (const to of mailed) this.#sessions.post(to, nextSerial(), mail.get(to) as Send[]);
     writeMeta(this.#db, meta);
-    return { sends, dueInMs: this.#keys.nextDueMs() - nowMs, wasUnknown: !self, mailed, removed };
+    return { sends, dueInMs: this.#keys.nextDueMs() - nowMs, wasUnknown, mailed, removed };
   }
 
   #present(): Meta {
@@ -129,18 +138,20 @@ export class Store {
     return meta;
   }
 
-  #worldAt(nowMs: number): World {
-    const verdicts = new Map([[this.#name, true]]);
-    const judge = (peer: Peer | undefined) =>
-      peer !== undefined && nowMs - peer.heardMs < MAX_SILENCE_MS && !this.#host.hasEnded(peer.thread);
-    return {
-      nowMs,
-      isLive: ({ socket }) => {
-        const name = sessionOf(socket);
-        if (!verdicts.has(name)) verdicts.set(name, judge(this.#sessions.find(name)));
-        return verdicts.get(name) as boolean;
-      },
-    };
+  #owesHeartbeat(nowMs: number): boolean {
+    return nowMs - this.#heardMs >= HEARTBEAT_MS;
+  }
+
+  /** Gives whether the file knew this session. */
+  #beat(nowMs: number): boolean {
+    const wasKnown = this.#sessions.find(this.#name) !== undefined;
+    this.#sessions.put({ name: this.#name, thread: this.#host.self, heardMs: nowMs });
+    this.#heardMs = nowMs;
+    return wasKnown;
+  }
+
+  #isListening(peer: Peer | undefined, nowMs: number): boolean {
+    return peer !== undefined && nowMs - peer.heardMs < MAX_SILENCE_MS && !this.#host.hasEnded(peer.thread);
   }
 
   /** The sessions to remove: the dead, and those long silent that have nothing to lose by it. */
@@ -157,8 +168,13 @@ export class Store {
   }
 }
 
-function isOverdue(self: Peer | undefined, nowMs: number): boolean {
-  return !self || nowMs - self.heardMs >= HEARTBEAT_MS;
+function isRelease({ command }: Order): boolean {
+  return command.type === 'request' && command.request.op === 'release';
+}
+
+function remembering<T>(find: (name: string) => T): (name: string) => T {
+  const found = new Map<string, T>();
+  return (name) => (found.has(name) ? found : found.set(name, find(name))).get(name) as T;
 }
 
 function append<T>(lists: Map<string, T[]>, name: string, item: T): void {

@@ -23,7 +23,7 @@ function attempt<T>(read: () => T): T | undefined {
 }
 
 export function readProc(path: string): string | undefined {
-  return attempt(() => readFileSync(`/proc/${path}`, 'latin1'));
+  return attempt(() => readFileSync(`/proc/${path}`, 'utf8'));
 }
 
 function statOf(pid: number, tid: number): { state?: string; started?: string } {
