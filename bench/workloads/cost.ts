@@ -1,7 +1,7 @@
 // Counts what Cloudflare bills, on the real object inside the wrapper of workers/counting.ts.
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Cost, Usage } from '../results.ts';
-import { urlOf } from '../systems/system.ts';
+import { TOKEN, urlOf } from '../systems/system.ts';
 import type { Counts } from '../workers/counts.ts';
 import { type Cycle, checkExclusion, type Lane, nowMs, runCycle } from './cycles.ts';
 import { startHerd } from './herd.ts';
@@ -10,8 +10,8 @@ import type { Round } from './workload.ts';
 
 const CYCLES = 1000;
 const WAITERS = 999;
-/** An idle object is put to sleep after about 10 s. */
-const IDLE_MS = 12_000;
+/** An idle object is put to sleep about 10 s after its last report to the board. */
+const IDLE_MS = 13_000;
 
 async function readCounts({ endpoint }: Round): Promise<Counts> {
   return (await (await fetch(`${urlOf(endpoint)}/counts`)).json()) as Counts;
@@ -41,8 +41,22 @@ async function usageOf(round: Round, lanes: Lane[]): Promise<Usage> {
   };
 }
 
+/** A long hold puts its key on the board whether or not anyone waits, so those rows are not the waiters'. */
+async function untilListed({ endpoint, key }: Round): Promise<void> {
+  const headers = { authorization: `Bearer ${TOKEN}` };
+  for (let tries = 0; tries < 60; tries++) {
+    const { keys } = (await (await fetch(`${urlOf(endpoint)}/v1/keys`, { headers })).json()) as {
+      keys: { key: string }[];
+    };
+    if (keys.some((each) => each.key === key)) return;
+    await sleep(500);
+  }
+  throw new Error('The held key never reached the board.');
+}
+
 async function costOfWaiting(round: Round): Promise<Pick<Cost, 'rowsPerWaiter' | 'hibernates'>> {
   const herd = await startHerd(round);
+  await untilListed(round);
   const held = await readCounts(round);
   await herd.addWaiters(WAITERS);
   const queued = await readCounts(round);
