@@ -1,0 +1,117 @@
+// One client process. It uses the built package as an application would, and reaches the store over IPC.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { createLocks, edge, type Lease, LockError, type MultiLease } from 'herdlock';
+import { type Dice, dice } from './dice.ts';
+import { now, recorder } from './history.ts';
+import type { StoreReply, StoreRequest } from './store.ts';
+import { JOBS, type Job, type Plan, planFor, TIMEOUT_MS } from './workload.ts';
+
+const LOOK_EVERY_MS = 20;
+const STALL_MS = 150;
+const SHORT_JOBS = JOBS.filter((job) => job !== 'leader');
+
+const { client, seed, historyFile, url, transport, graceMs } = JSON.parse(process.argv[2] as string);
+const record = recorder(historyFile);
+const token = process.env.HERDLOCK_TOKEN as string;
+const locks = createLocks({ backend: edge({ url, token, transport, timeoutMs: TIMEOUT_MS }) });
+
+let calls = 0;
+let isCalm = false;
+const awaited = new Map<string, (reply: StoreReply) => void>();
+const orphaned = () => process.exit(1);
+process.on('disconnect', orphaned).on('message', (message: StoreReply | 'calm') => {
+  if (message === 'calm') isCalm = true;
+  else awaited.get(message.call)?.(message);
+});
+
+let ranAt = now();
+setInterval(() => {
+  const at = now();
+  if (at - ranAt > STALL_MS) record({ type: 'stalled', client, since: ranAt }, at);
+  ranAt = at;
+}, LOOK_EVERY_MS).unref();
+
+function askStore(request: StoreRequest) {
+  return new Promise<StoreReply>((resolve) => {
+    awaited.set(request.call, resolve);
+    process.send?.(request);
+  }).finally(() => awaited.delete(request.call));
+}
+
+async function work(call: string, { claims, amounts, holdMs }: Plan, lease: Lease | MultiLease) {
+  const fenceOf = (key: string) => ('fenceOf' in lease ? lease.fenceOf(key) : lease.fence) as number;
+  const fences = Object.fromEntries(claims.map(({ key }) => [key, fenceOf(key)]));
+  record({ type: 'granted', call, fences });
+  function isLost() {
+    const at = now();
+    const { aborted } = lease.signal;
+    record({ type: 'looked', call, aborted }, at);
+    return aborted;
+  }
+
+  isLost();
+  const cells = amounts && (await askStore({ call, fences })).cells;
+  const until = now() + holdMs;
+  while (!isLost() && !isCalm && now() < until) await sleep(Math.min(LOOK_EVERY_MS, holdMs));
+  if (cells) {
+    // It writes whatever the signal said, like a holder that is paused just after looking.
+    const changes = Object.entries(cells).map(([key, { value, update }], at) => [
+      key,
+      { value: value + (amounts[at] as number), replaces: update },
+    ]);
+    await askStore({ call, fences, write: Object.fromEntries(changes) });
+    isLost();
+  }
+  record({ type: 'worked', call });
+  return call;
+}
+
+/** Gives whether the call succeeded. */
+async function attempt(job: Job, choices: Dice) {
+  const call = `${client}#${++calls}`;
+  const plan = planFor(job, choices);
+  const { claims, waitMs, ttlMs } = plan;
+  const { key, ...share } = claims[0] as Plan['claims'][0];
+  // A single flight always has a grace, so the history must state one.
+  const options = { waitMs, ttlMs, graceMs: graceMs ?? (job === 'singleflight' ? ttlMs : undefined) };
+  const run = (lease: Lease | MultiLease) => work(call, plan, lease);
+
+  record({ type: 'asked', client, call, job, claims, waitMs, graceMs: options.graceMs });
+  try {
+    let result: string | undefined;
+    if (job === 'singleflight') result = await locks.singleflight(key, run, options);
+    else if (claims.length > 1) await locks.withLock(claims, run, options);
+    else await locks.withLock(key, run, { ...options, ...share });
+    record({ type: 'ended', call, outcome: 'ok', result });
+    return true;
+  } catch (error) {
+    record({
+      type: 'ended',
+      call,
+      outcome: error instanceof LockError ? error.code : `${(error as Error).stack}`,
+    });
+    await sleep(choices.between(20, 150));
+    return false;
+  }
+}
+
+async function keepBusy(jobs: readonly Job[], stream: number) {
+  const choices = dice(seed, `${client}/${stream}`);
+  while (!isCalm) {
+    await attempt(choices.pick(jobs), choices);
+    await sleep(choices.between(0, 20));
+  }
+}
+
+await Promise.all([SHORT_JOBS, SHORT_JOBS, SHORT_JOBS, ['leader'] as const].map(keepBusy));
+
+// The faults are over, so every kind of job must get through again.
+await Promise.all(
+  JOBS.map(async (job) => {
+    const choices = dice(seed, `${client}/${job}`);
+    while (!(await attempt(job, choices)));
+  }),
+);
+await locks.close();
+// No `process.exit`: a timer or socket that the SDK left behind shows as a client that never ends.
+process.off('disconnect', orphaned).disconnect?.();

@@ -1,0 +1,60 @@
+import { appendFileSync, readFileSync } from 'node:fs';
+import type { FaultKind } from './schedule.ts';
+import type { Cell } from './store.ts';
+import type { Claim, Job } from './workload.ts';
+
+/** `client` names one process: a replacement for a killed client has a new name. `call` is unique in a run. */
+export type Event =
+  // From a client.
+  | {
+      type: 'asked';
+      client: string;
+      call: string;
+      job: Job;
+      claims: Claim[];
+      waitMs: number;
+      graceMs?: number;
+    }
+  | { type: 'granted'; call: string; fences: Record<string, number> }
+  /** A look at `lease.signal`. The time is taken first, so a signal that had not aborted had not by then. */
+  | { type: 'looked'; call: string; aborted: boolean }
+  | { type: 'worked'; call: string }
+  /** `outcome` is `ok`, a LockError's code, or the text of another error. `result` names a single flight's run. */
+  | { type: 'ended'; call: string; outcome: string; result?: string }
+  /** The process did not run from `since` until now, because it was paused or the machine was busy. */
+  | { type: 'stalled'; client: string; since: number }
+  // From the store. `replaces` names, for each key, the update that the writer had read.
+  | { type: 'stored'; call: string; replaces: Record<string, string | null> }
+  | { type: 'refused'; call: string; op: 'read' | 'write' }
+  // From the run itself.
+  | { type: 'started'; name: string; pid: number }
+  | { type: 'exited'; client: string; status: number | string; killed: boolean; stderr: string }
+  | { type: 'fault'; kind: FaultKind; target: string }
+  | { type: 'healed'; kind: FaultKind; target: string }
+  | { type: 'stuck'; waitingFor: string }
+  | { type: 'calm'; clients: string[] }
+  | { type: 'settled'; cells: Record<string, Cell>; busyKeys: string[] };
+
+export type Entry = Event & { at: number };
+export type EntryOf<T extends Event['type']> = Extract<Entry, { type: T }>;
+export type Recorder = (event: Event, at?: number) => void;
+
+/** Milliseconds on the host's monotonic clock, which every process shares. */
+export const now = () => Number(process.hrtime.bigint() / 1000n) / 1000;
+
+/** Each line is one append, so processes can share the file, and SIGKILL takes back nothing. */
+export function recorder(file: string): Recorder {
+  // A write that SIGKILL cuts short must not spoil the next line, so each starts with a line break too.
+  return (event, at = now()) => appendFileSync(file, `\n${JSON.stringify({ at, ...event })};\n`);
+}
+
+export function readHistory(file: string): Entry[] {
+  const whole = readFileSync(file, 'utf8')
+    .split('\n')
+    .filter((line) => line.endsWith('};'));
+  return whole.map((line): Entry => JSON.parse(line.slice(0, -1))).sort((a, b) => a.at - b.at);
+}
+
+export function only<T extends Event['type']>(history: Entry[], type: T) {
+  return history.filter((entry): entry is EntryOf<T> => entry.type === type);
+}

@@ -1,0 +1,66 @@
+// `npm run chaos`. Exits with 0 if every check holds, 1 if one does not, and 64 on bad flags.
+import { randomInt } from 'node:crypto';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { constants, tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { parseArgs } from 'node:util';
+import { violationsIn } from './checker.ts';
+import { readHistory } from './history.ts';
+import { evidence, summary } from './report.ts';
+import { runChaos } from './run.ts';
+
+const USAGE = 'Usage: npm run chaos -- [--seconds 60] [--seed N] [--no-fencing]';
+/** The history is read whole, and a longer one would not fit in a string. */
+const MAX_SECONDS = 3600;
+
+function wholeNumber(flag: string, text: string, most: number) {
+  if (/^\d+$/.test(text) && Number(text) <= most) return Number(text);
+  throw new Error(`--${flag} takes a whole number up to ${most}, not ${JSON.stringify(text)}.`);
+}
+
+function readFlags() {
+  try {
+    const { values } = parseArgs({
+      allowNegative: true,
+      options: {
+        seconds: { type: 'string', default: '60' },
+        seed: { type: 'string', default: `${randomInt(1e9)}` },
+        fencing: { type: 'boolean', default: true },
+      },
+    });
+    return {
+      seconds: wholeNumber('seconds', values.seconds, MAX_SECONDS),
+      seed: wholeNumber('seed', values.seed, Number.MAX_SAFE_INTEGER),
+      fencing: values.fencing,
+    };
+  } catch (error) {
+    console.error(`${(error as Error).message}\n${USAGE}`);
+    process.exit(64);
+  }
+}
+
+const flags = readFlags();
+const folder = mkdtempSync(join(tmpdir(), 'herdlock-chaos-'));
+const dataDir = join(folder, 'data');
+const historyFile = join(folder, 'history');
+
+// Whatever starts a process kills it on `exit`, before this runs.
+let litter = folder;
+process.on('exit', () => rmSync(litter, { recursive: true, force: true, maxRetries: 5 }));
+for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) {
+  process.on(signal, () => process.exit(128 + constants.signals[signal]));
+}
+
+const command = `npm run chaos -- --seed ${flags.seed} --seconds ${flags.seconds}${flags.fencing ? '' : ' --no-fencing'}`;
+console.log(`${command}\n`);
+await runChaos({ ...flags, dataDir, historyFile });
+
+const history = readHistory(historyFile);
+const violations = violationsIn(history);
+console.log(`${summary(history)}\n`);
+if (violations.length === 0) console.log('No violation.');
+else {
+  litter = dataDir;
+  process.exitCode = 1;
+  console.log(`${evidence(violations)}\n\nFAILED with seed ${flags.seed}. The history is in ${historyFile}`);
+}

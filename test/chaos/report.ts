@@ -1,0 +1,56 @@
+import { callsOf } from './calls.ts';
+import { ALLOWANCE_MS, overlaps, overruns, type violationsIn } from './checker.ts';
+import { type Entry, only } from './history.ts';
+import { FAULT_KINDS } from './schedule.ts';
+
+const SHOWN_PER_CHECK = 3;
+
+/** What happened, as one `label  count` a line. */
+export function summary(history: Entry[]): string {
+  const calls = [...callsOf(history).values()];
+  const faults = only(history, 'fault');
+  const restarts = only(history, 'started').filter(({ name }) => name === 'service');
+  const count = <T>(items: Iterable<T>, matches: (item: T) => unknown) => [...items].filter(matches).length;
+  const failed = (outcome: string) => count(calls, ({ ended }) => ended?.outcome === outcome);
+  const latestMs = [...overruns(history)].reduce((most, { lateMs }) => Math.max(most, lateMs), 0);
+
+  const rows: [string, number][] = [
+    ['updates', only(history, 'stored').length],
+    ['grants', count(calls, ({ granted }) => granted)],
+    ['results shared', count(calls, ({ ended }) => ended?.result && ended.result !== ended.call)],
+    ...FAULT_KINDS.map((kind): [string, number] => [
+      `fault ${kind}`,
+      count(faults, (fault) => fault.kind === kind),
+    ]),
+    ['stale writes refused', count(only(history, 'refused'), ({ op }) => op === 'write')],
+    ['stale reads refused', count(only(history, 'refused'), ({ op }) => op === 'read')],
+    ['calls timed out', failed('timeout')],
+    ['calls unavailable', failed('unavailable')],
+    ['leases lost', failed('lease_lost')],
+    [
+      'leases held through a restart',
+      count(
+        calls,
+        ({ granted, lastHeld }) =>
+          granted && lastHeld && restarts.some(({ at }) => granted.at < at && at < lastHeld.at),
+      ),
+    ],
+    ['overlaps excused by graceMs', count(overlaps(history), ({ excused }) => excused)],
+    [`most ms past a deadline (of ${ALLOWANCE_MS})`, Math.round(latestMs)],
+  ];
+  return rows.map(([label, value]) => `${label.padEnd(36)}${`${value}`.padStart(8)}`).join('\n');
+}
+
+/** The first few violations of each check, with their lines of the history. */
+export function evidence(violations: ReturnType<typeof violationsIn>): string {
+  const sections = [...Map.groupBy(violations, ({ check }) => check)].flatMap(([check, found]) => [
+    `Check "${check}": ${found.length} found`,
+    ...found
+      .slice(0, SHOWN_PER_CHECK)
+      .flatMap(({ message, lines }) => [
+        `  ${message}`,
+        ...lines.map((line) => `    ${JSON.stringify(line)}`),
+      ]),
+  ]);
+  return sections.join('\n');
+}

@@ -1,0 +1,59 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Fault, faultProxy } from '../support/fault-proxy.ts';
+import { serve } from '../support/serve.ts';
+import type { Recorder } from './history.ts';
+import { CLIENTS } from './workload.ts';
+
+const RESTART_TRIES = 5;
+
+/** The service, and a proxy in front of it for each seat. */
+export async function startSite(dataDir: string, record: Recorder) {
+  async function start(options: Parameters<typeof serve>[0]) {
+    const started = await serve({ ...options, dataDir });
+    record({ type: 'started', name: 'service', pid: started.pid });
+    return started;
+  }
+
+  let service = await start({});
+  const { url, port, token } = service;
+  const proxies = await Promise.all(CLIENTS.map(() => faultProxy({ port })));
+  const faults: Fault[] = CLIENTS.map(() => 'pass');
+  let isDown = false;
+
+  // While the service is down its port is not ours, so nothing is sent there.
+  function setDown(down: boolean) {
+    isDown = down;
+    for (const [seat, proxy] of proxies.entries()) proxy.set(down ? 'refuse' : (faults[seat] as Fault));
+  }
+
+  return {
+    url,
+    token,
+    proxyUrls: proxies.map((proxy) => proxy.url),
+    cut: (seat: number) => proxies[seat]?.cut(),
+    set(seat: number, fault: Fault) {
+      faults[seat] = fault;
+      if (!isDown) proxies[seat]?.set(fault);
+    },
+    kill() {
+      const gone = service.kill();
+      setDown(true);
+      return gone;
+    },
+    async restart() {
+      for (let tries = 1; isDown; tries++) {
+        try {
+          service = await start({ port, token });
+          setDown(false);
+        } catch (error) {
+          // Any outgoing connection on this host may have been lent the port meanwhile.
+          if (tries === RESTART_TRIES || !/in use/i.test(`${error}`)) throw error;
+          await sleep(1000);
+        }
+      }
+    },
+    stop: () => Promise.all([service.stop(), ...proxies.map((proxy) => proxy.stop())]),
+  };
+}
+
+export type Site = Awaited<ReturnType<typeof startSite>>;
