@@ -55,11 +55,14 @@ test('transfers must not make or destroy money', () => {
 test.each([
   ['rises', 8, []],
   ['repeats', 7, ['fences']],
-  ['is missing', null, ['fences']],
   ['falls', 1, ['fences']],
 ])('a later grant whose fence %s', (_, fence, checks) => {
   const shared = { claim: { shared: true } };
   expect(fired([lease('a', 7, 0, 10, shared), lease('b', fence, 20, 30, shared)])).toEqual(checks);
+});
+
+test('a grant must have a fence', () => {
+  expect(fired([lease('a', null, 0, 10)])).toEqual(['fences']);
 });
 
 test('grants that were asked for together may arrive in either order', () => {
