@@ -42,6 +42,7 @@ export class Gathering {
         if (rounds >= MAX_SPOILED || runtime.clock.nowMs() >= wait.deadlineMs) {
           throw new LockError('timeout', `One lock was lost during the wait for another. ${error.message}`);
         }
+        wait.onQueued?.();
       } finally {
         for (const unlisten of gathering.#unlisten) unlisten();
       }

@@ -34,6 +34,8 @@ export class LinkGrantor implements Grantor, GrantContext {
           'Each grant ran out before it arrived. Raise ttlMs above the round trip.',
         );
       }
+      // Asking again is waiting too, to a caller that keeps its own deadline.
+      wait.onQueued?.();
     }
   }
 
