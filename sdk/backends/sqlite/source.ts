@@ -1,6 +1,7 @@
 /** The two ways to come by a database: open a file, or borrow the user's handle. */
 import { accessSync, constants, existsSync, realpathSync, statSync } from 'node:fs';
 import type { DatabaseSync } from 'node:sqlite';
+import { messageOf } from '../../../src/core/lock-error.ts';
 import { Connection, type SqliteDatabase } from './connection.ts';
 import { unusable } from './faults.ts';
 import { createTables, hasTables, readMeta, TABLES } from './format.ts';
@@ -72,14 +73,7 @@ function openFile(path: string, driver: Driver): Opened {
     if (!found.isFile() || (found.size > 0 && found.size < SMALLEST_DATABASE_BYTES)) throw unusable(NOT_OURS);
     accessSync(path, constants.R_OK | constants.W_OK);
     // A writable connection would fold a stranger's log into the file as it closed.
-    if (found.size > 0 && existsSync(`${realpathSync(path)}-wal`)) {
-      const reader = new driver(path, { readOnly: true });
-      try {
-        examine(new Connection(reader, false));
-      } finally {
-        reader.close();
-      }
-    }
+    if (found.size > 0 && existsSync(`${realpathSync(path)}-wal`)) examineReadOnly(path, driver);
   }
 
   const handle = new driver(path);
@@ -99,6 +93,18 @@ function openFile(path: string, driver: Driver): Opened {
   } catch (error) {
     handle.close();
     throw error;
+  }
+}
+
+function examineReadOnly(path: string, driver: Driver): void {
+  const reader = new driver(path, { readOnly: true });
+  try {
+    examine(new Connection(reader, false));
+  } catch (error) {
+    // A log that needs recovery, or is just being removed, can stop a reader. That says nothing of the file.
+    if (!/readonly|unable to open|I\/O error/.test(messageOf(error))) throw error;
+  } finally {
+    reader.close();
   }
 }
 
