@@ -1,0 +1,118 @@
+import { join } from 'node:path';
+import Database from 'better-sqlite3';
+import { afterAll, beforeAll, describe } from 'vitest';
+import {
+  type Backend,
+  edge,
+  failover,
+  type Locks,
+  type LocksOptions,
+  memory,
+  quorum,
+  type Scope,
+} from '../../sdk/index.ts';
+import { sqlite } from '../../sdk/sqlite.ts';
+import { testBackend } from '../../sdk/testing.ts';
+import { test as lockTest, PATIENT_MS } from '../support/lock-test.ts';
+import { serve } from '../support/serve.ts';
+
+interface Abilities {
+  /** Its leases have fences, and so can be detached. */
+  fences: boolean;
+  /** It takes `limit` and `weight`. */
+  semaphores: boolean;
+  /** It can tell a waiter its place. */
+  positions: boolean;
+  /** A holder hears of a forced release without renewing. */
+  notices: boolean;
+}
+
+interface Row extends Partial<Abilities> {
+  name: string;
+  scope: Scope;
+  /** Called once in each test, with the name for a new file. The clients of that test share what it gives. */
+  make(path: string, cleanUp: DisposableStack): Pick<LocksOptions, 'backend' | 'fallback'>;
+}
+
+/** For a lease that must be renewed in time: it survives a stall of nearly half of this. */
+export const SURVIVABLE_TTL_MS = 8000;
+
+let services: Awaited<ReturnType<typeof serve>>[] = [];
+
+function service(at: number, transport?: 'websocket' | 'http'): Backend {
+  const { url, token } = services[at];
+  return edge({ url, token, transport, timeoutMs: PATIENT_MS });
+}
+
+const allThree = () => services.map((_, at) => service(at));
+
+const BACKENDS: Row[] = [
+  { name: 'memory', scope: 'process', make: () => ({ backend: memory() }) },
+  { name: 'testBackend', scope: 'global', make: () => ({ backend: testBackend() }) },
+  { name: 'sockets', scope: 'global', make: () => ({ backend: service(0, 'websocket') }) },
+  {
+    name: 'HTTP',
+    scope: 'global',
+    positions: false,
+    notices: false,
+    make: () => ({ backend: service(0, 'http') }),
+  },
+  { name: 'auto', scope: 'global', make: () => ({ backend: service(0) }) },
+  {
+    name: 'auto with a SQLite fallback',
+    scope: 'global',
+    make: (path) => ({ backend: service(0), fallback: sqlite({ path }) }),
+  },
+  { name: 'SQLite by path', scope: 'host', make: (path) => ({ backend: sqlite({ path }) }) },
+  {
+    name: 'SQLite by a better-sqlite3 handle',
+    scope: 'host',
+    make: (path, cleanUp) => ({
+      backend: sqlite({ database: cleanUp.adopt(new Database(path), (database) => database.close()) }),
+    }),
+  },
+  { name: 'failover', scope: 'global', make: () => ({ backend: failover(allThree()) }) },
+  {
+    name: 'quorum',
+    scope: 'global',
+    fences: false,
+    semaphores: false,
+    make: () => ({ backend: quorum(allThree()) }),
+  },
+];
+
+function testOn({ make }: Row) {
+  return lockTest.extend<{
+    shared: LocksOptions;
+    client(options?: LocksOptions): Locks;
+    locks: Locks;
+    rival: Locks;
+  }>({
+    shared: async ({ folder }, use) => {
+      using cleanUp = new DisposableStack();
+      await use(make(join(folder, 'locks.db'), cleanUp));
+    },
+    client: async ({ shared, connect }, use) => use((options) => connect({ ...shared, ...options })),
+    locks: async ({ client }, use) => use(client()),
+    rival: async ({ client }, use) => use(client()),
+  });
+}
+
+/**
+ * Defines the same tests for every backend. Each test has a `key` of its own, two clients, `locks` and
+ * `rival`, and `client(options)` to make more.
+ */
+export function onEveryBackend(
+  define: (test: ReturnType<typeof testOn>, backend: Abilities & { scope: Scope }) => void,
+) {
+  beforeAll(async () => {
+    services = await Promise.all([serve(), serve(), serve()]);
+  });
+  afterAll(async () => {
+    await Promise.all(services.map((each) => each.stop()));
+  });
+  for (const row of BACKENDS) {
+    const backend = { fences: true, semaphores: true, positions: true, notices: true, ...row };
+    describe.concurrent(row.name, () => define(testOn(row), backend));
+  }
+}

@@ -1,0 +1,269 @@
+import { describe, expect, vi } from 'vitest';
+import { crowd, failsWith, heldWork, NOBODY } from '../support/lock-checks.ts';
+import { advance, follow, inTime, test } from './clock-test.ts';
+
+/** Starts a flight whose work the test ends. */
+async function lead(locks, key, options?) {
+  const held = heldWork();
+  const call = follow(locks.singleflight(key, held.work, options));
+  return { ...held, call, lease: await held.started };
+}
+
+/** A cache that gives these answers, one for each read. */
+const reads = (...answers: unknown[]) => vi.fn(() => answers.shift());
+
+describe('the cache', () => {
+  test('a hit takes no lock, even if it is falsy', async ({ backend, locks, key }) => {
+    backend.setReachable(false);
+    for (const hit of ['page', 0, '', false]) {
+      expect(await locks.singleflight(key, vi.fn(), { cached: async () => hit })).toBe(hit);
+    }
+  });
+
+  test('null and undefined are misses', async ({ locks, key }) => {
+    const cached = reads(null, undefined);
+    expect(await locks.singleflight(key, () => 'fresh', { cached })).toBe('fresh');
+    expect(cached).toHaveBeenCalledTimes(2);
+  });
+
+  test('a hit under the lock spares the work, and gives done', async ({ locks, rival, key }) => {
+    const lease = await rival.acquire(key);
+    const work = vi.fn();
+    const call = locks.singleflight(key, work, { cached: reads(null, 'filled') });
+    await advance(0);
+    const waiter = rival.acquireForAny(key);
+    await advance(0);
+    await lease.release();
+    expect(await call).toBe('filled');
+    expect(await waiter).toEqual({ status: 'done', value: { result: 'filled' } });
+    expect(work).not.toHaveBeenCalled();
+  });
+
+  test('it is read again after done', async ({ locks, rival, key }) => {
+    const { finish } = await lead(rival, key, { share: false });
+    const call = locks.singleflight(key, vi.fn(), { cached: reads(null, 'filled') });
+    await advance(0);
+    finish('unshared');
+    expect(await call).toBe('filled');
+  });
+
+  test('an error from it reaches the caller, and frees the key', async ({ locks, key }) => {
+    const cached = vi.fn().mockReturnValueOnce(null).mockRejectedValue('cache is down');
+    await expect(locks.singleflight(key, vi.fn(), { cached, stale: () => 'old' })).rejects.toBe(
+      'cache is down',
+    );
+    expect(await crowd(locks, key)).toEqual(NOBODY);
+  });
+});
+
+describe('the result', () => {
+  async function resultForWaiter({ locks, rival, key }, result: unknown, options?) {
+    const { finish, call } = await lead(rival, key, options);
+    const waiter = locks.singleflight(key, () => 'worked again');
+    await advance(0);
+    finish(result);
+    const got = await waiter;
+    await advance(0);
+    expect(call.value).toBe(result);
+    return got;
+  }
+
+  test('travels if JSON keeps it unchanged', async ({ locks, rival, key }) => {
+    for (const result of [undefined, null, 0, false, 'é', { list: [1, { a: null }] }, 'x'.repeat(32_000)]) {
+      expect(await resultForWaiter({ locks, rival, key }, result)).toStrictEqual(result);
+    }
+  });
+
+  test('stays behind if it is too large or would change, and the waiter does the work', async ({
+    locks,
+    rival,
+    key,
+  }) => {
+    const changed = [
+      new Date(),
+      new Map(),
+      Number.NaN,
+      -0,
+      1n,
+      [undefined],
+      { a: undefined },
+      { at: new Date() },
+    ];
+    const hidden = [{ [Symbol('tag')]: 1 }, Object.defineProperty({}, 'secret', { value: 1 })];
+    const exotic = [new (class Page {})(), new (class Rows extends Array {})(), new Uint8Array(1), () => {}];
+    for (const result of [...changed, ...hidden, ...exotic, 'x'.repeat(33_000)]) {
+      expect(await resultForWaiter({ locks, rival, key }, result)).toBe('worked again');
+    }
+  });
+
+  test('stays behind with share: false', async ({ locks, rival, key }) => {
+    expect(await resultForWaiter({ locks, rival, key }, 'private', { share: false })).toBe('worked again');
+  });
+
+  test("is not mistaken for another holder's value", async ({ locks, rival, key }) => {
+    for (const value of [undefined, 'text', { other: 1 }]) {
+      const lease = await rival.acquire(key);
+      const waiter = locks.singleflight(key, () => 'mine');
+      await advance(0);
+      await lease.complete(value);
+      expect(await waiter).toBe('mine');
+    }
+  });
+
+  test('if missing, is asked for again for me, within the same waitMs', async ({ locks, rival, key }) => {
+    const lease = await rival.acquire(key);
+    const next = rival.acquire(key);
+    const waiter = follow(locks.singleflight(key, vi.fn(), { waitMs: 1000 }));
+    await advance(600);
+    await lease.complete();
+    await next;
+    await advance(399);
+    expect((await rival.inspect(key)).waiters).toMatchObject([{ mode: 'me' }]);
+    await advance(1);
+    expect(waiter.error).toMatchObject({ code: 'timeout' });
+  });
+});
+
+describe('failure', () => {
+  test('stale covers timeout, queue_full and unavailable, unless it misses', async ({
+    backend,
+    locks,
+    rival,
+    key,
+  }) => {
+    await rival.acquire(key);
+    for (const code of ['timeout', 'queue_full', 'unavailable'] as const) {
+      backend.setReachable(code !== 'unavailable');
+      const maxQueue = code === 'queue_full' ? 0 : 1;
+      const call = (stale) => inTime(locks.singleflight(key, vi.fn(), { maxQueue, stale }));
+      expect(await call(async () => 0)).toBe(0);
+      await failsWith(call(reads(null)), code, key);
+      await failsWith(call(undefined), code);
+    }
+  });
+
+  test("stale does not cover the work's own timeout", async ({ locks, key }) => {
+    await locks.acquire('inner');
+    const work = () => locks.acquire('inner', { waitMs: 0 });
+    await failsWith(locks.singleflight(key, work, { stale: () => 'old' }), 'timeout', 'inner');
+  });
+
+  test("an error goes to the work's callers, and the next client takes over", async ({
+    locks,
+    rival,
+    key,
+  }) => {
+    const { fail, call } = await lead(locks, key);
+    const calls = [call, ...[locks, rival].map((each) => follow(each.singleflight(key, () => 'second try')))];
+    await advance(0);
+    fail('broken');
+    await advance(0);
+    expect(calls).toMatchObject([{ error: 'broken' }, { error: 'broken' }, { value: 'second try' }]);
+  });
+
+  test('losing the lease does not fail the work', async ({ locks, rival, key }) => {
+    const { finish, call, lease } = await lead(locks, key);
+    await rival.forceRelease(key);
+    finish('all the same');
+    await advance(0);
+    expect([lease.signal.aborted, call.value]).toEqual([true, 'all the same']);
+  });
+
+  test('bad input is refused even when the cache would answer', async ({ locks, key }) => {
+    for (const [name, value] of Object.entries({ stale: 'old', share: 0, weight: 2, cache: () => 1 })) {
+      await failsWith(
+        locks.singleflight(key, vi.fn(), { cached: () => 'hit', [name]: value }),
+        'invalid',
+        name,
+      );
+    }
+  });
+});
+
+describe('callers on one client', () => {
+  test("share one place in the queue, and the first caller's work", async ({ locks, rival, key }) => {
+    const lease = await rival.acquire(key);
+    const calls = [1, 2, 3].map((n) => locks.singleflight(key, () => n, { maxQueue: 1 }));
+    await advance(0);
+    expect(await crowd(rival, key)).toEqual({ holding: 1, waiting: 1 });
+    await lease.release();
+    expect(await Promise.all(calls)).toEqual([1, 1, 1]);
+    expect(await locks.singleflight(key, () => 'a new flight')).toBe('a new flight');
+  });
+
+  test('keep their own signal and waitMs, and the place lasts while any waits', async ({
+    locks,
+    rival,
+    key,
+  }) => {
+    const lease = await rival.acquire(key);
+    const stop = new AbortController();
+    const calls = [{ waitMs: 100 }, { signal: stop.signal }, { waitMs: 200, stale: () => 'old' }, {}].map(
+      (options, at) => follow(locks.singleflight(key, () => `work ${at}`, options)),
+    );
+    await advance(50);
+    const behind = follow(rival.acquireForAny(key));
+    stop.abort('enough');
+    await advance(20_000);
+    await lease.release();
+    await advance(0);
+    expect(calls).toMatchObject([
+      { error: { code: 'timeout' } },
+      { error: 'enough' },
+      { value: 'old' },
+      { value: 'work 0' },
+    ]);
+    expect(behind.value).toEqual({ status: 'done', value: { result: 'work 0' } });
+  });
+
+  test('give up the place when the last has left', async ({ locks, rival, key }) => {
+    const lease = await rival.acquire(key);
+    const work = vi.fn();
+    await inTime(Promise.allSettled([100, 200].map((waitMs) => locks.singleflight(key, work, { waitMs }))));
+    expect(await crowd(rival, key)).toEqual({ holding: 1, waiting: 0 });
+    await lease.release();
+    await advance(1000);
+    expect(work).not.toHaveBeenCalled();
+  });
+
+  test("waitMs and signal cover the wait for another's work, but not one's own", async ({ locks, key }) => {
+    const options = { waitMs: 100 };
+    const stop = new AbortController();
+    const { finish, call } = await lead(locks, key, { ...options, signal: stop.signal });
+    const joined = follow(locks.singleflight(key, vi.fn(), options));
+    stop.abort();
+    await advance(60_000);
+    finish('slow');
+    await advance(0);
+    expect([call, joined]).toMatchObject([{ value: 'slow' }, { error: { code: 'timeout' } }]);
+  });
+
+  test("a caller with waitMs: Infinity outlasts an outage that fails the first's call", async ({
+    backend,
+    locks,
+    key,
+  }) => {
+    backend.setReachable(false);
+    const calls = [1000, Infinity].map((waitMs) =>
+      follow(locks.singleflight(key, () => 'fresh', { waitMs })),
+    );
+    await advance(5000);
+    backend.setReachable(true);
+    await advance(20_000);
+    expect(calls).toMatchObject([{ error: { code: 'unavailable' } }, { value: 'fresh' }]);
+  });
+
+  test('close rejects those who wait, and lets the work end', async ({ locks, rival, key }) => {
+    const { finish, call } = await lead(locks, key);
+    const [joined, elsewhere] = [locks, rival].map((each) => follow(each.singleflight(key, vi.fn())));
+    await advance(0);
+    const closing = locks.close();
+    finish('in time');
+    await inTime(closing);
+    expect([call, joined, elsewhere]).toMatchObject([
+      { value: 'in time' },
+      { error: { code: 'closed' } },
+      { value: 'in time' },
+    ]);
+  });
+});
