@@ -7,6 +7,8 @@ export interface Call {
   granted?: EntryOf<'granted'>;
   /** The last look at which its signal had not aborted. */
   lastHeld?: EntryOf<'looked'>;
+  /** The first sign that the lease was lost. */
+  lost?: Entry;
   worked?: EntryOf<'worked'>;
   ended?: EntryOf<'ended'>;
 }
@@ -23,6 +25,9 @@ export function callsOf(history: Entry[]): Map<string, Call> {
     if (entry.type === 'asked') calls.set(entry.call, { asked: entry });
     const call = 'call' in entry ? calls.get(entry.call) : undefined;
     if (!call) continue;
+    if (entry.type === 'looked' ? entry.aborted : entry.type === 'ended' && entry.outcome === 'lease_lost') {
+      call.lost ??= entry;
+    }
     if (entry.type === 'granted') call.granted = entry;
     else if (entry.type === 'looked' && !entry.aborted) call.lastHeld = entry;
     else if (entry.type === 'worked') call.worked = entry;

@@ -10,7 +10,7 @@ import { JOBS } from './workload.ts';
 function lease(call, fence, from, to, { claim = {}, ...asked } = {}) {
   const claims = [{ key: 'k', ...claim }];
   return [
-    { at: from, type: 'asked', client: call, call, job: 'mutex', claims, waitMs: 100, ...asked },
+    { at: from, type: 'asked', client: call, call, job: 'mutex', claims, waitMs: 100, ttlMs: 1000, ...asked },
     { at: from + 1, type: 'granted', call, fences: { [claims[0].key]: fence } },
     { at: to, type: 'looked', call, aborted: false },
     { at: to, type: 'worked', call },
@@ -99,6 +99,14 @@ test('only the grace of the earlier holder excuses an overlap, and only once it 
   expect(overlap({ graceMs: 100 }, {})).toEqual([]);
   expect(overlap({ graceMs: 500 }, {})).toEqual(['limits']);
   expect(overlap({}, { graceMs: 100 })).toEqual(['limits']);
+});
+
+test('a lease is not lost in the first half of its TTL, unless by its grace', () => {
+  const aborted = (at) => ({ at, type: 'looked', call: 'a', aborted: true });
+  expect(fired([lease('a', 1, 0, 10), aborted(500)])).toEqual([]);
+  expect(fired([lease('a', 1, 0, 10), aborted(499)])).toEqual(['leases']);
+  expect(fired([lease('a', 1, 0, 10, { graceMs: 100 }), aborted(499)])).toEqual([]);
+  expect(fired([edited(lease('a', 1, 0, 10), 'ended', { outcome: 'lease_lost' })])).toEqual(['leases']);
 });
 
 const dueAt = 100 + ALLOWANCE_MS;

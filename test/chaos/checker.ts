@@ -97,6 +97,15 @@ function* limitsHold(history: Entry[]): Iterable<Finding> {
   }
 }
 
+/** A caller is handed at least half of its TTL, which neither a restart nor a broken connection may take away. */
+function* leasesLast(history: Entry[]): Iterable<Finding> {
+  for (const { asked, granted, lost } of callsOf(history).values()) {
+    const surelyMs = Math.min(asked.ttlMs / 2, asked.graceMs ?? Infinity);
+    if (lost && lost.at < asked.at + surelyMs)
+      yield ['A lease was lost before its time.', asked, granted, lost];
+  }
+}
+
 /** How far each wait went past its deadline. A process that was not running has its allowance anew when it wakes. */
 export function* overruns(history: Entry[]) {
   const stalls = Map.groupBy(only(history, 'stalled'), ({ client }) => client);
@@ -172,6 +181,7 @@ const CHECKS: Record<string, Check> = {
   balance: transfersBalance,
   fences: fencesRise,
   limits: limitsHold,
+  leases: leasesLast,
   deadlines: waitsEnd,
   flights: flightsShareRealResults,
   clients: clientsStayWell,

@@ -43,9 +43,9 @@ async function work(call: string, { claims, amounts, holdMs }: Plan, lease: Leas
   const fences = Object.fromEntries(claims.map(({ key }) => [key, fenceOf(key)]));
   record({ type: 'granted', call, fences });
   function isLost() {
-    const at = now();
+    const before = now();
     const { aborted } = lease.signal;
-    record({ type: 'looked', call, aborted }, at);
+    record({ type: 'looked', call, aborted }, aborted ? now() : before);
     return aborted;
   }
 
@@ -76,7 +76,7 @@ async function attempt(job: Job, choices: Dice) {
   const options = { waitMs, ttlMs, graceMs: graceMs ?? (job === 'singleflight' ? ttlMs : undefined) };
   const run = (lease: Lease | MultiLease) => work(call, plan, lease);
 
-  record({ type: 'asked', client, call, job, claims, waitMs, graceMs: options.graceMs });
+  record({ type: 'asked', client, call, job, claims, ...options });
   try {
     let result: string | undefined;
     if (job === 'singleflight') result = await locks.singleflight(key, run, options);

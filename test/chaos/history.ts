@@ -13,10 +13,11 @@ export type Event =
       job: Job;
       claims: Claim[];
       waitMs: number;
+      ttlMs: number;
       graceMs?: number;
     }
   | { type: 'granted'; call: string; fences: Record<string, number> }
-  /** A look at `lease.signal`. The time is taken first, so a signal that had not aborted had not by then. */
+  /** A look at `lease.signal`. What it found was true at `at`, even if the process was paused while it looked. */
   | { type: 'looked'; call: string; aborted: boolean }
   | { type: 'worked'; call: string }
   /** `outcome` is `ok`, a LockError's code, or the text of another error. `result` names a single flight's run. */

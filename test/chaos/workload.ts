@@ -55,7 +55,7 @@ export function planFor(job: Job, { between, pick, shuffle }: Dice): Plan {
     case 'singleflight':
       return { ...usual, claims: [{ key: 'page' }], holdMs: holdMs + 50 };
     case 'leader':
-      // Long enough to outlive a restart: a service that forgot the lease would elect a second leader.
-      return { claims: [{ key: 'leader' }], waitMs: 0, ttlMs: 6000, holdMs: between(3000, 6000) };
+      // Long enough to outlive a restart: a service that forgot the lease would end it early, or elect a second leader.
+      return { claims: [{ key: 'leader' }], waitMs: 0, ttlMs: 6000, holdMs: between(2000, 4000) };
   }
 }
