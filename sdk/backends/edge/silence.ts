@@ -19,14 +19,16 @@ export function watchSilence(route: Route, watch: Watch, fail: (failure: Unreach
   const { timeoutMs, url } = route;
   const { clock } = route.platform;
   let sinceMs = clock.nowMs();
-  let dueAtMs = sinceMs + timeoutMs;
+  // One long timer could come due just as a pause ends, and seem on time. Short ones show any long pause.
+  const lookMs = timeoutMs / 4;
+  let dueAtMs = sinceMs + lookMs;
   let excuses = 0;
-  let cancel = clock.after(timeoutMs, check);
+  let cancel = clock.after(lookMs, check);
 
   function check(): void {
     const nowMs = clock.nowMs();
     // Timers run before sockets are read. After a pause, the reply may be here unread, or the request unsent.
-    if (nowMs - dueAtMs > timeoutMs / 4 && excuses++ < MAX_EXCUSES) sinceMs = nowMs;
+    if (nowMs - dueAtMs > lookMs && excuses++ < MAX_EXCUSES) sinceMs = nowMs;
     const heardAtMs = watch.key === undefined ? sinceMs : Math.max(sinceMs, route.heard.lastAtMs(watch.key));
     const silentAtMs = heardAtMs + timeoutMs;
     const stalledAtMs =
@@ -36,7 +38,7 @@ export function watchSilence(route: Route, watch: Watch, fail: (failure: Unreach
     else if (nowMs >= stalledAtMs) fail(unreachable(`A connection to ${url} stalled.`, 'stalled'));
     else {
       if (heardAtMs > sinceMs) excuses = 0;
-      dueAtMs = Math.min(silentAtMs, stalledAtMs);
+      dueAtMs = Math.min(silentAtMs, stalledAtMs, nowMs + lookMs);
       cancel = clock.after(dueAtMs - nowMs, check);
     }
   }
