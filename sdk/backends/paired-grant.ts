@@ -31,6 +31,11 @@ export class PairedGrant extends JoinedGrant {
     return this.#first.fence;
   }
 
+  override stopRenewing(afterLoss?: boolean): void {
+    this.#first.stopRenewing();
+    if (!afterLoss) this.#second.stopRenewing();
+  }
+
   override async release(ending: Ending = {}): Promise<boolean> {
     const each = this.endingFor(ending);
     const heldSecond = await this.#second.release(each);

@@ -55,7 +55,8 @@ export interface Grant {
   readonly lost: AbortSignal;
   /** Rejects with `lease_lost`, or with whatever kept the renewal from being confirmed. */
   renew(ttlMs?: number): Promise<void>;
-  stopRenewing(): void;
+  /** `afterLoss`: because a lease that this is a part of was lost, and not at its holder's wish. */
+  stopRenewing(afterLoss?: boolean): void;
   /** Gives whether it was still held. Never rejects. */
   release(ending?: Ending): Promise<boolean>;
   /** Lets go without releasing. */

@@ -20,7 +20,7 @@ export class JoinedGrant implements Grant {
       onAbort(part.lost, (reason) => {
         if (parts.length - ++losses >= need) return;
         this.#lost.abort(reason);
-        if (survivors === 'lapse') for (const each of parts) if (!each.lost.aborted) each.stopRenewing();
+        if (survivors === 'lapse') for (const each of parts) if (!each.lost.aborted) each.stopRenewing(true);
       });
     }
   }
