@@ -1,6 +1,7 @@
-import { DEFAULT_TTL_MS } from '../../src/core/limits.ts';
+import { DEFAULT_TTL_MS, MAX_OWNER_BYTES } from '../../src/core/limits.ts';
 import { LockError } from '../../src/core/lock-error.ts';
 import type { Terms } from '../../src/core/messages.ts';
+import { fitsBytes } from '../../src/core/text.ts';
 import { Gathering } from '../../src/leasing/acquire-in-order.ts';
 import {
   type Ask,
@@ -94,10 +95,12 @@ export class FallbackChain {
 
   async forceRelease(key: string, fence: number | undefined): Promise<number> {
     // Read first and forced by fence, since the next holder may have its second lock by the time we get to it.
-    const seconds =
-      fence === undefined ? await this.#fallback?.inspect(key).catch(() => undefined) : undefined;
+    const seconds = await this.#fallback?.inspect(key).catch(() => undefined);
     const count = await this.backend.grantor.forceRelease(key, fence);
-    for (const holder of seconds?.holders ?? []) await this.#fallback?.forceRelease(key, holder.fence);
+    for (const holder of seconds?.holders ?? []) {
+      if (!fence || holder.owner?.endsWith(` #${fence}`))
+        await this.#fallback?.forceRelease(key, holder.fence);
+    }
     return count;
   }
 
@@ -123,8 +126,12 @@ export class FallbackChain {
   /** If the fallback fails here the call fails: the backend is up, so there is no outage to fail safe from. */
   async #pair(first: Grant, { key, terms }: { key: string; terms: Terms }, wait: Wait): Promise<Grant> {
     if (!this.#fallback) return first;
+    // The mark lets a forced release by fence find this lock, even if its holder is gone.
+    const mark = first.fence ? ` #${first.fence}` : '';
+    const marked = (terms.owner ?? '') + mark;
+    const owner = fitsBytes(marked, MAX_OWNER_BYTES) ? marked : mark;
     const second = await this.#fallback.acquire(
-      { key, mode: 'me', terms: { ...terms, maxQueue: undefined } },
+      { key, mode: 'me', terms: { ...terms, owner, maxQueue: undefined } },
       wait,
     );
     return new PairedGrant(first, grantOf(second), this.#platform);
