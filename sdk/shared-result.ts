@@ -13,12 +13,12 @@ function isSame(original: unknown, copy: unknown): boolean {
   if (typeof original !== 'object' || original === null) return Object.is(original, copy);
   if (typeof copy !== 'object' || copy === null) return false;
   // A Date, a Map or an instance of a class would arrive as something else.
-  const isPlain =
-    Array.isArray(original) || Object.getPrototypeOf(Object.getPrototypeOf(original) ?? {}) === null;
-  const names = Object.keys(original);
+  const prototype = Object.getPrototypeOf(original) ?? {};
+  const isPlain = Array.isArray(prototype) || Object.getPrototypeOf(prototype) === null;
+  const names = Reflect.ownKeys(original);
   return (
     isPlain &&
-    names.length === Object.keys(copy).length &&
+    names.length === Reflect.ownKeys(copy).length &&
     names.every((name) => isSame(original[name as keyof object], copy[name as keyof object]))
   );
 }
