@@ -1,0 +1,90 @@
+import { chmodSync, chownSync, mkdirSync, readdirSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect } from 'vitest';
+import { serve } from '../support/serve.ts';
+import { test } from './file-test.ts';
+
+const TRY = `
+  try {
+    createLocks();
+    const lease = await createLocks().tryAcquire('k', { ttlMs: 3_600_000 });
+    say('outcome', lease?.scope ?? 'busy');
+  } catch ({ code, message }) {
+    say('outcome', code + ': ' + message);
+  }`;
+const NO_SQLITE = { NODE_OPTIONS: '--no-experimental-sqlite' };
+
+const usersFolder = (folder: string) => join(folder, `herdlock-${process.geteuid()}`);
+
+async function outcomeOf(launch, folder: string, env = {}, script = TRY) {
+  const child = launch(script, null, {
+    TMPDIR: folder,
+    HERDLOCK_URL: '',
+    HERDLOCK_TOKEN: '',
+    NODE_ENV: '',
+    ...env,
+  });
+  await child.exited;
+  return { outcome: await child.heard('outcome'), stderr: child.stderr() };
+}
+
+test("with nothing set, a user's processes share a private file, and each says so once", async ({
+  launch,
+  folder,
+}) => {
+  const { outcome, stderr } = await outcomeOf(launch, folder);
+  expect(outcome).toBe('host');
+  expect(stderr.trim().split('\n')).toEqual([expect.stringContaining(join(usersFolder(folder), 'locks.db'))]);
+  expect(statSync(usersFolder(folder)).mode & 0o777).toBe(0o700);
+  expect(await outcomeOf(launch, folder)).toEqual({ outcome: 'busy', stderr });
+});
+
+test('HERDLOCK_URL wins, in production too', async ({ launch, folder, onTestFinished }) => {
+  const { url, token, stop } = await serve();
+  onTestFinished(() => stop());
+  const env = { HERDLOCK_URL: url, HERDLOCK_TOKEN: token, NODE_ENV: 'production' };
+  expect(await outcomeOf(launch, folder, env)).toEqual({ outcome: 'global', stderr: '' });
+});
+
+test.for([
+  [{ NODE_ENV: 'production' }, /^invalid: There is no backend/],
+  [NO_SQLITE, /^invalid: There is no backend/],
+  [{ HERDLOCK_URL: 'http://127.0.0.1' }, /^invalid: .*HERDLOCK_TOKEN/],
+])('with %j there is no default file', async ([env, refusal], { launch, folder }) => {
+  expect(await outcomeOf(launch, folder, env)).toEqual({
+    outcome: expect.stringMatching(refusal),
+    stderr: '',
+  });
+  expect(readdirSync(folder)).toEqual([]);
+});
+
+const UNSAFE_FOLDERS = {
+  'open to others': (path) => mkdirSync(path) ?? chmodSync(path, 0o777),
+  'a link': (path) => mkdirSync(`${path}-target`, 0o700) ?? symlinkSync(`${path}-target`, path),
+  'a file': (path) => writeFileSync(path, '', { mode: 0o600 }),
+  ...(process.geteuid() === 0 && {
+    "another user's": (path) => mkdirSync(path, 0o700) ?? chownSync(path, 65534, 65534),
+  }),
+};
+
+test.for(Object.keys(UNSAFE_FOLDERS))(
+  'a folder that is %s is refused by name',
+  async (kind, { launch, folder }) => {
+    UNSAFE_FOLDERS[kind](usersFolder(folder));
+    expect((await outcomeOf(launch, folder)).outcome).toContain(
+      `invalid: Cannot keep locks in "${usersFolder(folder)}"`,
+    );
+  },
+);
+
+test('without node:sqlite the entry point loads, and { path } says what to do', async ({
+  launch,
+  folder,
+}) => {
+  const script = `
+    const { sqlite } = await importSdk('sqlite.ts');
+    try { sqlite({ path: 'locks.db' }); } catch ({ code, message }) { say('outcome', code + ': ' + message); }`;
+  expect((await outcomeOf(launch, folder, NO_SQLITE, script)).outcome).toMatch(
+    /^invalid: .*Node 22.*better-sqlite3/,
+  );
+});
