@@ -1,6 +1,7 @@
 import { hasCode } from '../../src/core/lock-error.ts';
 import { Call, type Stage } from './workload/call.ts';
 import { Cast, type Client, STEADY_TTL_MS } from './workload/cast.ts';
+import { acquireAllByHand } from './workload/plain-http.ts';
 import { strikeMachines } from './workload/storm.ts';
 import type { Tally } from './world/timeline.ts';
 import { World } from './world/world.ts';
@@ -70,6 +71,10 @@ async function play(world: World): Promise<void> {
 
   await checkKeysAreFree(stage);
   await world.checkNothingIsLeft();
+
+  // Every key has been erased by now, and its next fence must still be higher.
+  const newcomer = world.client(world.addMachine(), { backend: cast.backend({}) });
+  await timeline.finish(newcomer.withLock(cast.keys, () => {}, { waitMs: 0 }));
 }
 
 async function keepCalling(stage: Stage, client: Client, who: string): Promise<void> {
@@ -94,7 +99,9 @@ async function keepCalling(stage: Stage, client: Client, who: string): Promise<v
       timeline.note?.(who, 'close');
       client.isClosed = true;
       await locks.close();
-    } else await new Call(stage, client, who).run();
+    } else if (stage.cast.layout === 'single' && chance.hits(0.03))
+      await acquireAllByHand(stage, client, who);
+    else await new Call(stage, client, who).run();
     await machine.sleep(chance.span(5, 2000));
   }
 }

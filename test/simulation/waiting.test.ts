@@ -152,3 +152,18 @@ test('singleflight keeps its deadline while grants run out on their way', async 
   await expect(finish(flying)).rejects.toMatchObject({ code: 'timeout' });
   expect(timeline.nowMs).toBeLessThan(1500);
 });
+
+test('a waiter whose machine vanished, with its socket left open, is passed over after 30 s', async () => {
+  const { timeline, client, finish, watch, count } = scene('websocket');
+  const lease = await finish(client().locks.acquire('k', { ttlMs: 10 * MINUTE_MS }));
+  const vanishing = client();
+  watch(vanishing.locks.acquire('k', { waitMs: Infinity }));
+  await timeline.pass(100);
+  const next = watch(client().locks.acquire('k', { waitMs: Infinity }));
+  vanishing.machine.silentUntilMs = 60 * MINUTE_MS;
+  vanishing.machine.kill();
+  await timeline.pass(31_000);
+  await finish(lease.release());
+  await timeline.pass(20);
+  expect([next.value.scope, count('key: silent waiter dropped')]).toEqual(['global', 1]);
+});

@@ -6,23 +6,7 @@ import type { AcquireRequest, Held, KeyRequest, Message } from '../../../src/cor
 import { superseded } from '../../../src/core/refusals.ts';
 import type { Timeline } from '../world/timeline.ts';
 import { exceedsLimit, type Portion, portionOf } from './portions.ts';
-
-export type Input =
-  | { type: 'request'; from: string; socket?: string; request: KeyRequest }
-  | { type: 'hung-up'; from: string }
-  | { type: 'closed'; socket: string }
-  | { type: 'opened' | 'alarm' | 'timer' };
-
-/** One event at the current instance, once its writes are durable. Times are on the object's clock. */
-export interface Turn {
-  nowMs: number;
-  input: Input;
-  outputs: { to: string; message: Message; silentMs: number }[];
-  alarmAtMs: number | null;
-  /** A write threw, so the event changed nothing. */
-  threw?: boolean;
-  erased?: boolean;
-}
+import { type Input, type Replies, repliesOf, type Turn } from './turn.ts';
 
 export interface LedgerNews {
   granted(key: string): void;
@@ -85,10 +69,10 @@ export class Ledger {
   }
 
   record(turn: Turn): void {
-    const { input, outputs } = turn;
+    const { input } = turn;
     if (input.type === 'opened') return;
     this.#nowMs = turn.nowMs;
-    const replies = new Map(outputs.filter(isLastWord).map((output) => [output.to, output]));
+    const replies = repliesOf(turn);
     if (input.type === 'hung-up') this.#queue = this.#queue.filter((wait) => wait.from !== input.from);
     if (input.type === 'closed') this.#closed(input.socket, turn.threw);
     if (turn.threw) {
@@ -251,10 +235,4 @@ export class Ledger {
   #violate(check: string, detail: string): void {
     this.#timeline.violate(check, `key ${this.#key}: ${detail}`);
   }
-}
-
-type Replies = Map<string, Turn['outputs'][number]>;
-
-function isLastWord({ message }: Turn['outputs'][number]): boolean {
-  return message.status !== 'queued' && message.status !== 'lost';
 }

@@ -1,6 +1,6 @@
 import type { KeyRequest, Reply } from '../../../src/core/messages.ts';
 import { type KeyHost, KeyServer } from '../../../src/service/key-server.ts';
-import type { Input, Turn } from '../checks/ledger.ts';
+import type { Input, Turn } from '../checks/turn.ts';
 import { BoardReports } from './board-reports.ts';
 import type { KeyObject } from './key-object.ts';
 import type { ServerEnd } from './socket.ts';

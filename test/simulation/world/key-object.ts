@@ -1,5 +1,6 @@
 import type { Cancel } from '../../../src/leasing/runtime.ts';
-import type { Ledger, Turn } from '../checks/ledger.ts';
+import type { Ledger } from '../checks/ledger.ts';
+import type { Turn } from '../checks/turn.ts';
 import { Instance } from './instance.ts';
 import type { Machine } from './machine.ts';
 import type { Surroundings } from './surroundings.ts';
