@@ -37,6 +37,9 @@ interface Row extends Partial<Abilities> {
 /** For a lease that must be renewed in time: it survives a stall of nearly half of this. */
 export const SURVIVABLE_TTL_MS = 8000;
 
+/** So that no lease runs out on a stalled machine, and none that is left behind frees itself in time to pass. */
+const defaults = { ttlMs: 600_000 };
+
 let services: Awaited<ReturnType<typeof serve>>[] = [];
 
 function service(at: number, transport?: 'websocket' | 'http'): Backend {
@@ -92,7 +95,8 @@ function testOn({ make }: Row) {
       using cleanUp = new DisposableStack();
       await use(make(join(folder, 'locks.db'), cleanUp));
     },
-    client: async ({ shared, connect }, use) => use((options) => connect({ ...shared, ...options })),
+    client: async ({ shared, connect }, use) =>
+      use((options) => connect({ ...shared, defaults, ...options })),
     locks: async ({ client }, use) => use(client()),
     rival: async ({ client }, use) => use(client()),
   });

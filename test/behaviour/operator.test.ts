@@ -1,7 +1,7 @@
 import { hostname } from 'node:os';
 import { expect } from 'vitest';
 import { abortOf, crowd, failsWith, lineUp } from '../support/lock-checks.ts';
-import { onEveryBackend } from './backends.ts';
+import { onEveryBackend, SURVIVABLE_TTL_MS } from './backends.ts';
 
 const HOUR_MS = 3_600_000;
 
@@ -48,7 +48,11 @@ onEveryBackend((test, { fences, notices }) => {
       await rival.forceRelease(key);
       await abortOf(lease);
     };
-    await failsWith(locks.withLock(key, hang, { ttlMs: notices ? HOUR_MS : 3000 }), 'lease_lost', 'force');
+    await failsWith(
+      locks.withLock(key, hang, { ttlMs: notices ? HOUR_MS : SURVIVABLE_TTL_MS }),
+      'lease_lost',
+      'force',
+    );
   });
 
   test('a forced release overrides minHoldMs', async ({ locks, rival, key }) => {

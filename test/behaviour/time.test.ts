@@ -62,8 +62,8 @@ onEveryBackend((test) => {
   });
 
   test('a renewal keeps the last TTL named, and never brings the end nearer', async ({ locks, key }) => {
-    const lease = await locks.acquire(key, { autoRenew: false });
-    expect(await leftMs(locks, key)).toBeLessThanOrEqual(10_000);
+    const lease = await locks.acquire(key, { ttlMs: 60_000, autoRenew: false });
+    expect(await leftMs(locks, key)).toBeLessThanOrEqual(60_000);
     for (const renewal of [{ ttlMs: HOUR_MS }, undefined, { ttlMs: 100 }]) {
       await lease.renew(renewal);
       expect(await leftMs(locks, key)).toBeGreaterThan(HOUR_MS - 60_000);

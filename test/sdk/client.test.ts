@@ -1,3 +1,4 @@
+import { getEventListeners } from 'node:events';
 import { describe, expect, vi } from 'vitest';
 import { createLocks, edge, LockError, memory } from '../../sdk/index.ts';
 import { crowd, failsWith, heldWork, NOBODY } from '../support/lock-checks.ts';
@@ -185,4 +186,18 @@ test("an abort's reason passes as it is, even if it is a LockError", async ({ lo
     await advance(10);
     for (const { error } of calls) expect(error).toBe(stop.signal.reason);
   }
+});
+
+test('a call for many keys puts no more than ten listeners on a signal, above which Node 20 warns', async ({
+  locks,
+}) => {
+  const { addEventListener } = EventTarget.prototype;
+  let most = 0;
+  using _ = vi.spyOn(AbortSignal.prototype, 'addEventListener').mockImplementation(function (...given) {
+    addEventListener.apply(this, given);
+    most = Math.max(most, getEventListeners(this, 'abort').length);
+  });
+  await locks.acquireAll(Array.from({ length: 64 }, (_, at) => `key ${at}`));
+  expect(most).toBeGreaterThan(0);
+  expect(most).toBeLessThanOrEqual(10);
 });

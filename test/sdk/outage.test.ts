@@ -25,6 +25,7 @@ describe.concurrent.each(TRANSPORTS)('over %s', (transport) => {
 
       const prefix = 'while-down';
       const { connections } = proxy.counts;
+      const requests = proxy.requests.length;
       const scopes = await Promise.all(Array.from({ length: 1000 }, (_, at) => scopeOf(`${prefix}${at}`)));
       expect(new Set(scopes)).toEqual(new Set(['process']));
 
@@ -32,7 +33,7 @@ describe.concurrent.each(TRANSPORTS)('over %s', (transport) => {
       await untilHealth(locks, 'up');
       // The few are the probes, and the clean-up after the first call.
       expect(proxy.counts.connections - connections).toBeLessThan(20);
-      expect(proxy.requests.filter((line) => line.includes('acquire')).length).toBeLessThanOrEqual(3);
+      expect(proxy.requests.length - requests).toBeLessThan(20);
       expect(proxy.requests.join()).not.toContain(prefix);
       await eventually(async () => expect(await scopeOf(`${key}-later`)).toBe('global'));
       expect(events.filter(({ key }) => key === undefined).slice(0, 2)).toMatchObject([

@@ -31,7 +31,8 @@ export const test = lockTest.extend<{
 
   address: async ({ service: { url, token } }, use) => use({ url, token, timeoutMs: PATIENT_MS }),
 
-  direct: async ({ address, connect }, use) => use(connect({ backend: edge(address) })),
+  direct: async ({ address, connect }, use) =>
+    use(connect({ backend: edge(address), defaults: { ttlMs: 600_000 } })),
 
   proxy: async ({ service }, use) => {
     const proxy = await faultProxy(service);
