@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { scene, TRANSPORTS } from './scene.ts';
+import { MOST_DRIFT } from './world/machine.ts';
 
 const DAY_MS = 86_400_000;
 
@@ -62,10 +63,11 @@ describe.each(TRANSPORTS)('over %s', (transport) => {
     expect(timeline.nowMs).toBeLessThan(10_000);
   });
 
-  test('on a silent network, the signal aborts before the next grant', async () => {
+  test('on a silent network, the signal aborts before the next grant, though clocks drift apart', async () => {
     for (let silentAfterMs = 0; silentAfterMs < 1200; silentAfterMs += 37) {
-      const { timeline, client, finish, count } = scene(transport, silentAfterMs);
+      const { timeline, service, client, finish, count } = scene(transport, silentAfterMs);
       const { locks, machine } = client();
+      [machine.rate, service.machine.rate] = [1 - MOST_DRIFT, 1 + MOST_DRIFT];
       const { signal } = await finish(locks.acquire('k', { ttlMs: 1000 }));
       let grantsAtAbort = 0;
       signal.addEventListener('abort', () => {

@@ -2,15 +2,15 @@ import { type Cancel, type Clock, sleep } from '../../../src/leasing/runtime.ts'
 import { EPOCH_MS, type Surroundings } from './surroundings.ts';
 
 /** Two clocks may be twice this apart, which is still within the client's margin. */
-const MOST_DRIFT = 0.02;
+export const MOST_DRIFT = 0.02;
 const LATEST_TIMER_MS = 2;
 
 /** One process, with clocks of its own. It can be paused and killed. */
 export class Machine {
   readonly name: string;
   readonly clock: Clock;
-  /** How fast its clocks run. */
-  readonly rate: number;
+  /** How fast its clocks run. It may be changed only before time starts to pass. */
+  rate: number;
   /** Each ends one of its connections. */
   readonly connections = new Set<() => void>();
   timers = 0;
