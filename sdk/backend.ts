@@ -11,7 +11,7 @@ export interface Backend {
 
 /** What a `Backend` really is. It is kept out of the public type so that it can change. */
 export interface BackendParts {
-  /** What identifies it among the members of a group. */
+  /** Equal for backends that are the same place. It identifies a member of a group. */
   name?: string;
   /** Does no I/O and starts no timer: a Worker may call it at module scope. */
   connect(platform: Platform): Grantor;

@@ -54,16 +54,14 @@ function defaultBackend(platform: Platform): Backend {
 /** `createLocks`, on a platform that is passed in. */
 export function createLocksOn(platform: Platform, given?: LocksOptions): Locks {
   const { backend, fallback, failsafe, prefix = '', defaults, onEvent } = readOptions(locksOptions, given);
-  if (backend && backend === fallback) {
+  const [main, spare] = [partsOf(backend ?? defaultBackend(platform)), fallback && partsOf(fallback)];
+  if (spare && (spare.name ?? spare) === (main.name ?? main)) {
     throw new LockError('invalid', 'fallback must differ from backend, or each call would wait for itself.');
   }
   const base: AcquireOptions = { owner: platform.defaultOwner, failsafe, ...defaults };
   const emit: Emit = (event) => tell(onEvent, event);
-  const chain = new FallbackChain(
-    partsOf(backend ?? defaultBackend(platform)).connect(platform),
-    fallback && partsOf(fallback).connect(platform),
-    platform,
-    (event) => emit(event.key === undefined ? event : { ...event, key: event.key.slice(prefix.length) }),
+  const chain = new FallbackChain(main.connect(platform), spare?.connect(platform), platform, (event) =>
+    emit(event.key === undefined ? event : { ...event, key: event.key.slice(prefix.length) }),
   );
   const activity = new Activity(platform);
   const taker = new Taker({ platform, chain, activity, prefix, emit });

@@ -3,13 +3,34 @@ import { covers, type Grantor, isDone, isOutage, narrowest, type Scope } from '.
 import { JoinedGrant } from '../../src/leasing/joined-grant.ts';
 import type { Backend } from '../backend.ts';
 import { rankFor } from './key-order.ts';
-import { defineGroup, joinQueues, type Member, type Members } from './members.ts';
+import { defineGroup, joinQueues, type Member, type Members, naming } from './members.ts';
 
 /** It excludes only callers that fell to the same member, and its fence means nothing beside the home member's. */
 class StandInGrant extends JoinedGrant {
   override get scope(): Scope {
     return narrowest([super.scope, 'shard']);
   }
+}
+
+function homeOf(members: Members, key: string): Grantor {
+  return (rankFor(key, members.all)[0] as Member).watch.grantor;
+}
+
+/**
+ * Asks every member, since leases on a stand-in outlive the outage. To find nothing proves nothing while the
+ * key's home does not answer, so that fails.
+ */
+async function askAbout<T>(
+  members: Members,
+  key: string,
+  ask: (grantor: Grantor) => Promise<T>,
+  found: (answer: T) => boolean,
+): Promise<T[]> {
+  const home = homeOf(members, key);
+  const atHome = ask(home);
+  const answers = await members.askEach((grantor) => (grantor === home ? atHome : ask(grantor)));
+  if (!answers.some(found)) await atHome;
+  return answers;
 }
 
 function failoverOf(members: Members): Grantor {
@@ -20,9 +41,9 @@ function failoverOf(members: Members): Grantor {
       const ranked = rankFor(ask.key, members.all);
       const allowed = covers('shard', ask.minScope) ? ranked : ranked.slice(0, 1);
       const outages: LockError[] = [];
-      for (const { watch } of allowed) {
+      for (const member of allowed) {
         try {
-          const outcome = await watch.acquire(ask, wait);
+          const outcome = await naming(member, member.watch.acquire(ask, wait));
           return outages.length === 0 || isDone(outcome) ? outcome : new StandInGrant([outcome]);
         } catch (error) {
           if (!isOutage(error, wait)) throw error;
@@ -33,16 +54,20 @@ function failoverOf(members: Members): Grantor {
     },
 
     // Only the home member's leases have a fence, so only they can have been detached.
-    resume: (ticket) => (rankFor(ticket.key, members.all)[0] as Member).watch.grantor.resume(ticket),
+    resume: (ticket) => homeOf(members, ticket.key).resume(ticket),
 
-    // Leases on a stand-in outlive the outage, so every member is asked.
     async inspect(key) {
-      const reports = await members.askEach((grantor) => grantor.inspect(key));
+      const reports = await askAbout(
+        members,
+        key,
+        (grantor) => grantor.inspect(key),
+        (report) => report.holders.length > 0,
+      );
       return { holders: reports.flatMap((report) => report.holders), ...joinQueues(reports) };
     },
 
     async forceRelease(key, fence) {
-      const counts = await members.askEach((grantor) => grantor.forceRelease(key, fence));
+      const counts = await askAbout(members, key, (grantor) => grantor.forceRelease(key, fence), Boolean);
       return counts.reduce((sum, count) => sum + count);
     },
 

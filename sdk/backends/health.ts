@@ -49,7 +49,7 @@ export class HealthWatch {
   async acquire(ask: Ask, wait: Wait): Promise<Grant | Done> {
     const { clock, sharesIo } = this.#platform;
     if (this.health.state === 'down') {
-      this.#probeIfDue();
+      void this.probe();
       if (sharesIo || clock.nowMs() - this.#verdictAtMs < STALE_VERDICT_MS) {
         throw new LockError(
           'unavailable',
@@ -62,15 +62,25 @@ export class HealthWatch {
     } catch (error) {
       if (isOutage(error, wait)) {
         this.#cause = error;
-        this.#probeIfDue();
+        void this.probe();
       }
       throw error;
     }
   }
 
-  /** Asks now, unless a probe is under way, and takes the answer as the verdict. */
-  probe(): Promise<boolean> {
-    if (this.#probing || this.#stopped) return this.#probing ?? Promise.resolve(false);
+  /** Gives the verdict: of the probe under way, of a new one if one is due, or else of the last. */
+  async probe(): Promise<boolean> {
+    const isDue = this.#platform.clock.nowMs() >= this.#probeDueAtMs && !this.#stopped;
+    return this.#probing ?? (isDue ? this.#probeNow() : this.health.state === 'up');
+  }
+
+  close(): Promise<void> {
+    this.#stopped = true;
+    this.#cancelProbe?.();
+    return this.grantor.close();
+  }
+
+  #probeNow(): Promise<boolean> {
     const { clock, sharesIo } = this.#platform;
     this.#cancelProbe?.();
     this.#probeDueAtMs = clock.nowMs() + LOST_PROBE_MS;
@@ -84,26 +94,20 @@ export class HealthWatch {
     return probing;
   }
 
-  close(): Promise<void> {
-    this.#stopped = true;
-    this.#cancelProbe?.();
-    return this.grantor.close();
-  }
-
-  #probeIfDue(): void {
-    if (this.#platform.clock.nowMs() >= this.#probeDueAtMs) void this.probe();
-  }
-
   #judge(isUp: boolean): void {
     if (this.#stopped) return;
     const { clock, sharesIo } = this.#platform;
-    const pauseMs = isUp
-      ? 0
-      : backOffMs(this.#platform, this.#failedProbes, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
+    // Good news gets a pause too, or calls on one broken key would probe as fast as they fail.
+    const pauseMs = backOffMs(
+      this.#platform,
+      isUp ? 0 : this.#failedProbes,
+      FIRST_PAUSE_MS,
+      LONGEST_PAUSE_MS,
+    );
     this.#failedProbes = isUp ? 0 : this.#failedProbes + 1;
     this.#verdictAtMs = clock.nowMs();
     this.#probeDueAtMs = this.#verdictAtMs + pauseMs;
-    if (!isUp && sharesIo) this.#cancelProbe = clock.after(pauseMs, () => void this.probe());
+    if (!isUp && sharesIo) this.#cancelProbe = clock.after(pauseMs, () => void this.#probeNow());
 
     const state = isUp ? 'up' : 'down';
     if (state === this.health.state) return;

@@ -30,7 +30,9 @@ export class Members {
 
   /** Asks every member at once. Gives the answers of those that can be reached, in order, if they are enough. */
   async askEach<T>(ask: (grantor: Grantor) => Promise<T>): Promise<T[]> {
-    const outcomes = await Promise.allSettled(this.all.map(({ watch }) => ask(watch.grantor)));
+    const outcomes = await Promise.allSettled(
+      this.all.map((member) => naming(member, ask(member.watch.grantor))),
+    );
     const answers: T[] = [];
     const outages: LockError[] = [];
     for (const outcome of outcomes) {
@@ -61,6 +63,14 @@ export class Members {
   async close(): Promise<void> {
     await Promise.all(this.all.map(({ watch }) => watch.close()));
   }
+}
+
+/** Says which member it was that refused a token, since each has its own. */
+export function naming<T>({ name }: Member, call: Promise<T>): Promise<T> {
+  return call.catch((error) => {
+    if (!hasCode(error, 'unauthorized', 'forbidden')) throw error;
+    throw new LockError(error.code, `Member ${quote(name)}: ${error.message}`);
+  });
 }
 
 export function joinQueues(reports: KeyReport[]): Omit<KeyReport, 'holders'> {

@@ -11,7 +11,13 @@ import {
 import { JoinedGrant } from '../../src/leasing/joined-grant.ts';
 import type { Backend } from '../backend.ts';
 import type { Platform } from '../platform/platform.ts';
-import { defineGroup, joinQueues, type Members } from './members.ts';
+import { defineGroup, joinQueues, type Members, naming } from './members.ts';
+
+/**
+ * How long a caller that has its majority waits for a further member: enough for a release that is on its
+ * way there, and not for the lease that a member still shows because it was down when it was released.
+ */
+const SPARE_MEMBER_MS = 500;
 
 /**
  * Takes every member that can be reached, one at a time. All clients use one order, so they cannot deadlock,
@@ -25,11 +31,13 @@ async function gather(
 ): Promise<Grant | Done> {
   const { held, wait } = gathering;
   const outages: LockError[] = [];
-  for (const { watch } of members.all) {
+  for (const member of members.all) {
     // A caller that has passed the queue once is not turned away by the next.
     const terms = held.length === 0 ? ask.terms : { ...ask.terms, maxQueue: undefined };
+    const patienceMs = held.length < members.need ? Infinity : SPARE_MEMBER_MS;
+    const deadlineMs = Math.min(wait.deadlineMs, platform.clock.nowMs() + patienceMs);
     try {
-      const outcome = await watch.acquire({ ...ask, terms }, wait);
+      const outcome = await naming(member, member.watch.acquire({ ...ask, terms }, { ...wait, deadlineMs }));
       if (isDone(outcome)) {
         await giveBack(held.splice(0), platform);
         return outcome;

@@ -8,7 +8,6 @@ import { backOffMs, type Cancel, type Runtime } from './runtime.ts';
 
 const DRIFT_MARGIN_MS = 20;
 const DRIFT_MARGIN_SHARE = 0.05;
-const RELEASE_RETRIES = 6;
 
 /**
  * Until when a lease surely lasts, on the client's own clock. The key counts `validForMs` from when it
@@ -45,6 +44,8 @@ export class LinkGrant implements Grant {
   #state: 'held' | 'lapsed' | 'gone' | 'let go' = 'held';
   #released: Promise<boolean> | undefined;
   #cancelLapse: Cancel | undefined;
+  /** Why the last renewal failed. */
+  #refusal: LockError | undefined;
 
   constructor(context: GrantContext, ticket: Ticket, line: Line, held: Held, sentAtMs: number) {
     this.scope = context.scope;
@@ -92,7 +93,10 @@ export class LinkGrant implements Grant {
   #applyRenewal({ reply, sentAtMs }: Answer): void {
     if (!this.#isHeld()) return;
     if (reply.status === 'not_held') this.#lose('gone', reply.reason);
-    else if (!isHeld(reply)) throw errorOf(reply);
+    else if (!isHeld(reply)) {
+      this.#refusal = errorOf(reply);
+      throw this.#refusal;
+    }
     // Another fence means that the lease ended and a late copy of its acquire was granted since.
     else if (reply.fence !== this.fence) this.#lose('lapsed', 'expired');
     else this.#extend(reply, sentAtMs);
@@ -100,6 +104,7 @@ export class LinkGrant implements Grant {
 
   #extend(held: Held, sentAtMs: number): void {
     const { clock } = this.#context.runtime;
+    this.#refusal = undefined;
     this.ttlMs = held.ttlMs;
     this.validUntilMs = Math.max(this.validUntilMs, validUntil(sentAtMs, held));
     this.#cancelLapse?.();
@@ -120,7 +125,7 @@ export class LinkGrant implements Grant {
     const message =
       reason === 'forced'
         ? 'The lease was released by force.'
-        : 'The lease ran out before a renewal was confirmed. Raise ttlMs if pauses or outages are this long.';
+        : `The lease ran out before a renewal was confirmed. ${this.#refusal?.message ?? 'Raise ttlMs if pauses are this long.'}`;
     this.#lost.abort(new LockError('lease_lost', message, { cause: reason ?? 'expired' }));
   }
 
@@ -152,8 +157,8 @@ export class LinkGrant implements Grant {
 
     // The caller goes on now. Trying again behind its back spares the waiters the rest of the TTL.
     const { clock } = context.runtime;
-    if (isUnreachable(answer.reply) && retries < RELEASE_RETRIES && clock.nowMs() < this.validUntilMs) {
-      clock.after(backOffMs(context.runtime, retries, 100, 2000), () => {
+    if (isUnreachable(answer.reply) && clock.nowMs() < this.validUntilMs) {
+      clock.after(backOffMs(context.runtime, retries, 100, 10_000), () => {
         if (!context.closed) void this.#sendRelease(ending, false, retries + 1);
       });
     }

@@ -1,4 +1,5 @@
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { partsOf } from '../../sdk/backend.ts';
 import { rankFor } from '../../sdk/backends/key-order.ts';
 import { testBackend } from '../../sdk/backends/test-backend.ts';
 import { createLocks, edge, failover, memory, quorum } from '../../sdk/index.ts';
@@ -6,6 +7,11 @@ import { createLocks, edge, failover, memory, quorum } from '../../sdk/index.ts'
 const named = (...names) => names.map((name) => ({ name }));
 const order = (key, members) => rankFor(key, members).map(({ name }) => name);
 const keys = Array.from({ length: 3000 }, (_, index) => `invoice:${index}`);
+
+function useFakeTime() {
+  vi.useFakeTimers();
+  onTestFinished(() => void vi.useRealTimers());
+}
 
 describe("failover's order", () => {
   test('never changes between versions', () => {
@@ -48,6 +54,17 @@ describe.each([failover, quorum])('%o', (group) => {
     expect(() => group([at('http://127.0.0.1', 'x'), at('http://127.0.0.2', 'x')])).toThrow(/"x"/);
   });
 
+  test('names the member that refused its token', async () => {
+    const fetch = async () => Response.json({ status: 'unauthorized', message: 'Wrong.' }, { status: 401 });
+    await using locks = createLocks({ backend: group([edge({ name: 'eu', fetch, token: 'wrong' })]) });
+    for (const call of [() => locks.acquire('k'), () => locks.inspect('k')]) {
+      await expect(call()).rejects.toMatchObject({
+        code: 'unauthorized',
+        message: expect.stringContaining('"eu"'),
+      });
+    }
+  });
+
   test('knows members by name, not by position', async () => {
     const members = [testBackend(), testBackend(), testBackend()];
     await using one = createLocks({ backend: group(members) });
@@ -56,6 +73,45 @@ describe.each([failover, quorum])('%o', (group) => {
       await one.acquire(key);
       expect(await other.tryAcquire(key)).toBeNull();
     }
+  });
+});
+
+describe('failover', () => {
+  const setUp = () => {
+    const members = [testBackend(), testBackend(), testBackend()];
+    const byName = members.map((backend) => ({ backend, name: partsOf(backend).name }));
+    return { home: rankFor('k', byName)[0].backend, locks: createLocks({ backend: failover(members) }) };
+  };
+
+  test('does not call a key free while its home is down', async () => {
+    const { home, locks } = setUp();
+    await locks.acquire('k');
+    home.setReachable(false);
+    await expect(locks.inspect('k')).rejects.toMatchObject({ code: 'unavailable' });
+    await expect(locks.forceRelease('k')).rejects.toMatchObject({ code: 'unavailable' });
+    await locks.acquire('k', { owner: 'stand-in' });
+    expect((await locks.inspect('k')).holders).toMatchObject([{ owner: 'stand-in' }]);
+    expect(await locks.forceRelease('k')).toBe(1);
+  });
+
+  test('calls that need a home that is down do not each probe the members', async () => {
+    useFakeTime();
+    let probes = 0;
+    const [home, other] = rankFor('k', named('a', 'b')).map(({ name }, rank) => {
+      const fetch = async (url) => {
+        if (url.endsWith('/healthz')) probes++;
+        return rank === 0 ? new Response('', { status: 502 }) : Response.json({ status: 'ok' });
+      };
+      return edge({ name, fetch, token: 'unused', transport: 'http' });
+    });
+    await using locks = createLocks({ backend: failover([home, other]) });
+    for (let call = 0; call < 200; call++) {
+      const outcome = locks.acquire('k', { minScope: 'global' }).catch((error) => error.code);
+      await vi.advanceTimersByTimeAsync(2);
+      expect(await outcome).toBe('unavailable');
+    }
+    // In 400 ms, at pauses of at least 100 ms.
+    expect(probes).toBeLessThanOrEqual(2 * 5);
   });
 });
 
@@ -73,6 +129,25 @@ describe('quorum', () => {
     await expect.poll(() => locks.health.state).toBe('down');
     await expect(locks.acquire('k', { limit: 2 })).rejects.toMatchObject({ code: 'invalid' });
     await locks.close();
+  });
+
+  test('a caller with a majority does not wait out a lease that the last member still shows', async () => {
+    const { members, alone, locks } = setUp();
+    const names = members.map((member) => partsOf(member).name);
+    await alone[names.indexOf(names.toSorted().at(-1))].acquire('k');
+    expect((await locks.acquire('k', { waitMs: Infinity })).scope).toBe('global');
+  });
+
+  test('a member that missed a release is told when it is back', async () => {
+    useFakeTime();
+    const { members, alone, locks } = setUp();
+    const lease = await locks.acquire('k', { ttlMs: 600_000 });
+    members[0].setReachable(false);
+    expect(await lease.release()).toBe(true);
+    await vi.advanceTimersByTimeAsync(60_000);
+    members[0].setReachable(true);
+    await vi.advanceTimersByTimeAsync(10_000);
+    expect((await alone[0].inspect('k')).holders).toEqual([]);
   });
 
   test('gives back a minority that it could not complete', async () => {

@@ -46,6 +46,7 @@ function linkTo(source: Source, runtime: Runtime, hostFor: (clock: Clock) => Hos
 
 export function sqliteBackend(source: Source, scope: Scope, hostFor = systemHost): Backend {
   return defineBackend({
+    name: typeof source.identity === 'string' ? source.identity : undefined,
     connect: (platform) => new LinkGrantor(linkTo(source, platform, hostFor), scope, platform),
   });
 }

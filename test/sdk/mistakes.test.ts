@@ -1,0 +1,26 @@
+import { expect, test } from 'vitest';
+import { createLocks, edge, memory } from '../../sdk/index.ts';
+import { sqlite } from '../../sdk/sqlite.ts';
+
+test('one place as both backend and fallback is refused, since each call would wait for itself', () => {
+  const shared = memory();
+  const makers = [
+    () => shared,
+    () => sqlite({ path: 'never-opened.db' }),
+    () => edge({ url: 'http://127.0.0.1', token: 't' }),
+  ];
+  for (const make of makers)
+    expect(() => createLocks({ backend: make(), fallback: make() })).toThrow(/must differ/);
+  expect(() => createLocks({ backend: memory(), fallback: memory() })).not.toThrow();
+});
+
+test('a lease that is lost because its renewals were refused says why they were', async () => {
+  const fetch = async (url) =>
+    url.endsWith('/acquire-for-me')
+      ? Response.json({ status: 'locked', id: 'x'.repeat(16), fence: 1, ttlMs: 2000, validForMs: 2000 })
+      : Response.json({ status: 'unauthorized', message: 'The token has expired.' }, { status: 401 });
+  await using locks = createLocks({ backend: edge({ fetch, token: 't', transport: 'http' }) });
+  const lease = await locks.acquire('k');
+  await expect(lease.renew()).rejects.toMatchObject({ code: 'unauthorized' });
+  await expect.poll(() => lease.signal.reason?.message).toContain('The token has expired.');
+});
