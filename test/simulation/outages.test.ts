@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { memory } from '../../sdk/backends/memory.ts';
+import { quorum } from '../../sdk/backends/quorum.ts';
 import { scene, TRANSPORTS } from './scene.ts';
 
 describe.each(['auto', 'websocket'])('a pooled socket, over %s', (transport) => {
@@ -78,3 +79,29 @@ test('an overloaded key is an answer, and other keys stay on the service', async
   await expect(finish(locks.acquire('hot'))).rejects.toMatchObject({ code: 'queue_full' });
   expect([(await finish(locks.acquire('cold'))).scope, events]).toEqual(['global', []]);
 });
+
+test.each(['acquireAll', 'resume'])(
+  'an abort ends %s within 250 ms, whenever the network went silent',
+  async (call) => {
+    let aborts = 0;
+    for (let silentAfterMs = 0; silentAfterMs < 30; silentAfterMs++) {
+      const { world, timeline, service, client, finish, watch } = scene('http', silentAfterMs);
+      const members = [service, world.addService(), world.addService()].map((each) => world.edge(each));
+      const { locks, machine } = client({ backend: call === 'resume' ? members[0] : quorum(members) });
+      const ticket = call === 'resume' && (await finish(locks.acquire('a'))).detach();
+      const controller = new AbortController();
+      const { signal } = controller;
+      const asked = watch(
+        ticket ? locks.resume(ticket, { signal }) : locks.acquireAll(['a', 'b'], { signal }),
+      );
+      await timeline.pass(silentAfterMs);
+      machine.silentUntilMs = 1e9;
+      await timeline.pass(100);
+      controller.abort();
+      await timeline.pass(255);
+      expect(asked.atMs).toBeDefined();
+      if (asked.error === signal.reason) aborts++;
+    }
+    expect(aborts).toBeGreaterThan(3);
+  },
+);
