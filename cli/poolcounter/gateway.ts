@@ -21,7 +21,7 @@ export async function startGateway(
 ): Promise<Gateway> {
   const { host, port, locks, onFailure } = options;
   const shared = { locks, onFailure, stats: new Stats() };
-  const order = new KeyOrder();
+  const order = new KeyOrder(locks);
   const sockets = new Set<Socket>();
   const unfinished = new Set<Promise<void>>();
   const server = createServer(
