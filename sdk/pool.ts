@@ -6,11 +6,13 @@
 import { platform } from '#platform';
 import { DEFAULT_WAIT_MS } from '../src/core/limits.ts';
 import { LockError } from '../src/core/lock-error.ts';
+import { parse } from '../src/core/schema.ts';
 import { duration } from '../src/core/text.ts';
 import { onAbort } from '../src/leasing/runtime.ts';
 import type { Lease } from './lease.ts';
+import { callback } from './options.ts';
 import { createLoan, type Loan } from './pool/loan.ts';
-import { type PoolOptions, readPoolOptions } from './pool/options.ts';
+import { type PoolOptions, readPoolOptions, readSignal } from './pool/options.ts';
 import { Places } from './pool/places.ts';
 import { type Item, Stock } from './pool/stock.ts';
 
@@ -91,8 +93,9 @@ export function createPool<T>(given: PoolOptions<T>): Pool<T> {
     return loan;
   }
 
-  function acquire({ signal }: { signal?: AbortSignal } = {}): Promise<Loan<T>> {
+  function acquire(waitOptions?: unknown): Promise<Loan<T>> {
     const loan = new Promise<Loan<T>>((resolve, reject) => {
+      const signal = readSignal(waitOptions);
       signal?.throwIfAborted();
       if (closing) throw closed();
       const wait = new AbortController();
@@ -126,6 +129,7 @@ export function createPool<T>(given: PoolOptions<T>): Pool<T> {
   }
 
   const use: Pool<T>['use'] = async (work, waitOptions) => {
+    parse(callback(), work, 'work');
     const loan = await acquire(waitOptions);
     let result: Awaited<ReturnType<typeof work>>;
     try {

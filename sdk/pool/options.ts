@@ -1,8 +1,9 @@
 import { count, key, milliseconds } from '../../src/core/fields.ts';
 import { MAX_HOLDERS } from '../../src/core/limits.ts';
+import { LockError } from '../../src/core/lock-error.ts';
 import { field, isRecord, optional, parse, record } from '../../src/core/schema.ts';
 import type { Locks } from '../locks.ts';
-import { callback } from '../options.ts';
+import { acquireFields, callback } from '../options.ts';
 
 export interface PoolOptions<T> {
   /** Makes an object. If it throws, the caller who needed the object gets the error. */
@@ -38,4 +39,16 @@ const poolOptions = record({
 
 export function readPoolOptions<T>(options: PoolOptions<T>): PoolOptions<T> {
   return parse(poolOptions, options, 'options') as PoolOptions<T>;
+}
+
+const callOptions = record({ signal: acquireFields.signal });
+
+/** The one option of `acquire` and `use`. */
+export function readSignal(options: unknown): AbortSignal | undefined {
+  if (options instanceof AbortSignal) {
+    throw new LockError('invalid', 'options must be { signal }, not the signal itself.');
+  }
+  // A spread alone would miss a signal that is a getter of the object's class, as a Request's is.
+  const own = isRecord(options) ? { ...options, signal: options.signal } : options;
+  return parse(callOptions, own ?? {}, 'options').signal;
 }

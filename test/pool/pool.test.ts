@@ -185,3 +185,19 @@ test.each([
     expect.objectContaining({ code: 'invalid', message: expect.stringContaining(message) }),
   );
 });
+
+test.each([
+  ['an unknown option', (pool) => pool.acquire({ waitMs: 0 }), 'unknown field "waitMs"'],
+  ['a bare signal', (pool) => pool.acquire(new AbortController().signal), 'must be { signal }'],
+  ['a controller', (pool) => pool.use(fail, { signal: new AbortController() }), 'must be an AbortSignal'],
+  ['a number', (pool) => pool.acquire(100), 'options must be an object'],
+  ['no work', (pool) => pool.use(), 'work must be a function'],
+])('a call with %s is refused before it takes anything', async (_, call, message) => {
+  const { pool } = numbers();
+  await expect(call(pool)).rejects.toMatchObject({
+    code: 'invalid',
+    message: expect.stringContaining(message),
+  });
+  expect(pool.stats).toEqual({ size: 0, idle: 0, inUse: 0, waiting: 0 });
+  expect((await pool.acquire(null)).value).toBe(1);
+});
