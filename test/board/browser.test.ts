@@ -4,6 +4,8 @@ import { fileURLToPath } from 'node:url';
 import { Rolldown } from 'tsdown';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { createLocks, edge } from '../../sdk/index.ts';
+import { systemClock } from '../../src/leasing/runtime.ts';
+import { callBoard } from '../../src/service/board/board-stub.ts';
 import { inSeconds, sign } from '../access/sign.ts';
 import { serve } from '../support/serve.ts';
 import { chromiumPath, launchChromium, NO_CHROMIUM } from './chromium.ts';
@@ -159,7 +161,7 @@ describe.skipIf(skipped)('in Chromium', () => {
     await page.getByRole('button', { name: 'team:' }).click();
     await page.getByRole('button', { name: 'Force release' }).click();
     await page.getByRole('dialog').getByRole('button', { name: 'Force release' }).click();
-    await page.getByText('may not force a release').waitFor();
+    await page.getByRole('alert').getByText('may not force a release').waitFor();
     expect(await rows('keys')).toHaveLength(1);
     expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(320);
 
@@ -171,6 +173,29 @@ describe.skipIf(skipped)('in Chromium', () => {
     await page.getByRole('button', { name: 'Sign out' }).click();
     expect(await page.content()).not.toContain('team:long');
     expect(seen.faults).toEqual([]);
+  });
+
+  test('keys that differ only in their outer spaces look different', async () => {
+    for (const key of ['pad', 'pad ', 'pad\u00a0', ' pad']) await crowd(key, 'web-1', 1);
+    const { page, signIn } = await visit(service.url);
+    await signIn(service.token);
+    await expect
+      .poll(async () => (await page.getByRole('button', { name: 'pad' }).allInnerTexts()).sort())
+      .toEqual(['\\u0020pad', 'pad', 'pad\\u0020', 'pad\\u00a0']);
+  });
+
+  test('with no list of busy keys, a key is still opened by its name and forced', async () => {
+    const { lease } = await crowd('by name', 'web-1', 0);
+    const { page, signIn } = await visit(service.url);
+    const json = await callBoard(undefined, { op: 'list', prefix: '' }, systemClock);
+    await page.route('**/v1/keys?*', (route) => route.fulfill({ status: 503, json }));
+    await signIn(service.token);
+    await page.getByRole('alert').getByText('no BOARD binding').waitFor();
+    await page.getByLabel('Filter by prefix').fill('by name');
+    await page.keyboard.press('Enter');
+    await page.getByRole('button', { name: 'Force release' }).click();
+    await page.getByRole('dialog').getByRole('button', { name: 'Force release' }).click();
+    await page.getByText(`Released fence ${lease.fence}.`).waitFor();
   });
 
   /** For each transport, what the built SDK gets in a page of `origin`: the lease's scope, or the error's code. */

@@ -2,6 +2,7 @@
 const POLL_MS = 1000;
 const CHART_SECONDS = 120;
 const byId = (id) => document.getElementById(id);
+const HOW_TO_CHOOSE = byId('key-note').textContent;
 // The service may be mounted under a path, which the address may give without its last slash.
 const base = location.origin + location.pathname.replace(/\/?$/, '/');
 
@@ -12,10 +13,12 @@ let samples = [];
 let timer;
 let lastRound = 0;
 
-/** Sets an element's text, with the characters that hide or reorder text spelled out. */
+/** Sets an element's text, with the characters that hide or reorder text, and outer spaces, spelled out. */
 function show(element, value) {
   const spell = (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`;
-  const text = String(value).replace(/[\p{Cc}\p{Bidi_Control}]/gu, spell);
+  const text = String(value).replace(/[\p{Cc}\p{Bidi_Control}]|^\s+|\s+$/gu, (run) =>
+    run.replace(/./gs, spell),
+  );
   // Setting the same text again would end a selection, and have a screen reader repeat it.
   if (element.textContent !== text) element.textContent = text;
 }
@@ -42,7 +45,7 @@ async function call(route, { query, body }) {
     return await response.json();
   } catch {
     return {
-      status: 'unavailable',
+      status: 'unanswered',
       message: 'The service does not answer. What is shown may be out of date.',
     };
   }
@@ -136,12 +139,11 @@ async function refresh() {
   // The user has chosen something else since, or signed out.
   if (round !== lastRound) return;
   if (list.status === 'unauthorized') return signOut(list.message);
-  if (list.status === 'ok') {
-    if (byId('board').hidden) showBoard(true);
-    showKeys(list);
-  }
+  // The service says `unavailable` only to a good token. With no list, keys can still be opened by name.
+  if (['ok', 'unavailable'].includes(list.status) && byId('board').hidden) showBoard(true);
+  if (list.status === 'ok') showKeys(list);
   if (status?.status === 'ok') showKey(status);
-  show(byId('problem'), list.message ?? status?.message ?? '');
+  show(byId('problem'), status?.message ?? list.message ?? '');
   // Looking wakes quiet keys, so a tab that nobody sees does not look.
   if (!document.hidden) timer = setTimeout(refresh, POLL_MS);
 }
@@ -157,7 +159,8 @@ function showBoard(isSignedIn) {
 function choose(key) {
   chosenKey = key;
   show(byId('key-title'), key ?? 'Choose a key');
-  show(byId('key-note'), key ? '' : 'Its holders and its queue appear here.');
+  show(byId('key-note'), key ? '' : HOW_TO_CHOOSE);
+  show(byId('refusal'), '');
   // Until the new key's holders arrive, the buttons would be those of the last.
   byId('detail').hidden = true;
   for (const id of ['holders', 'waiters']) byId(id).replaceChildren();
@@ -169,6 +172,7 @@ function signOut(reason) {
   samples = [];
   choose(undefined);
   for (const id of ['keys', 'confirm-key', 'confirm-owner', 'confirm-fence']) byId(id).replaceChildren();
+  for (const id of ['total-waiting', 'total-keys', 'longest-hold']) show(byId(id), '–');
   byId('prefix').value = '';
   byId('confirm').close();
   show(byId('problem'), reason);
@@ -189,12 +193,19 @@ byId('prefix').addEventListener('input', () => {
   refresh();
 });
 
-byId('keys').addEventListener('click', ({ target }) => {
-  if (!target.closest('button')) return;
-  choose(target.closest('tr').item.name);
+function openKey(key) {
+  choose(key);
   // This saves tabbing through every other key, and on a phone scrolls to the holders.
   byId('key-title').focus();
   refresh();
+}
+
+byId('prefix').addEventListener('keydown', ({ key, isComposing, target }) => {
+  if (key === 'Enter' && !isComposing && target.value) openKey(target.value);
+});
+
+byId('keys').addEventListener('click', ({ target }) => {
+  if (target.closest('button')) openKey(target.closest('tr').item.name);
 });
 
 byId('holders').addEventListener('click', ({ target }) => {
@@ -212,9 +223,12 @@ byId('force').addEventListener('click', async () => {
   const { key, fence } = leaseToForce;
   byId('confirm').close();
   byId('key-title').focus();
+  show(byId('refusal'), '');
   const reply = await call('force-release', { body: { key, fence } });
   const outcome = reply.count > 0 ? `Released fence ${fence}.` : `Fence ${fence} had ended already.`;
-  if (key === chosenKey) show(byId('key-note'), reply.message ?? outcome);
+  const failed = reply.status !== 'released';
+  if (key === chosenKey) show(byId('key-note'), failed ? '' : outcome);
+  if (token && failed) show(byId('refusal'), `Forcing fence ${fence} failed. ${reply.message}`);
   refresh();
 });
 
