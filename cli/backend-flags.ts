@@ -1,9 +1,11 @@
+import { existsSync } from 'node:fs';
 import { defaultFileBackend } from '../sdk/backends/sqlite/default-file.ts';
 import { nodeDriver } from '../sdk/backends/sqlite/source.ts';
 import { type Backend, edge } from '../sdk/index.ts';
 import { sqlite } from '../sdk/sqlite.ts';
 import { UsageError } from './exit.ts';
 import { readToken } from './read-token.ts';
+import { quoted } from './terminal.ts';
 
 /** For `readFlags`, in every command that takes or inspects locks. */
 export const backendFlags = {
@@ -15,6 +17,8 @@ export const backendFlags = {
 export const backendHelp = `  --url URL          The lock service; default HERDLOCK_URL
   --token-file FILE  Its token; default HERDLOCK_TOKEN
   --sqlite FILE      Lock in this file instead, on this host only`;
+
+const NEEDS_NEWER_NODE = `needs Node 22.13 or later, and this is ${process.version}`;
 
 type BackendValues = { [Flag in keyof typeof backendFlags]?: string };
 
@@ -37,12 +41,12 @@ export function readService(values: BackendValues): { url: string; token: string
   return { url, token };
 }
 
-function fileBackend(path: string): Backend {
+/** `flag` is how the user named the file. */
+export function fileBackend(flag: string, path: string): Backend {
   if (path === '' || path === ':memory:') {
-    throw new UsageError('--sqlite needs a file: a lock in memory would exclude no other process.');
+    throw new UsageError(`${flag} needs a file: a lock in memory would exclude no other process.`);
   }
-  if (!nodeDriver())
-    throw new UsageError(`--sqlite needs Node 22.13 or later, and this is ${process.version}.`);
+  if (!nodeDriver()) throw new UsageError(`${flag} ${NEEDS_NEWER_NODE}.`);
   return sqlite({ path });
 }
 
@@ -53,9 +57,19 @@ export async function openBackend(
 ): Promise<Backend> {
   const service = readService(values);
   if (service) return edge({ ...service, transport });
-  const backend = values.sqlite === undefined ? defaultFileBackend() : fileBackend(values.sqlite);
+  const backend = values.sqlite === undefined ? defaultFileBackend() : fileBackend('--sqlite', values.sqlite);
   if (backend) return backend;
+  const local = nodeDriver()
+    ? 'To lock on this host only, give --sqlite FILE'
+    : `Locking in a file ${NEEDS_NEWER_NODE}`;
+  throw new UsageError(`There is no backend. Give --url or set HERDLOCK_URL. ${local}.`);
+}
+
+/** For commands that take no lock. A mistyped file would be made, and every key in it would look free. */
+export async function openExistingBackend(values: BackendValues): Promise<Backend> {
+  const backend = await openBackend(values);
+  if (values.sqlite === undefined || existsSync(values.sqlite)) return backend;
   throw new UsageError(
-    'There is no backend. Give --url or set HERDLOCK_URL; to lock on this host only, give --sqlite FILE.',
+    `There is no file ${quoted(values.sqlite)}. Give --sqlite the file that the holders use.`,
   );
 }

@@ -1,14 +1,14 @@
 import { once } from 'node:events';
-import { type Backend, createLocks, memory } from '../sdk/index.ts';
-import { sqlite } from '../sdk/sqlite.ts';
+import { type Backend, createLocks, type Locks, memory } from '../sdk/index.ts';
 import { MAX_DURATION_MS, MIN_TTL_MS } from '../src/core/limits.ts';
-import { messageOf } from '../src/core/lock-error.ts';
-import { backendFlags, backendHelp, openBackend, readService } from './backend-flags.ts';
-import { UsageError } from './exit.ts';
+import { hasCode, messageOf } from '../src/core/lock-error.ts';
+import { printable } from '../src/core/text.ts';
+import { backendFlags, backendHelp, fileBackend, openBackend, readService } from './backend-flags.ts';
+import { CommandError, exitCodeOf, UsageError } from './exit.ts';
 import { readDuration, readFlags, readPort } from './flags.ts';
 import { startGateway } from './poolcounter/gateway.ts';
 import { checkAddress, hostAndPort } from './serve/free-address.ts';
-import { printable, quoted, say } from './terminal.ts';
+import { quoted, say } from './terminal.ts';
 
 export const help = `Usage: herdlock poolcounter [OPTIONS]
 
@@ -44,10 +44,23 @@ async function openFallback(where: string | undefined): Promise<Backend | undefi
   if (where === 'memory') return memory();
   const path = /^sqlite:(.+)$/s.exec(where)?.[1];
   if (!path) throw new UsageError(`--fallback takes memory or sqlite:FILE, not ${quoted(where)}.`);
+  const backend = fileBackend('--fallback sqlite:FILE', path);
   // Every lock is taken on the fallback too, so a bad file would fail every command. Better to fail now.
-  const trial = createLocks({ backend: sqlite({ path }) });
+  const trial = createLocks({ backend });
   await trial.inspect('trial').finally(() => trial.close());
-  return sqlite({ path });
+  return backend;
+}
+
+/** Fails if every command would: with a wrong token, say. An outage may pass, and a token may be scoped. */
+async function tryBackend(locks: Locks): Promise<void> {
+  try {
+    await locks.inspect('trial');
+  } catch (error) {
+    if (hasCode(error, 'unavailable', 'timeout', 'queue_full', 'forbidden')) return;
+    await locks.close();
+    // The SDK's message starts with the key, which the user never named.
+    throw new CommandError(messageOf(error).replace('Lock "trial": ', ''), exitCodeOf(error));
+  }
 }
 
 export async function main(args: string[]): Promise<number> {
@@ -81,6 +94,7 @@ export async function main(args: string[]): Promise<number> {
       if (type === 'up') say('The lock service is back.');
     },
   });
+  await tryBackend(locks);
   const gateway = await startGateway({ host, port, locks, onFailure: failureLog() });
   const stopped = Promise.race(['SIGINT', 'SIGTERM', 'SIGHUP'].map((signal) => once(process, signal)));
   const engine = readService(values)?.url ?? `sqlite:${values.sqlite ?? '(default file)'}`;

@@ -92,8 +92,15 @@ async function runHolding(lease: Lease, job: Omit<Job, 'env' | 'stop'>): Promise
 }
 
 async function run({ values, key, job, options }: ReturnType<typeof readArguments>): Promise<number> {
-  // Only a socket hears of a forced release at once, and of its place in the queue.
-  const locks = createLocks({ backend: await openBackend(values, 'websocket') });
+  const locks = createLocks({
+    // Only a socket hears of a forced release at once, and of its place in the queue.
+    backend: await openBackend(values, 'websocket'),
+    onEvent({ type, error }) {
+      // This comes once for a call. Any other wait ends here, with the error.
+      if (type === 'failsafe' && values.wait === 'forever')
+        say(`${error?.message} Waiting until it is back.`);
+    },
+  });
   const interrupted = new AbortController();
   for (const signal of END_SIGNALS) process.on(signal, () => interrupted.abort(signal));
   // These are for the command. Left alone, one would open Node's debugger and the other end this process.

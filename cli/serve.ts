@@ -1,15 +1,16 @@
 import { randomBytes } from 'node:crypto';
-import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import type { Server } from 'node:net';
 import { join, resolve } from 'node:path';
 import { loadPeer } from '../sdk/local-service/installation.ts';
+import { printable } from '../src/core/text.ts';
 import { CommandError, EXIT, UsageError } from './exit.ts';
 import { readFlags, readPort } from './flags.ts';
 import { readToken, readTokenFile } from './read-token.ts';
 import { claimWorkingDirectory } from './serve/claim-folder.ts';
 import { checkAddress, hostAndPort } from './serve/free-address.ts';
 import { startWorkerd } from './serve/workerd.ts';
-import { printable, quoted } from './terminal.ts';
+import { quoted } from './terminal.ts';
 
 export const help = `Usage: herdlock serve [OPTIONS]
 
@@ -58,18 +59,27 @@ function keptToken(path: string): string {
   return readTokenFile(path);
 }
 
-// The token is named, never shown: this output ends up in logs.
+const shellWord = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
+
+/** Shell text that gives a token. The secret is named, never shown: this output ends up in logs. */
+function bearerFor(token: string, file: string | undefined): string {
+  const isBare = !file || readFileSync(file, 'utf8').replace(/\n$/, '') === token;
+  if (isBare && !token.includes(',')) return file ? `$(cat ${shellWord(file)})` : '$HERDLOCK_TOKEN';
+  // No short shell command reads every form of the secret, and "herdlock" may not be on the PATH.
+  const self = [process.execPath, ...process.argv.slice(1, 2)].map(shellWord).join(' ');
+  return `$(${self} token --prefix hello${file ? ` --token-file ${shellWord(file)}` : ''})`;
+}
+
 function greeting(url: string, dataDir: string, token: string, tokenFile: string | undefined): string {
-  const file = tokenFile && `'${tokenFile.replaceAll("'", "'\\''")}'`;
-  const first = token.includes(',') ? `\${HERDLOCK_TOKEN%%,*}` : '$HERDLOCK_TOKEN';
-  const bearer = file ? `$(${token.includes(',') ? 'cut -d, -f1' : 'cat'} ${file})` : first;
+  // A pipe cannot be read again.
+  const file = tokenFile && statSync(tokenFile, { throwIfNoEntry: false })?.isFile() ? tokenFile : undefined;
   return [
     `Herdlock is serving at ${url}`,
     `Data:  ${dataDir}`,
-    `Token: ${tokenFile ?? 'from HERDLOCK_TOKEN, which the command below needs too'}`,
+    `Token: ${tokenFile ?? 'from HERDLOCK_TOKEN'}${file ? '' : '; the command below needs it in HERDLOCK_TOKEN'}`,
     '',
     'Take a lock for ten seconds:',
-    `  curl ${url}/v1/acquire-for-me -H "Authorization: Bearer ${bearer}" -d '{"key":"hello"}'`,
+    `  curl ${url}/v1/acquire-for-me -H "Authorization: Bearer ${bearerFor(token, file)}" -d '{"key":"hello"}'`,
   ]
     .map(printable)
     .join('\n');

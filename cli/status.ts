@@ -1,5 +1,5 @@
 import { createLocks, type KeyStatus } from '../sdk/index.ts';
-import { backendFlags, backendHelp, openBackend, readService } from './backend-flags.ts';
+import { backendFlags, backendHelp, openExistingBackend, readService } from './backend-flags.ts';
 import { describeBusyKeys, listBusyKeys } from './busy-keys.ts';
 import { UsageError } from './exit.ts';
 import { readFlags } from './flags.ts';
@@ -61,7 +61,7 @@ export async function main(args: string[]): Promise<number> {
     return 0;
   }
   if (values.prefix !== undefined) throw new UsageError('Give a KEY or --prefix, but not both.');
-  const locks = createLocks({ backend: await openBackend(values) });
+  const locks = createLocks({ backend: await openExistingBackend(values) });
   const status = await locks.inspect(key).finally(() => locks.close());
   console.log(values.json ? quoted(status) : describeKey(status));
   return 0;

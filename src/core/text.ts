@@ -29,12 +29,20 @@ export function fromBase64Url(text: string): string {
   return new TextDecoder().decode(Uint8Array.from(binary, (char) => char.charCodeAt(0)));
 }
 
-/** Someone's text inside a message: quoted, cut short, and with no character that steers a terminal. */
-export function quote(text: string): string {
-  return JSON.stringify(text.length > 128 ? `${text.slice(0, 128)}…` : text).replace(
-    /[\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g,
+/**
+ * Spells out whatever a terminal would obey: controls drive it, and the rest reorder or break the line, and so
+ * can forge one. The escapes are JSON's, so JSON text keeps its meaning.
+ */
+export function printable(text: string): string {
+  return text.replace(
+    /[\p{Cc}\p{Cs}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu,
     (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`,
   );
+}
+
+/** Someone's text inside a message: quoted, cut short, and printable. */
+export function quote(text: string): string {
+  return printable(JSON.stringify(text.length > 128 ? `${text.slice(0, 128)}…` : text));
 }
 
 export function duration(ms: number): string {

@@ -1,10 +1,12 @@
+import { printable } from '../core/text.ts';
+
 type Line = Record<string, unknown>;
 
 const LINES_PER_SECOND = 20;
 
-/** One JSON object to a line. Callers pass no id and no token. */
+/** One JSON object to a line, safe to show on a terminal. Callers pass no id and no token. */
 export function log(line: Line): void {
-  console.log(JSON.stringify(line));
+  console.log(printable(JSON.stringify(line)));
 }
 
 /** For events that callers can cause at will. The first line after a flood counts those that were left out. */

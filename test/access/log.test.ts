@@ -11,7 +11,7 @@ test('expiries, forced releases and refusals are logged once each, with no id an
   const lines = () => (service.output().match(/^\{.*\}$/gm) ?? []).map((line) => JSON.parse(line));
   const [token, wrong] = [sign({ prefix: 'mine:' }, service.token), sign({ prefix: '' }, 'another')];
   const ids = [newId(), newId(), newId()];
-  const key = 'two\nlines';
+  const key = 'two\nlines\u009b\u007f\u202e\u200f\u2028';
 
   // A release is no expiry, even when minHoldMs ends after it.
   await api.post('release', await api.post('acquire-for-me', { key, minHoldMs: 100, ttlMs: HOUR_MS }));
@@ -35,6 +35,7 @@ test('expiries, forced releases and refusals are logged once each, with no id an
     { event: 'refused', status: 'unauthorized', message },
     { event: 'refused', status: 'invalid', route: '/v1/status' },
   ]);
+  expect(service.output()).not.toMatch(/[\u007f-\u009f\u202e\u200f\u2028]/);
   for (const secret of [...ids, token, wrong, service.token]) expect(service.output()).not.toContain(secret);
 });
 

@@ -3,7 +3,8 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { readDuration, readPort, readWholeNumber } from '../../cli/flags.ts';
 import { readTokenFile } from '../../cli/read-token.ts';
-import { printable, quoted } from '../../cli/terminal.ts';
+import { quoted } from '../../cli/terminal.ts';
+import { printable } from '../../src/core/text.ts';
 import { scratchFolder } from './herdlock.ts';
 
 test.each([

@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
-import { cpSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync } from 'node:fs';
+import { cpSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { WebSocket } from 'ws';
@@ -33,6 +33,18 @@ test('with no token set, it keeps a private one and prints a curl command that w
 
   const [json] = await herdlock(['serve', '--port', '0', '--json'], { cwd }).printed(/^\{.*\n/m);
   expect(await tryLock({ url: JSON.parse(json).url, token })).toBe('locked');
+});
+
+test.each([
+  ['a variable', 'OTHER=1\nHERDLOCK_TOKEN="s3cret"\n'],
+  ['several secrets', ', new-s3cret, old-s3cret\r\n'],
+  ['UTF-16', Buffer.from('\ufeffs3cret\r\n', 'utf16le')],
+])('the curl command works as pasted when the token file holds %s', async (_, content) => {
+  const cwd = scratchFolder();
+  writeFileSync(join(cwd, "it's"), content);
+  const server = herdlock(['serve', '--port', '0', '--token-file', "it's"], { cwd });
+  expect(await pasteCurl(server)).toMatchObject({ status: 'locked' });
+  expect(server.output.stdout).not.toContain('s3cret');
 });
 
 test('a token that the user gave is in no output, argument or file', async () => {

@@ -1,5 +1,6 @@
-import { readFileSync } from 'node:fs';
-import { expect, test } from 'vitest';
+import { readdirSync, readFileSync } from 'node:fs';
+import { expect, onTestFinished, test } from 'vitest';
+import { serve } from '../support/serve.ts';
 import { herdlock, ONE_LINE, scratchFolder } from './herdlock.ts';
 
 test('every command has help with an example, and the docs know each flag', async () => {
@@ -46,4 +47,35 @@ test.each([
   expect(stderr).toContain(cause);
   expect(stderr).toMatch(ONE_LINE);
   expect({ code, stdout }).toEqual({ code: 64, stdout: '' });
+});
+
+test.each(['status', 'force-release'])(
+  '%s refuses a SQLite file that is missing, and makes none',
+  async (name) => {
+    const cwd = scratchFolder();
+    const result = await herdlock([name, 'key', '--sqlite', 'typo.db'], { cwd }).ended;
+    expect(result).toMatchObject({
+      code: 64,
+      stdout: '',
+      stderr: expect.stringContaining('no file "typo.db"'),
+    });
+    expect(readdirSync(cwd)).toEqual([]);
+  },
+);
+
+test.each([
+  [['status', 'key'], /Locking in a file needs Node 22\.13/],
+  [['poolcounter', '--port', '0', '--fallback', 'sqlite:db'], /needs Node 22\.13/],
+])('without node:sqlite, %j advises only what can work', async (args, advice) => {
+  const service = args[0] === 'poolcounter' ? await serve() : undefined;
+  onTestFinished(() => service?.stop());
+  const env = {
+    NODE_OPTIONS: '--no-experimental-sqlite',
+    HERDLOCK_URL: service?.url,
+    HERDLOCK_TOKEN: service?.token,
+  };
+  const { code, stderr } = await herdlock(args, { cwd: scratchFolder(), env }).ended;
+  expect(stderr).toMatch(advice);
+  expect(stderr).not.toMatch(/--sqlite|better-sqlite3/);
+  expect(code).toBe(64);
 });

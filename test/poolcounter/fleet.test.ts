@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { createLocks, edge } from '../../sdk/index.ts';
+import { sign } from '../access/sign.ts';
 import { scratchFolder } from '../cli/herdlock.ts';
 import { faultProxy } from '../support/fault-proxy.ts';
 import { serve } from '../support/serve.ts';
@@ -100,8 +101,8 @@ describe('without the service', () => {
   test('an acquire that was held back until its client had gone is not sent', async () => {
     const proxy = await faultProxy(service);
     onTestFinished(proxy.stop);
-    proxy.set('silent');
     const gateway = await startGateway({ ...service, url: proxy.url });
+    proxy.set('silent');
     const [first, gone] = await Promise.all([dial(gateway), dial(gateway)]);
     await first.write('ACQ4ME slow 1 9 600\n');
     await gone.ask('STATS UPTIME');
@@ -142,10 +143,18 @@ describe('without the service', () => {
     await expect(startGateway(service, '--fallback', `sqlite:${folder}`)).rejects.toThrow(folder);
   });
 
-  test('a wrong token is an error, logged once, whatever the failsafe', async () => {
-    const gateway = await startGateway({ ...service, token: 'wrong' }, '--failsafe', 'grant');
+  test('a wrong token stops the gateway at its start', async () => {
+    await expect(startGateway({ ...service, token: 'wrong' }, '--failsafe', 'grant')).rejects.toThrow(
+      /^exit 64: herdlock: The token is wrong.*\n$/,
+    );
+  });
+
+  test('a scoped token serves its keys, and another key is an error, logged once, whatever the failsafe', async () => {
+    const token = sign({ prefix: 'wiki:' }, service.token);
+    const gateway = await startGateway({ ...service, token }, '--failsafe', 'grant');
     const client = await dial(gateway);
-    for (const key of 'abc') expect(await client.ask(`ACQ4ME ${key} 1 1`)).toBe('ERROR UNAUTHORIZED');
+    for (const key of 'abc') expect(await client.ask(`ACQ4ME ${key} 1 1`)).toBe('ERROR FORBIDDEN');
+    expect(await client.ask('ACQ4ME wiki:a 1 1')).toBe('LOCKED');
     await gateway.kill('SIGTERM');
     expect(gateway.log()).toMatch(/^herdlock: .*token.*\n$/i);
   });
