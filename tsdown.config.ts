@@ -30,7 +30,9 @@ export default defineConfig([
     deps: { neverBundle: ['#platform', /^node:/, /^cloudflare:/], onlyBundle: ['hono'] },
     // Wrangler keeps every function's name in a Worker's bundle, so short names here make users' Workers smaller.
     minify: true,
+    inputOptions: { optimization: { inlineConst: { mode: 'all', pass: 3 } } },
     sourcemap: true,
+    banner: { dts: '/// <reference lib="esnext.disposable" />' },
     dts: { entry: ['sdk/*.ts'] },
   },
   {

@@ -1,4 +1,5 @@
 import { LockError } from '../src/core/lock-error.ts';
+import { JoinedGrant } from '../src/leasing/joined-grant.ts';
 import { onAbort } from '../src/leasing/runtime.ts';
 import type { Hold } from './hold.ts';
 import type { Platform } from './platform/platform.ts';
@@ -61,7 +62,11 @@ export class Activity {
     if (this.#closed) hold.interrupt(this.#closed);
     if (this.#holds.size < this.#sweepSize) return;
     const longAgoMs = this.#platform.clock.nowMs() - ABANDONED_MS;
-    for (const each of this.#holds) if (each.grant.validUntilMs < longAgoMs) this.#holds.delete(each);
+    for (const each of this.#holds) {
+      // Outside a Worker, a part of a lost lease may still be renewing, and `close()` must find it.
+      const mayLiveOn = this.#platform.sharesIo && each.grant instanceof JoinedGrant;
+      if (!mayLiveOn && each.grant.validUntilMs < longAgoMs) this.#holds.delete(each);
+    }
     this.#sweepSize = Math.max(FIRST_SWEEP_SIZE, 2 * this.#holds.size);
   }
 

@@ -5,7 +5,7 @@ import { optional, parse, record } from '../src/core/schema.ts';
 import { isDone } from '../src/leasing/grantor.ts';
 import { Activity } from './activity.ts';
 import { type Backend, backendField, partsOf } from './backend.ts';
-import { edge } from './backends/edge/edge.ts';
+import { edge, urlField } from './backends/edge/edge.ts';
 import { FallbackChain } from './backends/fallback.ts';
 import type { Emit } from './events.ts';
 import { asyncDispose, type Hold } from './hold.ts';
@@ -42,7 +42,8 @@ function defaultBackend(platform: Platform): Backend {
   const token = platform.env('HERDLOCK_TOKEN')?.trim();
   if (url && !token)
     throw new LockError('invalid', 'HERDLOCK_URL is set, but HERDLOCK_TOKEN is not. Set it too.');
-  const backend = url && token ? edge({ url, token }) : platform.localBackend?.();
+  const backend =
+    url && token ? edge({ url: parse(urlField, url, 'HERDLOCK_URL'), token }) : platform.localBackend?.();
   if (backend) return backend;
   // A lock must not stop being distributed by accident.
   throw new LockError(

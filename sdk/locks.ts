@@ -50,6 +50,11 @@ export interface Locks extends AsyncDisposable {
     work: (lease: MultiLease) => T | PromiseLike<T>,
     options?: AcquireOptions,
   ): Promise<T>;
+  withLock<T>(
+    keys: string | Keys,
+    work: (lease: Lease | MultiLease) => T | PromiseLike<T>,
+    options?: AcquireOptions,
+  ): Promise<T>;
   /** Gives the result of one run of `work`, whoever ran it. It saves work, and does not promise to run it only once. */
   singleflight<T>(
     key: string,

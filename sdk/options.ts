@@ -17,7 +17,7 @@ export interface ResumeOptions extends HoldOptions {
   /** How long to wait. Default 30,000; `Infinity` is allowed. */
   waitMs?: number;
   /** Aborts the wait. It has no effect once the lease is granted. */
-  signal?: AbortSignal;
+  signal?: AbortSignal | undefined;
 }
 
 export interface AcquireOptions extends Terms, ResumeOptions {

@@ -47,6 +47,7 @@ interface Caller<T> {
 
 /** One place in a key's queue, and the callers in this process who share it. */
 interface Flight<T> {
+  name: string;
   callers: Set<Caller<T>>;
   abandon: AbortController;
   isWaiting: boolean;
@@ -99,8 +100,11 @@ export class Flights {
   ): Promise<Outcome<T>> {
     const { clock, sharesIo } = this.#platform;
     const deadlineMs = clock.nowMs() + options.waitMs;
-    const joined = this.#byKey.get(key) as Flight<T> | undefined;
+    // A caller must not be served by work that ran under a narrower lock than it asked for.
+    const name = `${options.minScope ?? 'none'} ${key}`;
+    const joined = this.#byKey.get(name) as Flight<T> | undefined;
     const flight = joined ?? {
+      name,
       callers: new Set(),
       abandon: new AbortController(),
       isWaiting: false,
@@ -114,7 +118,7 @@ export class Flights {
         caller.working();
         flight.callers.delete(caller);
         if (flight.callers.size > 0 || flight.isWorking) return resolve(outcome);
-        this.#forget(key, flight);
+        this.#forget(flight);
         flight.abandon.abort();
         resolve(briefly(this.#platform, flight.landed ?? Promise.resolve()).then(() => outcome));
       };
@@ -143,10 +147,10 @@ export class Flights {
       if (flight.isWaiting) caller.waiting(flight.position);
       unlisten = onAbort(options.signal, (reason) => leave({ threw: reason }));
       if (joined) return;
-      if (sharesIo) this.#byKey.set(key, flight as Flight<unknown>);
+      if (sharesIo) this.#byKey.set(name, flight as Flight<unknown>);
       flight.landed = this.#activity.track(async () => {
         const outcome = await this.#fly(key, work, options, flight, caller).catch((threw) => ({ threw }));
-        this.#forget(key, flight);
+        this.#forget(flight);
         for (const each of flight.callers) each.finish(outcome);
       });
     });
@@ -176,7 +180,7 @@ export class Flights {
         flight.isWorking = true;
         onQueued();
         first.working();
-        return this.#work(key, work, options, flight, taken);
+        return this.#work(work, options, flight, taken);
       }
       const found = (await lookUp(options.cached)) ?? unpackResult<T>(taken.value);
       if (found) return found;
@@ -184,27 +188,29 @@ export class Flights {
   }
 
   async #work<T>(
-    key: string,
     work: Work<T>,
     options: SingleflightOptions<T>,
     flight: Flight<T>,
     hold: Hold,
   ): Promise<Found<T>> {
     this.#activity.markWorking(hold);
+    const lease = hold.asLease();
+    // Work that has lost its lease may be hung, so later callers ask for themselves.
+    onAbort(lease.signal, () => this.#forget(flight));
     let found: Found<T> | undefined;
     try {
-      found = (await lookUp(options.cached)) ?? { result: await work(hold.asLease()) };
+      found = (await lookUp(options.cached)) ?? { result: await work(lease) };
       return found;
     } finally {
       // A caller that comes after this must not be given a result from before it asked.
-      this.#forget(key, flight);
+      this.#forget(flight);
       await hold.end(
         found ? { done: true, value: options.share === false ? undefined : packResult(found.result) } : {},
       );
     }
   }
 
-  #forget(key: string, flight: object): void {
-    if (this.#byKey.get(key) === flight) this.#byKey.delete(key);
+  #forget(flight: { name: string }): void {
+    if (this.#byKey.get(flight.name) === flight) this.#byKey.delete(flight.name);
   }
 }

@@ -13,6 +13,7 @@ import {
   type Ticket,
   type Wait,
 } from '../src/leasing/grantor.ts';
+import { briefly, onAbort } from '../src/leasing/runtime.ts';
 import type { Activity } from './activity.ts';
 import type { FallbackChain } from './backends/fallback.ts';
 import type { Emit } from './events.ts';
@@ -108,14 +109,20 @@ export class Taker {
   #waiting<T>(options: AcquireOptions, run: (wait: Wait) => Promise<T>): Promise<T> {
     const { activity, platform } = this.#parts;
     const { waitMs = DEFAULT_WAIT_MS } = options;
-    return activity.wait(options.signal, (signal) =>
-      run({
+    return activity.wait(options.signal, (signal) => {
+      const wait: Wait = {
         deadlineMs: platform.clock.nowMs() + waitMs,
         outlastOutage: waitMs === Infinity,
         signal,
         onQueued: (position) => position !== undefined && tell(options.onQueued, position),
-      }),
-    );
+      };
+      const running = activity.track(() => run(wait));
+      // Each layer waits a little for its own clean-up. An abort waits that long once, for all of them.
+      return new Promise<T>((resolve, reject) => {
+        running.then(resolve, reject);
+        onAbort(signal, (reason) => briefly(platform, running).then(() => reject(reason)));
+      });
+    });
   }
 
   async #hold(keys: string[], grants: Grant[], options: ResumeOptions, { signal }: Wait): Promise<Hold> {

@@ -54,7 +54,7 @@ function failoverOf(members: Members): Grantor {
     },
 
     // Only the home member's leases have a fence, so only they can have been detached.
-    resume: (ticket) => homeOf(members, ticket.key).resume(ticket),
+    resume: (ticket, signal) => homeOf(members, ticket.key).resume(ticket, signal),
 
     async inspect(key) {
       const reports = await askAbout(

@@ -83,12 +83,14 @@ export class FallbackChain {
   }
 
   async resume(ticket: Ticket, wait: Wait): Promise<Grant> {
-    const first = await this.backend.grantor.resume(ticket);
+    let grant = await this.backend.grantor.resume(ticket, wait.signal);
     try {
-      return await this.#pair(first, ticket, wait);
+      grant = await this.#pair(grant, ticket, wait);
+      grant.lost.throwIfAborted();
+      return grant;
     } catch (error) {
       // The ticket stays good for another try.
-      first.detach();
+      grant.detach();
       throw error;
     }
   }

@@ -5,25 +5,29 @@ import type { Send } from '../../src/core/turn.ts';
 import type { Cancel, Clock } from '../../src/leasing/runtime.ts';
 
 export interface Listener {
+  /** Its name as a socket. */
+  readonly name: string;
   isLive(): boolean;
   receive(send: Send): void;
 }
 
 interface Entry {
   state: KeyState;
-  listeners: Map<string, Listener>;
+  listeners: Map<string | null, Listener>;
   wakeAtMs: number;
   cancelWake?: Cancel;
 }
 
-/** The rules over a `Map`: the keys of one `memory()`. */
+/** The rules over a `Map`: the keys of one `memory()`. A key is kept only while someone holds it or waits. */
 export class MemoryKeys {
   readonly #entries = new Map<string, Entry>();
   readonly #clock: Clock;
   readonly #hasTimers: boolean;
+  /** Of any key, so that a key that was dropped goes on from above its own. */
+  #lastFence = 0;
   #wallOffsetMs: number | undefined;
   #sweepAtMs = 0;
-  #lastListener = 0;
+  #lastName = 0;
 
   /** Without timers, deadlines are met only when `run` is called. */
   constructor(clock: Clock, hasTimers: boolean) {
@@ -31,31 +35,33 @@ export class MemoryKeys {
     this.#hasTimers = hasTimers;
   }
 
-  /** Gives the name to use as the listener's socket. */
-  listen(key: string, listener: Listener): string {
-    const name = String(++this.#lastListener);
-    this.#entry(key).listeners.set(name, listener);
-    return name;
+  newName(): string {
+    return String(++this.#lastName);
   }
 
-  unlisten(key: string, name: string): void {
-    this.#entries.get(key)?.listeners.delete(name);
-  }
-
-  run(key: string, command: Command): void {
-    const entry = this.#entry(key);
+  /** `from` hears the replies, and later news for as long as it holds or waits. */
+  run(key: string, command: Command, from?: Listener): void {
+    const entry = this.#entries.get(key) ?? this.#add(key);
     const { state, listeners } = entry;
     const nowMs = this.#nowMs();
-    const isLive = ({ socket }: { socket: string | null }) =>
-      listeners.get(socket as string)?.isLive() ?? false;
-    const { sends, wakeAtMs } = step(state, command, { nowMs, isLive });
-    for (const send of sends) listeners.get(send.socket as string)?.receive(send);
-
-    if (this.#hasTimers) this.#wakeBy(key, entry, wakeAtMs ?? (state.forgetAtMs as number), nowMs);
-    else if (nowMs >= this.#sweepAtMs) {
-      this.#sweepAtMs = nowMs + KEEP_IDLE_KEY_MS / 2;
-      for (const each of [...this.#entries.keys()]) this.#wake(each);
+    if (from) listeners.set(from.name, from);
+    const { sends, wakeAtMs } = step(state, command, {
+      nowMs,
+      isLive: ({ socket }) => listeners.get(socket)?.isLive() ?? false,
+    });
+    this.#lastFence = Math.max(this.#lastFence, state.lastFence);
+    for (const send of sends) listeners.get(send.socket)?.receive(send);
+    for (const name of [from?.name, ...sends.map((send) => send.socket)]) {
+      if (name && state.onSocket(name).length === 0) listeners.delete(name);
     }
+
+    if (wakeAtMs === null) {
+      entry.cancelWake?.();
+      this.#entries.delete(key);
+    } else if (this.#hasTimers) this.#wakeBy(key, entry, wakeAtMs, nowMs);
+    if (this.#hasTimers || nowMs < this.#sweepAtMs) return;
+    this.#sweepAtMs = nowMs + KEEP_IDLE_KEY_MS;
+    for (const each of [...this.#entries.keys()]) this.run(each, { type: 'tick' });
   }
 
   /** It starts at the wall clock, so that fences rise across restarts, but it never jumps with it. */
@@ -64,12 +70,13 @@ export class MemoryKeys {
     return this.#wallOffsetMs + this.#clock.nowMs();
   }
 
-  #entry(key: string): Entry {
-    let entry = this.#entries.get(key);
-    if (!entry) {
-      entry = { state: new KeyState({ usedAtMs: this.#nowMs() }), listeners: new Map(), wakeAtMs: Infinity };
-      this.#entries.set(key, entry);
-    }
+  #add(key: string): Entry {
+    const entry = {
+      state: new KeyState({ lastFence: this.#lastFence }),
+      listeners: new Map(),
+      wakeAtMs: Infinity,
+    };
+    this.#entries.set(key, entry);
     return entry;
   }
 
@@ -79,12 +86,7 @@ export class MemoryKeys {
     entry.wakeAtMs = atMs;
     entry.cancelWake = this.#clock.after(atMs - nowMs, () => {
       entry.wakeAtMs = Infinity;
-      this.#wake(key);
+      this.run(key, { type: 'tick' });
     });
-  }
-
-  #wake(key: string): void {
-    if ((this.#entry(key).state.forgetAtMs ?? Infinity) <= this.#nowMs()) this.#entries.delete(key);
-    else this.run(key, { type: 'tick' });
   }
 }

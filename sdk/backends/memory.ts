@@ -13,10 +13,10 @@ const TICK_MS = 100;
 const MISSED_TICKS = 10;
 
 export class MemoryLine extends LocalLine implements Listener {
+  readonly name: string;
   readonly #keys: MemoryKeys;
   readonly #key: string;
   readonly #platform: Platform;
-  readonly #name: string;
   #tickedAtMs = 0;
   #cancelTick: Cancel | undefined;
 
@@ -25,7 +25,7 @@ export class MemoryLine extends LocalLine implements Listener {
     this.#keys = keys;
     this.#key = key;
     this.#platform = platform;
-    this.#name = keys.listen(key, this);
+    this.name = keys.newName();
   }
 
   isLive(): boolean {
@@ -35,12 +35,11 @@ export class MemoryLine extends LocalLine implements Listener {
 
   close(settled: boolean): void {
     this.#cancelTick?.();
-    this.#keys.unlisten(this.#key, this.#name);
-    if (!settled) this.#keys.run(this.#key, { type: 'socket-closed', socket: this.#name });
+    if (!settled) this.#keys.run(this.#key, { type: 'socket-closed', socket: this.name }, this);
   }
 
   protected submit(request: KeyRequest, ref: number): void {
-    this.#keys.run(this.#key, { type: 'request', from: { socket: this.#name, ref }, request });
+    this.#keys.run(this.#key, { type: 'request', from: { socket: this.name, ref }, request }, this);
     if (!this.#platform.sharesIo) this.#tickWhileWaiting();
   }
 

@@ -12,6 +12,8 @@ export type LockErrorCode =
 
 /** Every failure of Herdlock's own. Branch on `code`; `message` is for people. */
 export class LockError extends Error {
+  // The built SDK is minified, and Node prints an error's class name.
+  static override readonly name = 'LockError';
   override readonly name = 'LockError';
   readonly code: LockErrorCode;
 

@@ -18,9 +18,10 @@ export function compareBytes(a: string, b: string): number {
 }
 
 export function toBase64Url(input: string | Uint8Array): string {
-  const bytes = typeof input === 'string' ? encoder.encode(input) : input;
-  const base64 = btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(''));
-  return base64.replace(/=/g, '').replace(/\+/g, '-').replace(/\//g, '_');
+  let binary = '';
+  for (const byte of typeof input === 'string' ? encoder.encode(input) : input)
+    binary += String.fromCharCode(byte);
+  return btoa(binary).replace(/=/g, '').replace(/\+/g, '-').replace(/\//g, '_');
 }
 
 /** Throws if the text is not base64. */

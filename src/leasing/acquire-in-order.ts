@@ -88,15 +88,9 @@ export function acquireInOrder(steps: Step[], wait: Wait, runtime: Runtime): Pro
 /** Free keys cost one round trip in all: try the rest without waiting, and keep those before the first miss. */
 async function tryAllAtOnce(steps: Step[], gathering: Gathering, runtime: Runtime): Promise<void> {
   const { signal, outlastOutage } = gathering.wait;
-  // A signal for each, since Node 20 prints a warning when one has more than ten listeners.
-  const rest = steps.slice(gathering.held.length).map((step) => ({ step, stop: new AbortController() }));
-  const unlisten = onAbort(signal, (reason) => {
-    for (const { stop } of rest) stop.abort(reason);
-  });
   const tries = await Promise.allSettled(
-    rest.map(({ step, stop }) => step({ deadlineMs: -Infinity, signal: stop.signal })),
+    steps.slice(gathering.held.length).map((step) => step({ deadlineMs: -Infinity, signal })),
   );
-  unlisten();
   const errors: unknown[] = [];
   const beyondMiss: Grant[] = [];
   for (const outcome of tries) {

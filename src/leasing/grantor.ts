@@ -86,7 +86,7 @@ export interface Grantor {
   checkTerms?(terms: Terms): void;
   /** Holds nothing after it rejects. */
   acquire(ask: Ask, wait: Wait): Promise<Grant | Done>;
-  resume(ticket: Ticket): Promise<Grant>;
+  resume(ticket: Ticket, signal?: AbortSignal): Promise<Grant>;
   inspect(key: string): Promise<KeyReport>;
   forceRelease(key: string, fence?: number): Promise<number>;
   /** Whether it answers. Never rejects. */

@@ -39,9 +39,12 @@ export class LinkGrantor implements Grantor, GrantContext {
     }
   }
 
-  async resume(ticket: Ticket): Promise<Grant> {
+  async resume(ticket: Ticket, signal?: AbortSignal): Promise<Grant> {
     const line = this.openLine(ticket.key, ticket.id);
-    const { reply, sentAtMs } = await sendTwice(line, { op: 'renew', id: ticket.id }, this.runtime);
+    const { reply, sentAtMs } = await this.#renew(line, ticket.id, signal).catch((reason) => {
+      line.close(false);
+      throw reason;
+    });
     if (isHeld(reply) && reply.fence === ticket.fence)
       return new LinkGrant(this, ticket, line, reply, sentAtMs);
     line.close(reply.status === 'not_held');
@@ -88,7 +91,8 @@ export class LinkGrantor implements Grantor, GrantContext {
         this.runtime,
       );
       if (isHeld(answer.reply) && this.#leftMs(answer.sentAtMs, answer.reply) < answer.reply.ttlMs / 2) {
-        answer = await this.#topUp(line, id, wait.signal);
+        // After a long wait, the grant proves little time. A renewal gives the caller its whole TTL.
+        answer = await this.#renew(line, id, wait.signal);
       }
       wait.signal?.throwIfAborted();
     } catch (reason) {
@@ -109,8 +113,8 @@ export class LinkGrantor implements Grantor, GrantContext {
     throw errorOf(reply);
   }
 
-  /** After a long wait, the grant proves little time. A renewal gives the caller its whole TTL. */
-  #topUp(line: Line, id: string, signal: AbortSignal | undefined): Promise<Answer> {
+  /** Rejects only with the signal's reason. */
+  #renew(line: Line, id: string, signal: AbortSignal | undefined): Promise<Answer> {
     return new Promise((resolve, reject) => {
       const unlisten = onAbort(signal, reject);
       void sendTwice(line, { op: 'renew', id }, this.runtime).then((answer) => {

@@ -39,6 +39,9 @@ export function unreachable(message: string, kind?: Unreachable['kind']): Unreac
   return { status: 'unavailable', message, kind };
 }
 
+/** The reply to a request whose line or link was closed under it. */
+export const OVER = unreachable('The call is over.', 'silent');
+
 export function isUnreachable(reply: LineReply): reply is Unreachable {
   return reply.status === 'unavailable' || reply.status === 'internal';
 }

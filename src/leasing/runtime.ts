@@ -40,14 +40,8 @@ export const systemClock: Clock = {
   },
 };
 
-let entropy = new Uint8Array(0);
-
-/** Draws in batches, because each call into the platform costs more than a whole lock in memory. */
 export function systemRandomBytes(length: number): Uint8Array {
-  if (entropy.length < length) entropy = crypto.getRandomValues(new Uint8Array(1024 + length));
-  const bytes = entropy.subarray(0, length);
-  entropy = entropy.subarray(length);
-  return bytes;
+  return crypto.getRandomValues(new Uint8Array(length));
 }
 
 export function newId({ randomBytes }: Pick<Runtime, 'randomBytes'>): string {
@@ -59,12 +53,23 @@ export function backOffMs(runtime: Runtime, attempt: number, firstMs: number, mo
   return Math.min(mostMs, firstMs * 2 ** attempt) * (1 - (runtime.randomBytes(1)[0] as number) / 512);
 }
 
+/** One listener serves all of a signal's reactions, since Node 20 prints a warning when it has more than ten. */
+const reactions = new WeakMap<AbortSignal, Set<(reason: unknown) => void>>();
+
+function reactAll(this: AbortSignal): void {
+  for (const react of reactions.get(this) ?? []) react(this.reason);
+}
+
 /** Runs `react` when the signal aborts, or at once if it has. */
 export function onAbort(signal: AbortSignal | undefined, react: (reason: unknown) => void): Cancel {
-  const listener = () => react(signal?.reason);
-  if (signal?.aborted) listener();
-  else signal?.addEventListener('abort', listener, { once: true });
-  return () => signal?.removeEventListener('abort', listener);
+  if (signal?.aborted) react(signal.reason);
+  if (!signal || signal.aborted) return () => {};
+  const all = reactions.get(signal) ?? new Set();
+  reactions.set(signal, all.add(react));
+  if (all.size === 1) signal.addEventListener('abort', reactAll);
+  return () => {
+    if (all.delete(react) && all.size === 0) signal.removeEventListener('abort', reactAll);
+  };
 }
 
 /** Rejects with the signal's reason if it aborts first. */

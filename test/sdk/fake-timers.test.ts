@@ -116,6 +116,19 @@ describe.each([memory, testBackend].map((make) => ({ name: make.name, make })))(
     expect(vi.getTimerCount()).toBe(0);
   });
 
+  test('a key that was idle does not depend on a timer of an earlier fake clock', async ({
+    locks,
+    rival,
+    key,
+  }) => {
+    const { fence } = await locks.withLock(key, (lease) => lease, { ttlMs: 100 });
+    vi.clearAllTimers();
+    await locks.acquire(key, { ttlMs: 1000, autoRenew: false });
+    const next = follow(rival.acquire(key));
+    await advance(1001);
+    expect(next.value?.fence).toBeGreaterThan(fence as number);
+  });
+
   test('two backends do not contend', async ({ locks, client, key }) => {
     await locks.acquire(key);
     expect(await client({ backend: make() }).tryAcquire(key)).not.toBeNull();

@@ -168,6 +168,39 @@ describe('clients that share a fallback', () => {
     expect(await local.tryAcquire(key)).toBeNull();
   });
 
+  test('a lease that is forced while resume waits for the second lock is lost', async ({
+    locks,
+    rival,
+    local,
+    client,
+    key,
+  }) => {
+    const ticket = (await locks.acquire(key)).detach();
+    const neighbour = await local.acquire(key);
+    const resumed = follow(rival.resume(ticket));
+    await advance(0);
+    await client().forceRelease(key);
+    await neighbour.release();
+    await advance(0);
+    expect(resumed).toMatchObject({ error: { code: 'lease_lost' } });
+    expect(await crowd(local, key)).toEqual(NOBODY);
+  });
+
+  test('close ends the second lock of a lost lease, however many others are held', async ({
+    backend,
+    locks,
+    local,
+    key,
+  }) => {
+    await locks.acquire(key);
+    backend.setReachable(false);
+    await advance(120_000);
+    for (let index = 0; index < 100; index++) await inTime(locks.acquire(`${key}:${index}`));
+    expect(await crowd(local, key)).toEqual({ holding: 1, waiting: 0 });
+    await inTime(locks.close());
+    expect(await crowd(local, key)).toEqual(NOBODY);
+  });
+
   test('a fallback that fails while the backend is up fails the call', async ({ client, key }) => {
     const fallback = testBackend();
     fallback.setReachable(false);

@@ -142,6 +142,21 @@ describe.concurrent.each(TRANSPORTS)('over %s', (transport) => {
     await untilCrowd(direct, key, { waiting: 0 });
   });
 
+  test('neither does an abort of resume, and the ticket stays good', async ({
+    proxy,
+    proxied,
+    direct,
+    key,
+  }) => {
+    const ticket = (await direct.acquire(key)).detach();
+    proxy.set('silent');
+    const controller = new AbortController();
+    const resuming = proxied({ transport, timeoutMs: HOUR_MS }).resume(ticket, { signal: controller.signal });
+    controller.abort('enough');
+    await expect(resuming).rejects.toBe('enough');
+    expect(await (await direct.resume(ticket)).release()).toBe(true);
+  });
+
   test('closing the client closes its sockets', async ({ proxy, proxied, key }) => {
     // Without this, fetch would keep its own connections open for the next client.
     const closing = (url, init) => fetch(url, { ...init, headers: { ...init.headers, connection: 'close' } });
@@ -160,6 +175,23 @@ describe.concurrent('sockets', () => {
     const locks = proxied({ transport: 'websocket' });
     for (let round = 0; round < 40; round++) await locks.withLock(key, () => {});
     expect(proxy.counts.connections).toBe(1);
+  });
+
+  test('a stream of new keys leaves few sockets open', async ({ proxy, proxied, key }) => {
+    const locks = proxied({ transport: 'websocket' });
+    for (let index = 0; index < 80; index++) await locks.withLock(`${key}:${index}`, () => {});
+    await eventually(() => expect(proxy.counts).toMatchObject({ connections: 80, open: 64 }));
+  });
+
+  test("auto serves a client's first call on a busy key first", async ({ proxied, direct, key }) => {
+    const lease = await direct.acquire(key);
+    const locks = proxied();
+    const served: number[] = [];
+    const calls = [1, 2, 3, 4, 5].map((number) => locks.withLock(key, () => served.push(number)));
+    await untilCrowd(direct, key, { waiting: 5 });
+    await lease.release();
+    await Promise.all(calls);
+    expect(served).toEqual([1, 2, 3, 4, 5]);
   });
 
   test('a socket carries 16 calls at once', async ({ proxy, proxied, key }) => {

@@ -253,6 +253,20 @@ describe('callers on one client', () => {
     expect(calls).toMatchObject([{ error: { code: 'unavailable' } }, { value: 'fresh' }]);
   });
 
+  test('do not join work that has lost its lease', async ({ locks, rival, key }) => {
+    await lead(locks, key);
+    await rival.forceRelease(key);
+    await advance(0);
+    expect(await inTime(locks.singleflight(key, () => 'my own'))).toBe('my own');
+  });
+
+  test('do not join work that runs under less than their minScope', async ({ backend, client, key }) => {
+    const locks = client({ failsafe: 'grant' });
+    backend.setReachable(false);
+    await lead(locks, key);
+    await failsWith(inTime(locks.singleflight(key, vi.fn(), { minScope: 'global' })), 'unavailable');
+  });
+
   test('close rejects those who wait, and lets the work end', async ({ locks, rival, key }) => {
     const { finish, call } = await lead(locks, key);
     const [joined, elsewhere] = [locks, rival].map((each) => follow(each.singleflight(key, vi.fn())));

@@ -6,7 +6,7 @@ import {
   type KeyRequest,
   type LossReason,
 } from '../../../src/core/messages.ts';
-import { isUnreachable, type Line, type LineReply, unreachable } from '../../../src/leasing/link.ts';
+import { isUnreachable, type Line, type LineReply, OVER } from '../../../src/leasing/link.ts';
 import type { Cancel } from '../../../src/leasing/runtime.ts';
 import type { Http, HttpCall } from './http.ts';
 import type { KeySocket, Rider } from './key-socket.ts';
@@ -15,7 +15,6 @@ import type { SocketPool } from './socket-pool.ts';
 
 /** A lease granted over HTTP moves to a socket after this long, so that it hears of a forced release at once. */
 const TIE_AFTER_MS = 1000;
-const OVER = unreachable('The call is over.', 'silent');
 
 type OnQueued = ((position?: number) => void) | undefined;
 
@@ -23,6 +22,8 @@ export interface Carriers {
   route: Route;
   http: Http;
   sockets: SocketPool;
+  /** For each key, the try over HTTP that later calls of this client must not overtake. */
+  tries: Map<string, Promise<LineReply>>;
 }
 
 /**
@@ -77,7 +78,8 @@ export class EdgeLine implements Line, Rider {
   }
 
   async #acquire(request: AcquireRequest, onQueued: OnQueued): Promise<LineReply> {
-    const { transport, platform } = this.#carriers.route;
+    const { route, tries } = this.#carriers;
+    const { transport, platform } = route;
     const isFirst = this.#state === 'new';
     if (isFirst) this.#state = 'asked';
     const triesHttp =
@@ -86,13 +88,20 @@ export class EdgeLine implements Line, Rider {
     // A try that does not wait has a reply due, so an outage shows in one timeout. On a later send it would
     // cost the place in the queue.
     if (isFirst && triesHttp) {
-      const reply = await this.#overHttp({ ...request, waitMs: 0 });
+      const trying = this.#overHttp({ ...request, waitMs: 0 });
+      if (transport === 'auto' && platform.sharesIo) tries.set(this.#key, trying);
+      const reply = await trying;
+      tries.delete(this.#key);
       if (this.#state !== 'asked') return OVER;
       if (reply.status === 'locked' && transport === 'auto') {
         this.#cancelTie = platform.clock.after(TIE_AFTER_MS, () => this.#socket ?? this.onUntied?.());
       }
       if (reply.status !== 'timeout' || request.waitMs === 0) return reply;
       if (transport === 'http') onQueued?.();
+    } else if (isFirst && tries.has(this.#key)) {
+      const ahead = (await tries.get(this.#key)) as LineReply;
+      // The key has been silent for this call too.
+      if (ahead !== OVER && isUnreachable(ahead) && ahead.kind === 'silent') return ahead;
     }
     return transport === 'http' ? this.#overHttp(request, onQueued) : this.#overSocket(request, onQueued);
   }

@@ -1,6 +1,6 @@
 import { milliseconds, text } from '../../../src/core/fields.ts';
 import { LockError } from '../../../src/core/lock-error.ts';
-import { field, isRecord, oneOf, optional, parse, record } from '../../../src/core/schema.ts';
+import { field, isRecord, oneOf, optional, record } from '../../../src/core/schema.ts';
 import { isUnreachable, type Link } from '../../../src/leasing/link.ts';
 import { LinkGrantor } from '../../../src/leasing/link-grantor.ts';
 import { type Backend, defineBackend } from '../../backend.ts';
@@ -39,8 +39,13 @@ function isServiceUrl(input: unknown): boolean {
   return /^https?:$/.test(protocol) && !(username || password || search || hash);
 }
 
+export const urlField = field<string | URL>(
+  'an http:// or https:// address with no login or query',
+  isServiceUrl,
+);
+
 const edgeOptions = record({
-  url: optional(field<string | URL>('an http:// or https:// address with no login or query', isServiceUrl)),
+  url: optional(urlField),
   token: field<string>(
     'a string of printable ASCII, and not empty',
     (input) => typeof input === 'string' && /^[ -~]+$/.test(input.trim()),
@@ -58,7 +63,7 @@ const edgeOptions = record({
 
 /** The Herdlock service. */
 export function edge(options: EdgeOptions): Backend {
-  const given = parse(edgeOptions, options, 'The argument of edge()');
+  const given = edgeOptions.read(options, 'The argument of edge()', 'edge(): ');
   const { fetch: via, transport = 'auto', timeoutMs = DEFAULT_TIMEOUT_MS } = given;
   if (!given.url && !via)
     throw new LockError('invalid', 'edge() needs a url, or a service binding as fetch.');
@@ -90,7 +95,7 @@ export function edge(options: EdgeOptions): Backend {
 
 function edgeLink(route: Route): Link {
   const { platform, heard } = route;
-  const carriers = { route, http: new Http(route), sockets: new SocketPool(route) };
+  const carriers = { route, http: new Http(route), sockets: new SocketPool(route), tries: new Map() };
   const used = new RecentKeys(platform, REPEAT_MS);
   return {
     reconnectMs: route.timeoutMs,

@@ -1,6 +1,12 @@
 import { MAX_IDS_PER_SOCKET, MAX_SILENCE_MS } from '../../../src/core/limits.ts';
 import type { KeyRequest, LossReason, Ref } from '../../../src/core/messages.ts';
-import { isUnreachable, type LineReply, type Unreachable, unreachable } from '../../../src/leasing/link.ts';
+import {
+  isUnreachable,
+  type LineReply,
+  OVER,
+  type Unreachable,
+  unreachable,
+} from '../../../src/leasing/link.ts';
 import type { Cancel } from '../../../src/leasing/runtime.ts';
 import type { RawSocket } from '../../platform/platform.ts';
 import { CONNECT_STALL_TIMEOUTS } from './http.ts';
@@ -8,7 +14,6 @@ import { keyUrl, type Route } from './route.ts';
 import { watchSilence } from './silence.ts';
 import { readMessage } from './wire.ts';
 
-const IDLE_MS = 30_000;
 const STALL_TIMEOUTS = 5;
 
 /** A line that has one of a socket's 16 seats. */
@@ -16,6 +21,12 @@ export interface Rider {
   readonly id: string | undefined;
   lose(reason: LossReason): void;
   socketEnded(socket: KeySocket): void;
+}
+
+export interface SocketOwner {
+  /** Its last rider has left, and it could take another. */
+  idle(socket: KeySocket): void;
+  ended(socket: KeySocket, key: string): void;
 }
 
 interface Pending {
@@ -29,7 +40,7 @@ export class KeySocket {
   readonly #route: Route;
   readonly #key: string;
   readonly #raw: RawSocket | undefined;
-  readonly #onEnd: () => void;
+  readonly #owner: SocketOwner;
   readonly #riders = new Set<Rider>();
   readonly #pending = new Map<Ref | undefined, Pending>();
   /** The pending requests that have had no reply at all. The others are waiting in the queue. */
@@ -43,12 +54,11 @@ export class KeySocket {
   #pong: { promise: Promise<boolean>; resolve(isAlive: boolean): void } | undefined;
   #stopWatch: Cancel | undefined;
   #stopPings: Cancel | undefined;
-  #cancelIdle: Cancel | undefined;
 
-  constructor(route: Route, key: string, onEnd: () => void) {
+  constructor(route: Route, key: string, owner: SocketOwner) {
     this.#route = route;
     this.#key = key;
-    this.#onEnd = onEnd;
+    this.#owner = owner;
     const closed = () => {
       this.end(
         unreachable(
@@ -79,7 +89,6 @@ export class KeySocket {
   }
 
   join(rider: Rider): void {
-    this.#cancelIdle?.();
     this.#riders.add(rider);
   }
 
@@ -88,10 +97,8 @@ export class KeySocket {
     if (!this.#riders.delete(rider)) return;
     this.#retired ||= !settled;
     if (this.#riders.size > 0) return;
-    const { clock, sharesIo } = this.#route.platform;
-    const end = () => this.end(unreachable('The socket was closed as idle.'));
-    if (this.#retired || !sharesIo) end();
-    else this.#cancelIdle = clock.after(IDLE_MS, end);
+    if (this.#retired) this.end();
+    else this.#owner.idle(this);
   }
 
   /** Whether it answers a ping promptly. A dead socket found this way costs little and is no outage. */
@@ -113,17 +120,17 @@ export class KeySocket {
     });
   }
 
-  end(failure: Unreachable): void {
+  end(failure = OVER): void {
     if (this.#failure) return;
     this.#failure = failure;
     this.#retired = true;
-    for (const stop of [this.#stopWatch, this.#stopPings, this.#cancelIdle]) stop?.();
+    for (const stop of [this.#stopWatch, this.#stopPings]) stop?.();
     try {
       this.#raw?.close();
     } catch {
       // It was closed already.
     }
-    this.#onEnd();
+    this.#owner.ended(this, this.#key);
     this.#pong?.resolve(false);
     for (const { resolve } of this.#pending.values()) resolve(failure);
     const riders = [...this.#riders];

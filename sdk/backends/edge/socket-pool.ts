@@ -1,11 +1,17 @@
-import { unreachable } from '../../../src/leasing/link.ts';
-import { KeySocket, type Rider } from './key-socket.ts';
+import type { Cancel } from '../../../src/leasing/runtime.ts';
+import { KeySocket, type Rider, type SocketOwner } from './key-socket.ts';
 import type { Route } from './route.ts';
 
+const IDLE_MS = 30_000;
+/** Each is a file descriptor of the application's, and a stream of new keys would use them all up. */
+const MAX_IDLE = 64;
+
 /** A client's sockets, by key. In a Worker it stays empty: there, each line has a socket of its own. */
-export class SocketPool {
+export class SocketPool implements SocketOwner {
   readonly #route: Route;
-  readonly #byKey = new Map<string, KeySocket[]>();
+  readonly #byKey = new Map<string, Set<KeySocket>>();
+  /** Longest idle first. */
+  readonly #idle = new Map<KeySocket, Cancel>();
 
   constructor(route: Route) {
     this.#route = route;
@@ -13,25 +19,40 @@ export class SocketPool {
 
   /** Seats the rider on a socket with room, preferring one that is known to work. */
   seat(key: string, rider: Rider, allowDoubtful: boolean): KeySocket {
-    const withRoom = this.#byKey.get(key)?.filter((each) => each.hasRoom) ?? [];
+    const sockets = this.#byKey.get(key) ?? new Set();
+    const withRoom = [...sockets].filter((each) => each.hasRoom);
     const doubtful = allowDoubtful ? withRoom[0] : undefined;
-    const socket = withRoom.find((each) => !each.isDoubtful) ?? doubtful ?? this.#open(key);
+    const socket =
+      withRoom.find((each) => !each.isDoubtful) ?? doubtful ?? new KeySocket(this.#route, key, this);
+    if (this.#route.platform.sharesIo) this.#byKey.set(key, sockets.add(socket));
+    this.#endIdling(socket);
     socket.join(rider);
     return socket;
   }
 
-  close(): void {
-    for (const socket of [...this.#byKey.values()].flat())
-      socket.end(unreachable('The client was closed.', 'silent'));
+  idle(socket: KeySocket): void {
+    const { clock, sharesIo } = this.#route.platform;
+    if (sharesIo)
+      this.#idle.set(
+        socket,
+        clock.after(IDLE_MS, () => socket.end()),
+      );
+    else socket.end();
+    if (this.#idle.size > MAX_IDLE) this.#idle.keys().next().value?.end();
   }
 
-  #open(key: string): KeySocket {
-    const socket: KeySocket = new KeySocket(this.#route, key, () => {
-      const others = this.#byKey.get(key)?.filter((each) => each !== socket) ?? [];
-      if (others.length > 0) this.#byKey.set(key, others);
-      else this.#byKey.delete(key);
-    });
-    if (this.#route.platform.sharesIo) this.#byKey.set(key, [...(this.#byKey.get(key) ?? []), socket]);
-    return socket;
+  ended(socket: KeySocket, key: string): void {
+    const sockets = this.#byKey.get(key);
+    if (sockets?.delete(socket) && sockets.size === 0) this.#byKey.delete(key);
+    this.#endIdling(socket);
+  }
+
+  close(): void {
+    for (const sockets of this.#byKey.values()) for (const socket of sockets) socket.end();
+  }
+
+  #endIdling(socket: KeySocket): void {
+    this.#idle.get(socket)?.();
+    this.#idle.delete(socket);
   }
 }
