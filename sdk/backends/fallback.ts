@@ -10,7 +10,6 @@ import {
   type Grant,
   type Grantor,
   grantOf,
-  isDone,
   isOutage,
   type Ticket,
   type Wait,
@@ -23,18 +22,14 @@ import type { Platform } from '../platform/platform.ts';
 import { HealthWatch } from './health.ts';
 import { PairedGrant } from './paired-grant.ts';
 
-/** Marks the one error that leads further down the chain. */
-class Outage {
-  readonly error: LockError;
+/** The error is an outage: the one kind that leads further down the chain. Any other is thrown. */
+type Attempt = Grant | Done | LockError;
 
-  constructor(error: LockError) {
-    this.error = error;
-  }
-}
-
-/** Rethrows an error, as an `Outage` if it says that a backend cannot be reached. */
-function markOutage(error: unknown, wait: Wait): never {
-  throw isOutage(error, wait) ? new Outage(error) : error;
+function attempt(grantor: Pick<Grantor, 'acquire'>, ask: Ask, wait: Wait): Promise<Attempt> {
+  return grantor.acquire(ask, wait).catch((error) => {
+    if (isOutage(error, wait)) return error;
+    throw error;
+  });
 }
 
 /** The backend, then the fallback, then the failsafe. Only an outage leads from one to the next; an answer never does. */
@@ -60,22 +55,22 @@ export class FallbackChain {
 
     for (let round = 0; ; round++) {
       let outcome = useBackend
-        ? await orOutage(this.#onBackend(ask, wait))
-        : new Outage(
-            new LockError('unavailable', `The backend's scope is narrower than minScope "${minScope}".`),
-          );
-      if (outcome instanceof Outage && fallback) {
-        this.#emit({ type: 'fallback', key, error: outcome.error });
-        outcome = await orOutage(onFallback(fallback, ask, wait));
+        ? await this.#onBackend(ask, wait)
+        : new LockError('unavailable', `The backend's scope is narrower than minScope "${minScope}".`);
+      if (outcome instanceof LockError && fallback) {
+        this.#emit({ type: 'fallback', key, error: outcome });
+        outcome = await attempt(fallback, ask, wait);
+        // A join has no fence, and the fallback's numbers mean nothing beside the backend's.
+        if (isGrant(outcome)) return new JoinedGrant([outcome]);
       }
-      if (!(outcome instanceof Outage)) return outcome;
+      if (!(outcome instanceof LockError)) return outcome;
 
-      if (round === 0) this.#emit({ type: 'failsafe', key, error: outcome.error });
+      if (round === 0) this.#emit({ type: 'failsafe', key, error: outcome });
       if (failsafe === 'grant' && covers('none', minScope)) return grantOfNothing(ask.terms);
       if (!wait.outlastOutage || !(useBackend || fallback)) {
         // A caller that retries at once must not starve the timers that would end the outage.
         await sleep(clock, 0, wait.signal);
-        throw outcome.error;
+        throw outcome;
       }
       wait.onQueued?.();
       await sleep(clock, backOffMs(this.#platform, round, 100, 1000), wait.signal);
@@ -110,13 +105,11 @@ export class FallbackChain {
     await Promise.all([this.backend.close(), this.#fallback?.close()]);
   }
 
-  #onBackend(ask: Ask, wait: Wait): Promise<Grant | Done> {
-    const takeFirst = (each: Wait) =>
-      this.backend.acquire(ask, each).catch((error) => markOutage(error, each));
-    if (!this.#fallback) return takeFirst(wait);
+  #onBackend(ask: Ask, wait: Wait): Promise<Attempt> {
+    if (!this.#fallback) return attempt(this.backend, ask, wait);
     return Gathering.run(wait, this.#platform, async (gathering) => {
-      const first = await takeFirst(gathering.wait);
-      if (isDone(first)) return first;
+      const first = await attempt(this.backend, ask, gathering.wait);
+      if (!isGrant(first)) return first;
       gathering.keep(first);
       const pair = await this.#pair(first, ask, gathering.wait);
       gathering.keep(pair);
@@ -140,17 +133,8 @@ export class FallbackChain {
   }
 }
 
-async function onFallback(fallback: Grantor, ask: Ask, wait: Wait): Promise<Grant | Done> {
-  const outcome = await fallback.acquire(ask, wait).catch((error) => markOutage(error, wait));
-  // A join has no fence, and the fallback's numbers mean nothing beside the backend's.
-  return isDone(outcome) ? outcome : new JoinedGrant([outcome]);
-}
-
-function orOutage<T>(attempt: Promise<T>): Promise<T | Outage> {
-  return attempt.catch((error) => {
-    if (error instanceof Outage) return error;
-    throw error;
-  });
+function isGrant(outcome: Attempt): outcome is Grant {
+  return 'scope' in outcome;
 }
 
 function grantOfNothing({ ttlMs = DEFAULT_TTL_MS }: Terms): Grant {

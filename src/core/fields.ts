@@ -24,22 +24,17 @@ function between(min: number, max: number): string {
   return max === Infinity ? `of at least ${min}` : `from ${min} to ${max}`;
 }
 
-export function count(minimum: number, maximum: number): Field<number> {
-  const accepts = (input: unknown) => Number.isInteger(input) && isWithin(input, minimum, maximum);
-  return field(
-    `a whole number ${between(minimum, maximum)}`,
-    accepts,
-    { type: 'integer', minimum, maximum },
-    unquote,
-  );
+export function count(min: number, max: number): Field<number> {
+  const accepts = (input: unknown) => Number.isInteger(input) && isWithin(input, min, max);
+  return field(`a whole number ${between(min, max)}`, accepts, ['integer', min, max], unquote);
 }
 
-export function milliseconds(minimum: number, maximum = MAX_DURATION_MS): Field<number> {
+export function milliseconds(min: number, max = MAX_DURATION_MS): Field<number> {
   const roundUp = (input: unknown) => (isWithin(input, 0, Infinity) ? Math.ceil(input as number) : input);
   return field(
-    `a number of milliseconds ${between(minimum, maximum)}`,
-    (input) => isWithin(input, minimum, maximum),
-    { type: 'number', minimum, maximum },
+    `a number of milliseconds ${between(min, max)}`,
+    (input) => isWithin(input, min, max),
+    ['number', min, max],
     (input) => roundUp(unquote(input)),
   );
 }
@@ -52,7 +47,7 @@ export function text(minLength: 0 | 1, maxBytes: number): Field<string> {
       input.length >= minLength &&
       fitsBytes(input, maxBytes) &&
       !/\p{Surrogate}/u.test(input),
-    { type: 'string', minLength, maxLength: maxBytes },
+    ['string', minLength, maxBytes],
   );
 }
 
@@ -71,9 +66,7 @@ export function isSendable(json: Json): boolean {
 }
 
 export const key = text(1, MAX_KEY_BYTES);
-export const flag = field<boolean>('true or false', (input) => typeof input === 'boolean', {
-  type: 'boolean',
-});
+export const flag = field<boolean>('true or false', (input) => typeof input === 'boolean', ['boolean']);
 export const fence = count(1, Number.MAX_SAFE_INTEGER);
 export const ttlMs = milliseconds(MIN_TTL_MS);
 
@@ -81,7 +74,7 @@ const ID = /^[\w.~-]{16,64}$/;
 export const id = field<string>(
   '16 to 64 of the characters A-Z a-z 0-9 - _ . ~',
   (input) => typeof input === 'string' && ID.test(input),
-  { type: 'string', pattern: ID.source },
+  ['match', ID],
 );
 
 export const shareFields = {

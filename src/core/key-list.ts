@@ -13,7 +13,7 @@ const keyShare = record({ key, ...shareFields });
 /** The keys of an acquire-all. Each is a key, or a key with a share of its own. */
 export function keyList(max: number): Field<(string | KeyShare)[]> {
   const entry: Field<string | KeyShare> = {
-    schema: { anyOf: [key.schema, keyShare.schema] },
+    shape: ['or', key, keyShare],
     read: (input, name) => (isRecord(input) ? keyShare : key).read(input, name),
   };
   return list(entry, max, 'keys');

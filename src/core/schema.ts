@@ -5,12 +5,22 @@
 import { LockError } from './lock-error.ts';
 import { quote } from './text.ts';
 
-export type JsonSchema = Record<string, unknown>;
+/** What a field accepts, in brief. The service spells it out as JSON Schema, which the SDK need not carry. */
+type Shape =
+  | ['integer' | 'number' | 'string', min: number, max: number]
+  | ['boolean']
+  | ['match', RegExp]
+  | ['one of', readonly string[]]
+  | ['or', Field<unknown>, Field<unknown>]
+  | ['list', item: Field<unknown>, max: number]
+  | ['object', Entries];
+
+type Entries = Record<string, Field<unknown>>;
 
 export interface Field<T> {
   /** Gives the checked input or throws `invalid`. The fields of a record are named `prefix` plus their own name. */
   read(input: unknown, name: string, prefix?: string): T;
-  schema: JsonSchema;
+  shape?: Shape;
   optional?: true;
 }
 
@@ -37,11 +47,11 @@ function refuse(name: string, problem: string, input?: unknown): never {
 export function field<T>(
   what: string,
   accepts: (input: unknown) => boolean,
-  schema: JsonSchema = {},
+  shape?: Shape,
   tidy?: (input: unknown) => unknown,
 ): Field<T> {
   return {
-    schema,
+    shape,
     read(given, name) {
       const input = tidy ? tidy(given) : given;
       return accepts(input) ? (input as T) : refuse(name, `must be ${what}`, input);
@@ -54,14 +64,15 @@ export function optional<T>(inner: Field<T>): Field<T> & { optional: true } {
 }
 
 export function oneOf<const T extends readonly string[]>(choices: T): Field<T[number]> {
-  return field(`one of: ${choices.join(', ')}`, (input) => choices.includes(input as string), {
-    enum: choices,
-  });
+  return field(`one of: ${choices.join(', ')}`, (input) => choices.includes(input as string), [
+    'one of',
+    choices,
+  ]);
 }
 
 export function list<T>(item: Field<T>, max: number, noun: string): Field<T[]> {
   return {
-    schema: { type: 'array', items: item.schema, minItems: 1, maxItems: max },
+    shape: ['list', item, max],
     read(input, name) {
       if (!Array.isArray(input) || input.length < 1 || input.length > max) {
         refuse(name, `must be a list of 1 to ${max} ${noun}`);
@@ -71,14 +82,18 @@ export function list<T>(item: Field<T>, max: number, noun: string): Field<T[]> {
   };
 }
 
+export function requiredIn(entries: Entries): string[] {
+  return Object.keys(entries).filter((each) => !entries[each]?.optional);
+}
+
 /** An object in which `null` means absent and an unknown field is refused by name. */
-export function record<T extends Record<string, Field<unknown>>>(entries: T): Field<RecordOf<T>> {
-  const required = Object.keys(entries).filter((each) => !entries[each]?.optional);
-  const properties = Object.fromEntries(Object.entries(entries).map(([each, { schema }]) => [each, schema]));
+export function record<T extends Entries>(entries: T): Field<RecordOf<T>> {
+  const required = requiredIn(entries);
   return {
-    schema: { type: 'object', properties, required, additionalProperties: false },
+    shape: ['object', entries],
     read(input, name, prefix = `${name}.`) {
-      if (!isRecord(input)) refuse(name, 'must be an object');
+      // A signal or a promise that was passed by mistake has no fields of its own, and would pass for `{}`.
+      if (!isRecord(input) || Symbol.toStringTag in input) refuse(name, 'must be a plain object');
       const output: Record<string, unknown> = {};
       for (const [each, value] of Object.entries(input)) {
         if (value === null || value === undefined) continue;

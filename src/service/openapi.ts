@@ -1,11 +1,12 @@
 import { fence, id, key } from '../core/fields.ts';
 import { HTTP_CODES } from '../core/messages.ts';
-import type { Field, JsonSchema } from '../core/schema.ts';
+import type { Field } from '../core/schema.ts';
+import { type JsonSchema, schemaOf } from './json-schema.ts';
 import { bodies } from './requests.ts';
 
 const whole = { type: 'integer' };
 const owner = { type: ['string', 'null'] };
-const lease = { key: key.schema, id: id.schema, fence: fence.schema };
+const lease = { key: schemaOf(key), id: schemaOf(id), fence: schemaOf(fence) };
 const validity = { ttlMs: whole, validForMs: whole };
 
 const object = (always: JsonSchema, sometimes: JsonSchema = {}) => ({
@@ -20,10 +21,10 @@ const held = (status: string) => reply(status, { ...lease, ...validity });
 const heldAll = (status: string) => reply(status, { leases: listOf(lease), ...validity });
 
 const report = reply('ok', {
-  key: key.schema,
+  key: schemaOf(key),
   holders: listOf({
     owner,
-    fence: fence.schema,
+    fence: schemaOf(fence),
     weight: whole,
     limit: { type: ['integer', 'null'] },
     heldMs: whole,
@@ -34,7 +35,7 @@ const report = reply('ok', {
 });
 
 const busyKey = object(
-  { key: key.schema, holding: whole, waiting: whole, owner, heldMs: whole, waitedMs: whole },
+  { key: schemaOf(key), holding: whole, waiting: whole, owner, heldMs: whole, waitedMs: whole },
   { stale: { const: true } },
 );
 const busyKeys = reply('ok', { keys: { type: 'array', items: busyKey }, full: { type: 'boolean' } });
@@ -57,7 +58,7 @@ const routes: Record<string, Route> = {
   '/v1/acquire-for-any': {
     summary: 'Wait for a lease on a key, or for a holder to finish the work',
     body: bodies.acquire,
-    reply: { anyOf: [held('locked'), reply('done', { key: key.schema }, { value: {} })] },
+    reply: { anyOf: [held('locked'), reply('done', { key: schemaOf(key) }, { value: {} })] },
   },
   '/v1/acquire-all': { summary: 'Take every key or none', body: bodies.acquireAll, reply: heldAll('locked') },
   '/v1/renew': {
@@ -90,7 +91,7 @@ function json(schema: object): object {
 }
 
 function operationOf(path: string, { summary, body, query, reply }: Route): object {
-  const { properties = {}, required = [] } = (query?.schema ?? {}) as {
+  const { properties = {}, required = [] } = (query ? schemaOf(query) : {}) as {
     properties?: JsonSchema;
     required?: string[];
   };
@@ -104,7 +105,7 @@ function operationOf(path: string, { summary, body, query, reply }: Route): obje
       required: required.includes(name),
       schema,
     })),
-    requestBody: body && { required: true, ...json(body.schema) },
+    requestBody: body && { required: true, ...json(schemaOf(body)) },
     responses: {
       ...(reply ? { 200: { description: 'Success', ...json(reply) } } : { 101: { description: 'Upgraded' } }),
       default: { description: 'Failure', ...json({ $ref: '#/components/schemas/Failure' }) },

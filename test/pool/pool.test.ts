@@ -190,7 +190,7 @@ test.each([
   ['an unknown option', (pool) => pool.acquire({ waitMs: 0 }), 'unknown field "waitMs"'],
   ['a bare signal', (pool) => pool.acquire(new AbortController().signal), 'must be { signal }'],
   ['a controller', (pool) => pool.use(fail, { signal: new AbortController() }), 'must be an AbortSignal'],
-  ['a number', (pool) => pool.acquire(100), 'options must be an object'],
+  ['a number', (pool) => pool.acquire(100), 'options must be a plain object'],
   ['no work', (pool) => pool.use(), 'work must be a function'],
 ])('a call with %s is refused before it takes anything', async (_, call, message) => {
   const { pool } = numbers();

@@ -14,6 +14,13 @@ test('one place as both backend and fallback is refused, since each call would w
   expect(() => createLocks({ backend: memory(), fallback: memory() })).not.toThrow();
 });
 
+test('a signal in place of the options is refused, not ignored', async () => {
+  await using locks = createLocks({ backend: memory() });
+  await expect(locks.acquire('k', new AbortController().signal)).rejects.toThrow(
+    'options must be a plain object',
+  );
+});
+
 test('a lease that is lost because its renewals were refused says why they were', async () => {
   const fetch = async (url) =>
     url.endsWith('/acquire-for-me')
