@@ -131,6 +131,8 @@ function release(turn: Turn, { id, done, value, unused }: ReleaseRequest, from: 
     state.endedIds.add(id, 'released');
     turn.reply(claim.to, notHeld('released'));
   }
+  // The next holder hears first: the whole queue is waiting on it, and nobody on the one that left.
+  turn.settle();
   turn.reply(from, { status: 'released' });
 }
 
