@@ -48,7 +48,7 @@ export async function runLane(lane: Lane, untilMs: number): Promise<Cycle[]> {
 
 /** A window after a lead-in, in which the callers connect and the queue fills. */
 export function nextWindow(seconds: number): Window {
-  const fromMs = nowMs() + 100 + seconds * 50;
+  const fromMs = nowMs() + 100 + seconds * 125;
   return { fromMs, untilMs: fromMs + seconds * 1000 };
 }
 

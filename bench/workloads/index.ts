@@ -16,7 +16,7 @@ export const workloads: readonly Workload[] = [
     title: '32 contenders on one key, 20 ms away',
     systems: withFsync,
     delayMs,
-    seconds: 4,
+    seconds: 8,
     run: contended(32, 1, '1 ms'),
   },
   {
