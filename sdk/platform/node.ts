@@ -12,9 +12,19 @@ const CLOSE_TIMEOUT_MS = 250;
 let anchor: MessagePort | undefined;
 let pendingWork = 0;
 
+let entropy: Uint8Array = new Uint8Array(0);
+
+/** Draws in batches, because Node's cost for a draw is mostly the call. */
+function randomBytes(length: number): Uint8Array {
+  if (entropy.length < length) entropy = systemRandomBytes(2048 + length);
+  const bytes = entropy.subarray(0, length);
+  entropy = entropy.subarray(length);
+  return bytes;
+}
+
 export const platform: Platform = {
   clock: systemClock,
-  randomBytes: systemRandomBytes,
+  randomBytes,
   sharesIo: true,
   fetch: (url, init) => fetch(url, init),
   defaultOwner: `${hostname().slice(0, 40)}:${process.pid}`,

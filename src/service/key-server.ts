@@ -35,6 +35,8 @@ interface Loaded {
   sockets: KeySockets;
 }
 
+export const HUNG_UP: Failure = { status: 'timeout', message: 'The caller hung up.' };
+
 const RECOVER_AFTER_MS = 1000;
 /** An alarm that is later than this is taken to be lost. */
 const LATEST_ALARM_MS = 120_000;
@@ -65,7 +67,7 @@ export class KeyServer {
       onAbort(signal, () => {
         if (!this.#calls.delete(ref)) return;
         this.#guard(() => this.#step({ type: 'hung-up', ref, id: request.id }));
-        resolve({ status: 'timeout', message: 'The caller hung up.' });
+        resolve(HUNG_UP);
       });
     });
   }

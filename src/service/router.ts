@@ -6,6 +6,7 @@ import { quote } from '../core/text.ts';
 import { newId, type Runtime } from '../leasing/runtime.ts';
 import { authorize, checkAdmin, checkKey, chosenProtocol, narrowPrefix } from './access.ts';
 import { callBoard } from './board/board-stub.ts';
+import { HUNG_UP } from './key-server.ts';
 import { type KeyNamespace, KeyStubs } from './key-stubs.ts';
 import { log, rationed } from './log.ts';
 import { openApi } from './openapi.ts';
@@ -39,7 +40,8 @@ function failureOf(error: unknown, request: Request): Failure {
   if (error instanceof LockError && error.code in HTTP_CODES) {
     return { status: error.code as Failure['status'], message: error.message };
   }
-  if (!request.signal.aborted) log({ event: 'error', error: String(error) });
+  if (request.signal.aborted) return HUNG_UP;
+  log({ event: 'error', error: String(error) });
   return { status: 'internal', message: "The service failed. Try again, and see the service's log." };
 }
 

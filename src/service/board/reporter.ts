@@ -54,6 +54,10 @@ export class Reporter {
 
     const { holders, queue } = state;
     const isBusy = queue.size > 0 || isLong(oldest);
+    // The common case, a quick cycle on a key that the board does not know, has nothing to tell or to time.
+    const isUnlisted = this.#told === NOT_BUSY && this.#state === 'idle' && !this.#timer;
+    if (isUnlisted && !isBusy && !(oldest && mayGrowLong(oldest))) return Infinity;
+
     const news = isBusy ? `${holders.size} ${oldest?.fence} ${queue.size} ${queue.first?.place}` : NOT_BUSY;
     let dueAtMs = this.#dueAtMs(news, isLong(oldest), nowMs);
     if (dueAtMs <= nowMs && this.#firedAtMs !== undefined) {
@@ -101,11 +105,15 @@ export class Reporter {
   }
 }
 
+/** If not, its end or its renewal brings a step before it counts as long-held. */
+function mayGrowLong(holder: Holder): boolean {
+  return Math.max(holder.expiresAtMs, minHoldEndMs(holder)) > holder.grantedAtMs + LONG_HELD_MS;
+}
+
 /** When to look again at a lease that is not yet long-held. */
 function timesToWatch(holder: Holder, nowMs: number): number[] {
   const longAtMs = holder.grantedAtMs + LONG_HELD_MS;
-  // Its end or its renewal brings a step by then.
-  if (Math.max(holder.expiresAtMs, minHoldEndMs(holder)) <= longAtMs) return [];
+  if (!mayGrowLong(holder)) return [];
   if (nowMs >= holder.grantedAtMs + INTERVAL_MS) return [longAtMs];
   // An alarm costs a write, which a quick cycle must not pay, so a timer covers the first second. Should a
   // restart lose the timer, the alarm that a release would have to set anyway stands in for it.

@@ -64,9 +64,7 @@ export class Service {
     };
     const response = await this.#router.fetch(request as unknown as Request, this.#env);
     const text = await response.text();
-    // Nobody reads the reply to a caller that hung up.
-    if ([400, 500].includes(response.status) && !signal.aborted)
-      this.#world.timeline.violate('no crash', `${url} gave ${text}`);
+    if ([400, 500].includes(response.status)) this.#world.timeline.violate('no crash', `${url} gave ${text}`);
     return { status: response.status, text };
   }
 
