@@ -41,6 +41,7 @@ export default defineConfig([
     entry: { worker: 'src/service/worker.ts' },
     tsconfig: 'src/tsconfig.json',
     plugins: [textModules],
+    copy: { from: 'node_modules/hono/LICENSE', to: 'dist/licenses/hono' },
     deps: { neverBundle: [/^cloudflare:/], alwaysBundle: [/^hono/], onlyBundle: false },
     dts: true,
   },
