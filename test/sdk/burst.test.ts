@@ -17,7 +17,7 @@ test('9,000 calls at once are not taken for an outage', { timeout: 240_000 }, as
     failsafe: 'grant',
     onEvent: (event) => events.push(event),
   });
-  const options = { limit: 50, waitMs: Infinity, ttlMs: 240_000 };
+  const options = { limit: 5, waitMs: Infinity, ttlMs: 240_000 };
   let inside = 0;
   let most = 0;
   const work = async ({ scope }) => {

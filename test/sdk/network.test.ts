@@ -183,6 +183,15 @@ describe.concurrent('sockets', () => {
     await eventually(() => expect(proxy.counts).toMatchObject({ connections: 80, open: 64 }));
   });
 
+  test('auto does not churn sockets over more keys than it keeps', async ({ proxy, proxied, key }) => {
+    const locks = proxied();
+    const useTwice = async (each: string) => {
+      for (const _ of [1, 2]) await locks.withLock(each, () => {});
+    };
+    for (let turn = 0; turn < 160; turn++) await useTwice(`${key}:${turn % 80}`);
+    expect(proxy.requests.filter((line) => line.includes('/v1/socket')).length).toBeLessThanOrEqual(80);
+  });
+
   test("auto serves a client's first call on a busy key first", async ({ proxied, direct, key }) => {
     const lease = await direct.acquire(key);
     const locks = proxied();

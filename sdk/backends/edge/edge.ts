@@ -103,7 +103,13 @@ function edgeLink(route: Route): Link {
       const sinceUseMs = platform.clock.nowMs() - Math.max(used.lastAtMs(key), heard.lastAtMs(key));
       if (id !== undefined) used.touch(key);
       // In a Worker the next call could not use the socket, so a repeat gains nothing from one.
-      return new EdgeLine(carriers, key, id, platform.sharesIo && sinceUseMs < REPEAT_MS);
+      const repeats = platform.sharesIo && sinceUseMs < REPEAT_MS;
+      return new EdgeLine(
+        carriers,
+        key,
+        id,
+        repeats && (carriers.sockets.welcomes(key) || carriers.tries.has(key)),
+      );
     },
     probe: async () => !isUnreachable(await carriers.http.checkHealth()),
     close() {

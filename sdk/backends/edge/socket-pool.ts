@@ -30,6 +30,11 @@ export class SocketPool implements SocketOwner {
     return socket;
   }
 
+  /** When the pool is full, a socket for another key would only push out one that is as likely to be used. */
+  welcomes(key: string): boolean {
+    return this.#byKey.has(key) || this.#idle.size < MAX_IDLE;
+  }
+
   idle(socket: KeySocket): void {
     const { clock, sharesIo } = this.#route.platform;
     if (sharesIo)
