@@ -75,7 +75,11 @@ export function summarise(lanes: readonly Cycle[][], limit: number, { fromMs, un
   const counted = lanes.map((lane) => lane.filter((cycle) => cycle.grantedMs >= fromMs));
   const cycles = counted.flat();
   const waits = cycles.map((cycle) => cycle.grantedMs - cycle.askedMs);
-  const grants = cycles.map((cycle) => cycle.grantedMs).filter((atMs) => atMs < untilMs);
+  // Once the window has closed even a starved caller is served, so rates and fairness end with it.
+  const grantsByLane = counted.map((lane) =>
+    lane.map((cycle) => cycle.grantedMs).filter((atMs) => atMs < untilMs),
+  );
+  const grants = grantsByLane.flat();
   // A lone caller may fit only a few cycles in the window, so it is timed from grant to grant.
   const cyclesPerMs =
     lanes.length === 1 && grants.length > 1
@@ -85,6 +89,6 @@ export function summarise(lanes: readonly Cycle[][], limit: number, { fromMs, un
     cyclesPerSecond: cyclesPerMs * 1000,
     medianWaitMs: median(waits),
     p99WaitMs: percentile(waits, 99),
-    ...(lanes.length > 1 && { fairness: fairness(counted.map((lane) => lane.length)) }),
+    ...(lanes.length > 1 && { fairness: fairness(grantsByLane.map((lane) => lane.length)) }),
   };
 }

@@ -6,7 +6,7 @@ import type { Workload } from './workload.ts';
 
 const locks = ['herdlock', 'redis-semaphore', 'redlock', 'etcd', 'poolcounterd'];
 const withFsync = ['herdlock', ...redisSystems.map(({ name }) => name), 'etcd', 'poolcounterd'];
-const manyKeys = ['herdlock', 'redlock', 'redlock-fsync', 'etcd', 'poolcounterd', 'floor'];
+const manyKeys = [...locks, 'redlock-fsync', 'floor'];
 const delayMs = 20;
 
 // Those that touch many keys come last, so that the alarms which they leave disturb no others.
@@ -23,14 +23,14 @@ export const workloads: readonly Workload[] = [
     name: 'contended',
     title: '32 contenders on one key, loopback',
     systems: withFsync,
-    seconds: 1.2,
+    seconds: 3,
     run: contended(32, 1, '1 ms'),
   },
   {
     name: 'alone',
     title: 'One client, loopback',
     systems: [...withFsync, 'floor'],
-    seconds: 0.6,
+    seconds: 1.5,
     run: alone(1, 'same'),
   },
   {
@@ -38,7 +38,7 @@ export const workloads: readonly Workload[] = [
     title: 'One client, 20 ms away',
     systems: [...locks, 'floor'],
     delayMs,
-    seconds: 0.3,
+    seconds: 1,
     run: alone(1, 'same'),
   },
   {
@@ -46,7 +46,7 @@ export const workloads: readonly Workload[] = [
     title: '32 contenders on a semaphore of 8, 20 ms away',
     systems: ['herdlock', 'redis-semaphore', 'redis-semaphore-fsync', 'poolcounterd'],
     delayMs,
-    seconds: 0.8,
+    seconds: 1.5,
     run: contended(32, 8, '1 ms'),
   },
   {
@@ -54,20 +54,20 @@ export const workloads: readonly Workload[] = [
     title: 'Eight free keys at once, 20 ms away',
     systems: ['herdlock', 'redlock', 'redlock-fsync', 'etcd'],
     delayMs,
-    seconds: 0.5,
+    seconds: 1,
     run: alone(8, 'same'),
   },
   {
     name: 'crash',
     title: "From a holder's SIGKILL to the next grant, with a TTL of 2 s",
-    systems: ['herdlock', 'herdlock-grace-0', 'redis-semaphore', 'etcd', 'poolcounterd'],
+    systems: ['herdlock', 'herdlock-grace-0', 'redis-semaphore', 'redlock', 'etcd', 'poolcounterd'],
     run: killedHolder(2000),
   },
   {
     name: 'sqlite',
     title: '8 processes on one key, on one host',
     systems: ['herdlock-sqlite', 'proper-lockfile'],
-    seconds: 1.2,
+    seconds: 2,
     run: acrossProcesses(8),
   },
   {
@@ -88,21 +88,29 @@ export const workloads: readonly Workload[] = [
     title: 'A new key each time, 20 ms away',
     systems: [...locks, 'floor'],
     delayMs,
-    seconds: 0.4,
+    seconds: 1,
     run: alone(1, 'new'),
+  },
+  {
+    name: 'eight-new-keys-20ms',
+    title: 'Eight new keys at once, 20 ms away',
+    systems: ['herdlock', 'redlock', 'redlock-fsync', 'etcd'],
+    delayMs,
+    seconds: 1,
+    run: alone(8, 'new'),
   },
   {
     name: 'new-key',
     title: 'A new key each time, loopback',
     systems: manyKeys,
-    seconds: 0.3,
+    seconds: 0.6,
     run: alone(1, 'new'),
   },
   {
     name: 'parallel',
     title: '1,000 keys in parallel from one client, loopback',
     systems: manyKeys,
-    seconds: 1.5,
+    seconds: 6,
     run: parallel(1000),
   },
 ];

@@ -31,6 +31,6 @@ test('a starved caller shows in the waits but not in the throughput, and the lea
     cyclesPerSecond: 3,
     medianWaitMs: 10,
     p99WaitMs: 2500,
-    fairness: 0.8,
+    fairness: 0.5,
   });
 });
