@@ -18,6 +18,11 @@ function wholeNumber(flag: string, text: string, most: number) {
   throw new Error(`--${flag} takes a whole number up to ${most}, not ${JSON.stringify(text)}.`);
 }
 
+if (process.argv.includes('--help')) {
+  console.log(USAGE);
+  process.exit();
+}
+
 function readFlags() {
   try {
     const { values } = parseArgs({

@@ -8,6 +8,11 @@ const USAGE = `Usage: npm run simulate -- [options]
   --seconds N   run seeds for N seconds
   --from N      the first seed (default 1)`;
 
+if (process.argv.includes('--help')) {
+  console.log(USAGE);
+  process.exit();
+}
+
 function readFlags(): Partial<Record<'seed' | 'seeds' | 'seconds' | 'from', number>> {
   const flag = { type: 'string' } as const;
   try {
