@@ -10,7 +10,7 @@ import { type Input, type Replies, repliesOf, type Turn } from './turn.ts';
 
 export interface LedgerNews {
   granted(key: string): void;
-  expired(key: string, id: string, ttlMs: number): void;
+  expired(key: string, id: string, ttlMs: number, fence: number): void;
   /** A lease ended in one of the two ways that its holder may hear of late. */
   cutShort(key: string, by: 'force' | 'grace'): void;
 }
@@ -137,7 +137,8 @@ export class Ledger {
 
   #end(lease: Entry, why: 'expired' | 'released', atOnce = false): void {
     if (!lease.over) this.#timeline.count(`key: ${why}`);
-    if (!lease.over && why === 'expired') this.#news.expired(this.#key, lease.request.id, lease.ttlMs);
+    if (!lease.over && why === 'expired')
+      this.#news.expired(this.#key, lease.request.id, lease.ttlMs, lease.fence);
     lease.over ??= why;
     if (!atOnce && lease.minHoldEndMs > this.#nowMs) this.#timeline.count('key: kept by minHoldMs');
     else this.#leases = this.#leases.filter((each) => each !== lease);

@@ -63,8 +63,15 @@ export class Witness implements LedgerNews {
     for (const belief of this.#beliefs) if (belief.key === key) this.#checkAgainstKey(belief);
   }
 
-  expired(key: string, id: string, ttlMs: number): void {
-    if (ttlMs === this.ownedTtlMs)
+  expired(key: string, id: string, ttlMs: number, fence: number): void {
+    // When a lease of several parts is lost, the rest are left to run out, unless their holder lets go first.
+    const isLeftOver = this.#beliefs.some(
+      (each) =>
+        each.key === key &&
+        each.signal.aborted &&
+        (each.fence === null || ('keys' in each.lease && each.fence === fence)),
+    );
+    if (ttlMs === this.ownedTtlMs && !isLeftOver)
       this.#timeline.violate('no holder without an owner', `${id} ran out on ${key}`);
   }
 
