@@ -93,7 +93,8 @@ test.for(['fetch', 'WebSocket'])(
 );
 
 test('the page lists every route and every status', async () => {
-  const page = readFileSync(new URL('../../docs/http.md', import.meta.url), 'utf8');
+  // The formatter pads the cells of a table.
+  const page = readFileSync(new URL('../../docs/http.md', import.meta.url), 'utf8').replace(/ +/g, ' ');
   const { paths } = await (await fetch(`${url}/openapi.json`)).json();
   for (const [path, methods] of Object.entries(paths)) {
     expect(page).toContain(`| \`${Object.keys(methods)[0].toUpperCase()} ${path}`);
