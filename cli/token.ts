@@ -1,5 +1,6 @@
 import { parse } from '../src/core/schema.ts';
 import { prefix as prefixField } from '../src/service/requests.ts';
+import { secretsIn } from '../src/service/secrets.ts';
 import { signToken } from '../src/service/token.ts';
 import { UsageError } from './exit.ts';
 import { readDuration, readFlags } from './flags.ts';
@@ -23,10 +24,7 @@ Example:
 const LONGEST_MS = 3650 * 86_400_000;
 
 function readSecret(tokenFile: string | undefined): string {
-  const secret = readToken(tokenFile)
-    ?.split(',')
-    .map((each) => each.trim())
-    .find(Boolean);
+  const [secret] = secretsIn(readToken(tokenFile));
   if (!secret)
     throw new UsageError("Signing needs the service's secret: give --token-file or set HERDLOCK_TOKEN.");
   // Whatever it signed would be refused, and only when someone came to use it.

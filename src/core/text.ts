@@ -1,12 +1,8 @@
 const encoder = new TextEncoder();
 
-export function byteLength(text: string): number {
-  return encoder.encode(text).length;
-}
-
 export function fitsBytes(text: string, maxBytes: number): boolean {
   // A UTF-16 unit takes one to three bytes, so most texts need no encoding.
-  return text.length * 3 <= maxBytes || (text.length <= maxBytes && byteLength(text) <= maxBytes);
+  return text.length * 3 <= maxBytes || (text.length <= maxBytes && encoder.encode(text).length <= maxBytes);
 }
 
 /** Orders by UTF-8 bytes, which `<` does not do for characters beyond U+FFFF. */

@@ -1,6 +1,7 @@
 import { hasCode, LockError } from '../core/lock-error.ts';
 import { MAX_SPOILED } from './exchange.ts';
 import type { Grant, Wait } from './grantor.ts';
+import { DRIFT_MARGIN_MS } from './link-grant.ts';
 import { briefly, type Cancel, onAbort, type Runtime } from './runtime.ts';
 
 export type Step = (wait: Wait) => Promise<Grant>;
@@ -57,7 +58,9 @@ export class Gathering {
   /** Waiting is never charged to a lease, so those that were held through a wait are renewed. */
   async topUp(): Promise<void> {
     const nowMs = this.#runtime.clock.nowMs();
-    const aged = this.held.filter((grant) => grant.validUntilMs - nowMs < 0.75 * grant.ttlMs - 20);
+    const aged = this.held.filter(
+      (grant) => grant.validUntilMs - nowMs < 0.75 * grant.ttlMs - DRIFT_MARGIN_MS,
+    );
     // A renewal that fails leaves a lease that is still good, or one whose signal has aborted.
     if (aged.length > 0) await briefly(this.#runtime, Promise.allSettled(aged.map((grant) => grant.renew())));
   }

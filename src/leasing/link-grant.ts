@@ -6,7 +6,7 @@ import { KeepAlive } from './keep-alive.ts';
 import { isUnreachable, type Line, type LineReply } from './link.ts';
 import { backOffMs, type Cancel, type Runtime } from './runtime.ts';
 
-const DRIFT_MARGIN_MS = 20;
+export const DRIFT_MARGIN_MS = 20;
 const DRIFT_MARGIN_SHARE = 0.05;
 
 /**

@@ -1,6 +1,7 @@
 import { LockError } from '../core/lock-error.ts';
 import { fromBase64Url, quote } from '../core/text.ts';
 import type { Clock } from '../leasing/runtime.ts';
+import { secretsIn } from './secrets.ts';
 import { type Rights, readToken } from './token.ts';
 
 const PROTOCOL = 'herdlock.v1';
@@ -43,10 +44,7 @@ export function authorize(
   secretList: string | undefined,
   clock: Clock,
 ): Rights | Promise<Rights> {
-  const secrets = (secretList ?? '')
-    .split(',')
-    .map((secret) => secret.trim())
-    .filter(Boolean);
+  const secrets = secretsIn(secretList);
   if (secrets.length === 0) {
     throw new LockError(
       'unauthorized',

@@ -7,7 +7,7 @@
 import type { Failure, KeyRequest } from '../../../src/core/messages.ts';
 import type { Command } from '../../../src/core/step.ts';
 import type { Send } from '../../../src/core/turn.ts';
-import { type Line, unreachable } from '../../../src/leasing/link.ts';
+import { type Line, OVER } from '../../../src/leasing/link.ts';
 import { backOffMs, type Cancel, newId, type Runtime, sleep } from '../../../src/leasing/runtime.ts';
 import { LocalLine } from '../local-line.ts';
 import type { Doorbells } from './doorbells.ts';
@@ -69,10 +69,10 @@ export class Session {
     const line: SessionLine = new SessionLine(
       (request, ref) => {
         if (this.#lines.has(socket)) this.#submit(key, { type: 'request', from: { socket, ref }, request });
-        else line.answerAll(unreachable('The line is closed.', 'silent'));
+        else line.answerAll(OVER);
       },
       (settled) => {
-        line.answerAll(unreachable('The line is closed.', 'silent'));
+        line.answerAll(OVER);
         this.#queued.delete(socket);
         if (this.#lines.delete(socket) && !settled) this.#submit(key, { type: 'socket-closed', socket });
       },
