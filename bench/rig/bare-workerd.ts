@@ -2,7 +2,7 @@ import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { createRequire, stripTypeScriptTypes } from 'node:module';
 import { join } from 'node:path';
 import { manifest, serviceVariables } from '../../sdk/local-service/manifest.ts';
-import { type Address, TOKEN } from '../systems/system.ts';
+import { type Address, TOKEN } from './address.ts';
 import { type Program, ROOT, startProgram } from './programs.ts';
 
 /** Runs a worker of bench/workers with the flags, bindings and durable storage of `herdlock serve`. */

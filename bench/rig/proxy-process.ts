@@ -2,7 +2,7 @@
 // It has a process of its own so that busy clients cannot stretch the delay.
 import { once } from 'node:events';
 import { type AddressInfo, connect, createServer, type Socket } from 'node:net';
-import type { Address } from '../systems/system.ts';
+import type { Address } from './address.ts';
 import { answerParent } from './programs.ts';
 
 export type Question = { do: 'listen'; target: Address; roundTripMs: number } | { do: 'count' };

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { type AddressInfo, connect, createServer } from 'node:net';
 import { median } from '../statistics.ts';
-import type { Address } from '../systems/system.ts';
+import type { Address } from './address.ts';
 import { forkScript } from './programs.ts';
 import type { Question } from './proxy-process.ts';
 
@@ -13,7 +13,7 @@ export function startProxy(roundTripMs: number) {
   const script = forkScript<Question>(new URL('proxy-process.ts', import.meta.url));
   const before = (target: Address) => script.ask<Address>({ do: 'listen', target, roundTripMs });
   return {
-    /** Gives an address at which `target` is a round trip away. */
+    /** Returns an address at which `target` is a round trip away. */
     before,
     messages: () => script.ask<number>({ do: 'count' }),
     /** Times echoes through the proxy: the first, which also connects, and the median of the others. */

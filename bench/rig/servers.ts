@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { gunzipSync } from 'node:zlib';
 import { serve } from '../../test/support/serve.ts';
-import { type Address, TOKEN, urlOf } from '../systems/system.ts';
+import { type Address, TOKEN, urlOf } from './address.ts';
 import { startBareWorkerd } from './bare-workerd.ts';
 import { findProgram, type Program, startProgram, TOOLS } from './programs.ts';
 

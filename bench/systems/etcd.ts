@@ -3,7 +3,8 @@
 import { once } from 'node:events';
 import { type ClientHttp2Session, connect } from 'node:http2';
 import { Etcd3 } from 'etcd3';
-import { keyByKey, type System, TTL_MS, urlOf } from './system.ts';
+import { urlOf } from '../rig/address.ts';
+import { keyByKey, type System, TTL_MS } from './system.ts';
 
 const FIRST_FIELD_AS_BYTES = 0x0a;
 const SECOND_FIELD_AS_INTEGER = 0x10;

@@ -3,7 +3,8 @@ import { once } from 'node:events';
 import { Agent, request } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { WebSocket } from 'ws';
-import { keyByKey, type System, urlOf } from './system.ts';
+import { urlOf } from '../rig/address.ts';
+import { keyByKey, type System } from './system.ts';
 
 async function ask(socket: WebSocket, message: string): Promise<string> {
   socket.send(message);

@@ -1,15 +1,7 @@
 import { join } from 'node:path';
 import { type Backend, createLocks, edge, memory } from 'herdlock';
-import {
-  type Client,
-  type ClientOptions,
-  type Endpoint,
-  type System,
-  TOKEN,
-  TTL_MS,
-  urlOf,
-  WAIT_MS,
-} from './system.ts';
+import { TOKEN, urlOf } from '../rig/address.ts';
+import { type Client, type ClientOptions, type Endpoint, type System, TTL_MS, WAIT_MS } from './system.ts';
 
 /** Some workloads saturate the machine, which the default would take for an outage. No peer has such a limit. */
 const SILENCE_MS = 30_000;

@@ -1,9 +1,5 @@
+import type { Address } from '../rig/address.ts';
 import type { ServerName } from '../rig/servers.ts';
-
-export interface Address {
-  host: string;
-  port: number;
-}
 
 /** Where a system is found: at an address if it has a server, in a folder if it locks files. */
 export interface Endpoint extends Address {
@@ -41,11 +37,6 @@ export interface System {
 export const TTL_MS = 10_000;
 export const WAIT_MS = 120_000;
 export const POLL_MS = 10;
-export const TOKEN = process.env.HERDLOCK_BENCH_TOKEN ?? crypto.randomUUID();
-// The contenders' processes inherit it.
-process.env.HERDLOCK_BENCH_TOKEN = TOKEN;
-
-export const urlOf = ({ host, port }: Address): string => `http://${host}:${port}`;
 
 /** For a lock that takes one key at a time: in order, as deadlock demands, but released all at once. */
 export function keyByKey(acquire: (key: string, limit: number) => Promise<Release>): Client['acquire'] {

@@ -1,7 +1,7 @@
 // Counts what Cloudflare bills, on the real object inside the wrapper of workers/counting.ts.
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Cost, Usage } from '../results.ts';
-import { TOKEN, urlOf } from '../systems/system.ts';
+import { TOKEN, urlOf } from '../rig/address.ts';
 import type { Counts } from '../workers/counts.ts';
 import { type Cycle, checkExclusion, type Lane, nowMs, runCycle } from './cycles.ts';
 import { startHerd } from './herd.ts';

@@ -68,7 +68,7 @@ export function checkExclusion(cycles: readonly Cycle[], limit: number): void {
   }
 }
 
-/** Checks exclusion, then gives the figures of the window. */
+/** Checks exclusion, then returns the figures of the window. */
 export function summarise(lanes: readonly Cycle[][], limit: number, { fromMs, untilMs }: Window): Figures {
   checkExclusion(lanes.flat(), limit);
   // Waits that outlast the window count too: leaving them out would hide the starved.

@@ -8,7 +8,7 @@ export interface Round {
   /** A key that no other round uses. */
   key: string;
   seconds: number;
-  /** Gives a separate client, which is closed after the round. */
+  /** Returns a separate client, which is closed after the round. */
   connect(options?: ClientOptions): Promise<Client>;
   /** How many messages the delay proxy has passed so far; absent on plain loopback. */
   messages?: () => Promise<number>;
