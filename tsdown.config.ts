@@ -25,13 +25,11 @@ export default defineConfig([
       'platform/node': 'sdk/platform/node.ts',
       'platform/web': 'sdk/platform/web.ts',
       'platform/workerd': 'sdk/platform/workerd.ts',
+      'local-backend/node': 'sdk/backends/sqlite/default-file.ts',
+      'local-backend/none': 'sdk/backends/local-backend.ts',
     },
-    // The user's runtime or bundler resolves #platform, by export condition.
-    deps: { neverBundle: ['#platform', /^node:/, /^cloudflare:/], onlyBundle: ['hono'] },
-    // Wrangler keeps every function's name in a Worker's bundle, so short names here make users' Workers smaller.
-    minify: true,
-    inputOptions: { optimization: { inlineConst: { mode: 'all', pass: 3 } } },
-    sourcemap: true,
+    // The user's runtime or bundler resolves the imports that start with #, by export condition.
+    deps: { neverBundle: [/^#/, /^node:/, /^cloudflare:/], onlyBundle: ['hono'] },
     banner: { dts: '/// <reference lib="esnext.disposable" />' },
     dts: { entry: ['sdk/*.ts'] },
   },

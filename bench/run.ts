@@ -1,7 +1,7 @@
 import { mkdirSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { availableParallelism, cpus, totalmem, type } from 'node:os';
 import { join } from 'node:path';
-import { messageOf } from '../src/core/lock-error.ts';
+import { messageOf } from '../src/protocol/lock-error.ts';
 import type { Results } from './results.ts';
 import { ROOT, TOOLS } from './rig/programs.ts';
 import { type Server, type ServerName, startServer } from './rig/servers.ts';

@@ -1,5 +1,5 @@
 import { existsSync } from 'node:fs';
-import { defaultFileBackend } from '../sdk/backends/sqlite/default-file.ts';
+import { localBackend } from '../sdk/backends/sqlite/default-file.ts';
 import { nodeDriver } from '../sdk/backends/sqlite/source.ts';
 import { type Backend, edge } from '../sdk/index.ts';
 import { sqlite } from '../sdk/sqlite.ts';
@@ -57,7 +57,7 @@ export async function openBackend(
 ): Promise<Backend> {
   const service = readService(values);
   if (service) return edge({ ...service, transport });
-  const backend = values.sqlite === undefined ? defaultFileBackend() : fileBackend('--sqlite', values.sqlite);
+  const backend = values.sqlite === undefined ? localBackend() : fileBackend('--sqlite', values.sqlite);
   if (backend) return backend;
   const local = nodeDriver()
     ? 'To lock on this host only, give --sqlite FILE'

@@ -1,8 +1,8 @@
-import { readMessage } from '../sdk/backends/edge/wire.ts';
 import { edge } from '../sdk/index.ts';
-import { messageOf } from '../src/core/lock-error.ts';
-import { isFailure } from '../src/core/messages.ts';
-import { errorOf } from '../src/leasing/exchange.ts';
+import { errorOf } from '../src/leasing/retry.ts';
+import { messageOf } from '../src/protocol/lock-error.ts';
+import { isFailure } from '../src/protocol/messages.ts';
+import { readMessage } from '../src/protocol/replies.ts';
 import type { BusyKeys } from '../src/service/board/busy-key.ts';
 import { CommandError, EXIT } from './exit.ts';
 import { shortDuration, table } from './table.ts';

@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { readFileSync } from 'node:fs';
-import { messageOf } from '../src/core/lock-error.ts';
+import { messageOf } from '../src/protocol/lock-error.ts';
 import { EXIT, exitCodeOf, UsageError } from './exit.ts';
 import { quoted, say } from './terminal.ts';
 

@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { type Backend, createLocks, type Locks, memory } from '../sdk/index.ts';
-import { MAX_DURATION_MS, MIN_TTL_MS } from '../src/core/limits.ts';
-import { hasCode, messageOf } from '../src/core/lock-error.ts';
-import { printable } from '../src/core/text.ts';
+import { MAX_DURATION_MS, MIN_TTL_MS } from '../src/protocol/limits.ts';
+import { hasCode, messageOf } from '../src/protocol/lock-error.ts';
+import { printable } from '../src/protocol/text.ts';
 import { backendFlags, backendHelp, fileBackend, openBackend, readService } from './backend-flags.ts';
 import { CommandError, exitCodeOf, UsageError } from './exit.ts';
 import { readDuration, readFlags, readPort } from './flags.ts';

@@ -1,4 +1,4 @@
-import { printable } from '../src/core/text.ts';
+import { printable } from '../src/protocol/text.ts';
 
 /** Rows in aligned columns. Put users' text last: its width on a terminal is not its length. */
 export function table(rows: (string | number)[][]): string {

@@ -1,4 +1,4 @@
-import { printable } from '../src/core/text.ts';
+import { printable } from '../src/protocol/text.ts';
 
 /** A value as one line of JSON that is safe to print. */
 export function quoted(value: unknown): string {

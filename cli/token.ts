@@ -1,6 +1,6 @@
-import { parse } from '../src/core/schema.ts';
-import { prefix as prefixField } from '../src/service/requests.ts';
-import { secretsIn } from '../src/service/secrets.ts';
+import { prefix as prefixField } from '../src/protocol/requests.ts';
+import { parse } from '../src/protocol/schema.ts';
+import { secretsIn } from '../src/protocol/secrets.ts';
 import { signToken } from '../src/service/token.ts';
 import { UsageError } from './exit.ts';
 import { readDuration, readFlags } from './flags.ts';

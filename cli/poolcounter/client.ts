@@ -1,5 +1,5 @@
 import type { Lease, Locks } from '../../sdk/index.ts';
-import { hasCode, LockError } from '../../src/core/lock-error.ts';
+import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
 import type { Acquire } from './commands.ts';
 import type { Stats } from './stats.ts';
 

@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer';
 import { createHash } from 'node:crypto';
-import { MAX_DURATION_MS, MAX_HOLDERS, MAX_WAITERS } from '../../src/core/limits.ts';
+import { MAX_DURATION_MS, MAX_HOLDERS, MAX_WAITERS } from '../../src/protocol/limits.ts';
 
 export interface Acquire {
   type: 'acquire';

@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import type { Locks } from '../../sdk/index.ts';
-import { hasCode } from '../../src/core/lock-error.ts';
+import { hasCode } from '../../src/protocol/lock-error.ts';
 
 /** How long a step may hold up its key before the service is asked whether it is still there. */
 const PATIENCE_MS = 500;

@@ -2,13 +2,12 @@ import { hostname } from 'node:os';
 import { MessageChannel, type MessagePort } from 'node:worker_threads';
 import { type ClientOptions, WebSocket } from 'ws';
 import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
-import { defaultFileBackend } from '../backends/sqlite/default-file.ts';
 import type { Platform } from './platform.ts';
 
 /** How long a closing socket waits for the other end to agree. Node cannot exit meanwhile. */
 const CLOSE_TIMEOUT_MS = 250;
 
-// A port rather than a timer, so that fake timers neither see it nor run it.
+// This keeps the process alive. It is a port rather than a timer, so that fake timers neither see it nor run it.
 let anchor: MessagePort | undefined;
 let pendingWork = 0;
 
@@ -29,9 +28,8 @@ export const platform: Platform = {
   fetch: (url, init) => fetch(url, init),
   defaultOwner: `${hostname().slice(0, 40)}:${process.pid}`,
   env: (name) => process.env[name],
-  localBackend: defaultFileBackend,
 
-  stayFor(work) {
+  keepAlive(work) {
     anchor ??= new MessageChannel().port1;
     if (pendingWork++ === 0) anchor.ref();
     const leave = () => {

@@ -1,5 +1,4 @@
 import type { Runtime } from '../../src/leasing/runtime.ts';
-import type { Backend } from '../backend.ts';
 
 export type Fetch = (url: string, init: RequestInit) => Promise<Response>;
 
@@ -27,6 +26,4 @@ export interface Platform extends Runtime {
   openSocket?: OpenSocket;
   defaultOwner?: string;
   env(name: string): string | undefined;
-  /** The backend to use when none is given or configured. */
-  localBackend?(): Backend | undefined;
 }

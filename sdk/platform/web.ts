@@ -1,11 +1,11 @@
-import { toBase64Url } from '../../src/core/text.ts';
 import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
+import { toBase64Url } from '../../src/protocol/text.ts';
 import type { Platform } from './platform.ts';
 
 export const platform: Platform = {
   clock: systemClock,
   randomBytes: systemRandomBytes,
-  stayFor() {},
+  keepAlive() {},
   sharesIo: true,
   fetch: (url, init) => fetch(url, init),
   env: () => undefined,

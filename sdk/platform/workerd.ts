@@ -5,7 +5,7 @@ import type { Platform } from './platform.ts';
 export const platform: Platform = {
   clock: systemClock,
   randomBytes: systemRandomBytes,
-  stayFor: (work) => waitUntil(work.catch(() => {})),
+  keepAlive: (work) => waitUntil(work.catch(() => {})),
   sharesIo: false,
   fetch: (url, init) => fetch(url, init),
 

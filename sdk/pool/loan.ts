@@ -1,4 +1,4 @@
-import { LockError } from '../../src/core/lock-error.ts';
+import { LockError } from '../../src/protocol/lock-error.ts';
 import type { Item } from './stock.ts';
 
 /** One object, lent until `release` or `discard`. Neither rejects, and only the first call counts. */

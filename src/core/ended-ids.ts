@@ -1,5 +1,5 @@
-import { REMEMBERED_IDS } from './limits.ts';
-import type { LossReason } from './messages.ts';
+import { REMEMBERED_IDS } from '../protocol/limits.ts';
+import type { LossReason } from '../protocol/messages.ts';
 
 export type EndReason = LossReason | 'released';
 

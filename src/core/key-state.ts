@@ -1,7 +1,7 @@
+import { KEEP_IDLE_KEY_MS, MAX_HOLDERS } from '../protocol/limits.ts';
+import type { Ref } from '../protocol/messages.ts';
 import { Deadlines } from './deadlines.ts';
 import { EndedIds, type EndReason } from './ended-ids.ts';
-import { KEEP_IDLE_KEY_MS, MAX_HOLDERS } from './limits.ts';
-import type { Ref } from './messages.ts';
 import { WaitQueue } from './wait-queue.ts';
 
 /** Where a reply goes. A call with no socket, such as an HTTP request, takes one reply and no notices. */

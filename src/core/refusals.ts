@@ -1,8 +1,9 @@
 /** The wording of each way that a key says no. */
+
+import type { Failure } from '../protocol/messages.ts';
+import { duration, quote } from '../protocol/text.ts';
 import type { EndReason } from './ended-ids.ts';
 import type { KeyState } from './key-state.ts';
-import type { Failure } from './messages.ts';
-import { duration, quote } from './text.ts';
 
 function crowd({ holders, queue }: KeyState): string {
   const [first] = holders.values();

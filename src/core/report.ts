@@ -1,6 +1,6 @@
+import { LISTED_WAITERS } from '../protocol/limits.ts';
+import type { KeyReport } from '../protocol/messages.ts';
 import { type KeyState, minHoldEndMs } from './key-state.ts';
-import { LISTED_WAITERS } from './limits.ts';
-import type { KeyReport } from './messages.ts';
 
 /** Who holds and who waits. Ids are secrets, so it shows none. */
 export function report(state: KeyState, nowMs: number): KeyReport {

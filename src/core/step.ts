@@ -6,10 +6,11 @@
  * set. Nobody passes a waiter, and only those admitted are told. Deadlines are settled before every
  * command, so a late alarm delays a grant but never changes who holds.
  */
+
+import { DEFAULT_TTL_MS, DEFAULT_WAIT_MS, MAX_ANY_WAITERS, MAX_WAITERS } from '../protocol/limits.ts';
+import type { AcquireRequest, KeyRequest, ReleaseRequest, RenewRequest } from '../protocol/messages.ts';
 import type { EndReason } from './ended-ids.ts';
 import { type Address, type Claim, isHolder, type KeyState, type Waiter } from './key-state.ts';
-import { DEFAULT_TTL_MS, DEFAULT_WAIT_MS, MAX_ANY_WAITERS, MAX_WAITERS } from './limits.ts';
-import type { AcquireRequest, KeyRequest, ReleaseRequest, RenewRequest } from './messages.ts';
 import { notHeld, otherMode, queueFull, socketFull, superseded, timedOut } from './refusals.ts';
 import { report } from './report.ts';
 import { type Effects, Turn, type World } from './turn.ts';

@@ -1,3 +1,4 @@
+import type { Held, LossReason, Message, Ref } from '../protocol/messages.ts';
 import type { EndReason } from './ended-ids.ts';
 import {
   type Address,
@@ -8,7 +9,6 @@ import {
   minHoldEndMs,
   type Waiter,
 } from './key-state.ts';
-import type { Held, LossReason, Message, Ref } from './messages.ts';
 import { passedOver, timedOut } from './refusals.ts';
 
 /** All that a step knows of the outside. */

@@ -1,22 +1,22 @@
-import { toBase64Url } from '../core/text.ts';
+import { toBase64Url } from '../protocol/text.ts';
 
 export type Cancel = () => void;
 
 export interface Clock {
-  /** Monotonic. Every deadline is on this scale. */
+  /** A monotonic time. Every deadline is on this scale. */
   nowMs(): number;
-  /** For fences and for people. It may jump, so it measures nothing. */
+  /** The time of day, for fences and for people. It may jump, so it must not measure a duration. */
   wallMs(): number;
   /** The timer does not keep the process alive. `Infinity` never fires. */
   after(ms: number, run: () => void): Cancel;
 }
 
-/** Time, chance and lifetime. They are passed in, so that a simulation can supply its own. */
+/** The clock, randomness and the process's lifetime. They are passed in, so that a simulation can supply its own. */
 export interface Runtime {
   clock: Clock;
   randomBytes(length: number): Uint8Array;
   /** Keeps the process, or a Worker's request, alive until `work` settles. */
-  stayFor(work: Promise<unknown>): void;
+  keepAlive(work: Promise<unknown>): void;
 }
 
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
@@ -86,17 +86,17 @@ export function sleep(clock: Clock, ms: number, signal?: AbortSignal): Promise<v
   });
 }
 
-/** How long a call that is over may still wait for the service's last word. */
-export const LAST_WORD_MS = 250;
+/** How long a call whose time is up may still wait for the service's reply. */
+export const FINAL_REPLY_MS = 250;
 
 /**
- * Waits for a clean-up, so that the caller finds the key free afterwards, but not for long:
- * a silent network must not hold up an abort. The clean-up goes on regardless.
+ * Waits for a clean-up, so that the caller finds the key free afterwards. It does not wait long, because a
+ * silent network must not hold up an abort. The clean-up goes on regardless.
  */
-export function briefly(runtime: Runtime, cleanUp: Promise<unknown>): Promise<void> {
-  runtime.stayFor(cleanUp);
+export function waitBriefly(runtime: Runtime, cleanUp: Promise<unknown>): Promise<void> {
+  runtime.keepAlive(cleanUp);
   return new Promise((resolve) => {
-    const cancel = runtime.clock.after(LAST_WORD_MS, resolve);
+    const cancel = runtime.clock.after(FINAL_REPLY_MS, resolve);
     const finish = () => {
       cancel();
       resolve();

@@ -1,4 +1,4 @@
-import { printable } from '../core/text.ts';
+import { printable } from '../protocol/text.ts';
 
 type Line = Record<string, unknown>;
 

@@ -1,8 +1,8 @@
 /** Scoped tokens: JWTs that the service's secret signs. The command line makes them, the router reads them. */
 import { sign, verify } from 'hono/jwt';
-import { LockError } from '../core/lock-error.ts';
-import type { Failure } from '../core/messages.ts';
-import { isRecord } from '../core/schema.ts';
+import { LockError } from '../protocol/lock-error.ts';
+import type { Failure } from '../protocol/messages.ts';
+import { isRecord } from '../protocol/schema.ts';
 
 /** What a caller may do. */
 export interface Rights {

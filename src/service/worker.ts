@@ -1,16 +1,16 @@
 import { waitUntil } from 'cloudflare:workers';
 import { newId, systemClock, systemRandomBytes } from '../leasing/runtime.ts';
-import { page } from './page/page.ts';
-import { createRouter, type Env } from './router.ts';
+import { page } from './board/page/page.ts';
+import { createRouter, type Env } from './http/router.ts';
 
 export { BoardObject } from './board/board-object.ts';
-export { LockObject } from './lock-object.ts';
+export { LockObject } from './key/lock-object.ts';
 export type { Env };
 
 const router = createRouter({
   clock: systemClock,
   randomBytes: systemRandomBytes,
-  stayFor: (work) => waitUntil(work.catch(() => {})),
+  keepAlive: (work) => waitUntil(work.catch(() => {})),
 });
 router.get('/', () => page(newId({ randomBytes: systemRandomBytes })));
 

@@ -4,7 +4,7 @@ import { expect, test } from 'vitest';
 import { readDuration, readPort, readWholeNumber } from '../../cli/flags.ts';
 import { readTokenFile } from '../../cli/read-token.ts';
 import { quoted } from '../../cli/terminal.ts';
-import { printable } from '../../src/core/text.ts';
+import { printable } from '../../src/protocol/text.ts';
 import { scratchFolder } from './herdlock.ts';
 
 test.each([

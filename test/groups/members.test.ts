@@ -1,8 +1,8 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { partsOf } from '../../sdk/backend.ts';
-import { rankFor } from '../../sdk/backends/key-order.ts';
-import { testBackend } from '../../sdk/backends/test-backend.ts';
+import { partsOf } from '../../sdk/backends/backend.ts';
+import { testBackend } from '../../sdk/backends/memory/test-backend.ts';
 import { createLocks, edge, failover, memory, quorum } from '../../sdk/index.ts';
+import { rankFor } from '../../sdk/layers/rendezvous.ts';
 
 const named = (...names) => names.map((name) => ({ name }));
 const order = (key, members) => rankFor(key, members).map(({ name }) => name);

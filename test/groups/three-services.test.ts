@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { afterAll, afterEach, describe, expect, onTestFinished, test } from 'vitest';
-import { rankFor } from '../../sdk/backends/key-order.ts';
 import { createLocks, edge, failover, quorum } from '../../sdk/index.ts';
+import { rankFor } from '../../sdk/layers/rendezvous.ts';
 import { faultProxy } from '../support/fault-proxy.ts';
 import { serve } from '../support/serve.ts';
 

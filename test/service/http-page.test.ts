@@ -6,7 +6,7 @@ import { promisify } from 'node:util';
 import { convertV4MiniflareOptions, Miniflare } from 'miniflare';
 import { expect, onTestFinished, test } from 'vitest';
 import { manifest } from '../../sdk/local-service/manifest.ts';
-import { HTTP_CODES } from '../../src/core/messages.ts';
+import { HTTP_CODES } from '../../src/protocol/messages.ts';
 import { docBlocks } from '../support/doc-blocks.ts';
 import { served } from './served.ts';
 

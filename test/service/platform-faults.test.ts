@@ -1,11 +1,11 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
-import { createRouter } from '../../src/service/router.ts';
+import { createRouter } from '../../src/service/http/router.ts';
 import { newId, routes } from '../support/wire.ts';
 import { refusal } from './served.ts';
 
 const TOKEN = 'a-token-for-this-test';
-const router = createRouter({ clock: systemClock, randomBytes: systemRandomBytes, stayFor() {} });
+const router = createRouter({ clock: systemClock, randomBytes: systemRandomBytes, keepAlive() {} });
 const routerWith = (env) =>
   routes('https://locks.test', TOKEN, (url, init) => router.request(url, init, env));
 const platformError = (flags) => Object.assign(new Error('internal error; reference = 1'), flags);

@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { memory } from '../../sdk/backends/memory.ts';
+import { memory } from '../../sdk/backends/memory/memory.ts';
 import { trackCollections } from './checks/collections.ts';
 import { scene } from './scene.ts';
 

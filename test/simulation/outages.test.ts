@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
-import { memory } from '../../sdk/backends/memory.ts';
-import { quorum } from '../../sdk/backends/quorum.ts';
+import { memory } from '../../sdk/backends/memory/memory.ts';
+import { quorum } from '../../sdk/layers/quorum.ts';
 import { scene, TRANSPORTS } from './scene.ts';
 
 describe.each(['auto', 'websocket'])('a pooled socket, over %s', (transport) => {

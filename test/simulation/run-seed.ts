@@ -1,4 +1,4 @@
-import { hasCode } from '../../src/core/lock-error.ts';
+import { hasCode } from '../../src/protocol/lock-error.ts';
 import { Call, type Stage } from './workload/call.ts';
 import { Cast, type Client, STEADY_TTL_MS } from './workload/cast.ts';
 import { acquireAllByHand } from './workload/plain-http.ts';

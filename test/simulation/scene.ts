@@ -1,6 +1,6 @@
 import type { EdgeOptions } from '../../sdk/backends/edge/edge.ts';
-import type { LockEvent } from '../../sdk/events.ts';
-import type { LocksOptions } from '../../sdk/locks.ts';
+import type { LocksOptions } from '../../sdk/client/locks.ts';
+import type { LockEvent } from '../../sdk/layers/events.ts';
 import { World } from './world/world.ts';
 
 export const TRANSPORTS = ['auto', 'websocket', 'http'] as const;

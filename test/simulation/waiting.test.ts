@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { memory } from '../../sdk/backends/memory.ts';
+import { memory } from '../../sdk/backends/memory/memory.ts';
 import { scene, TRANSPORTS } from './scene.ts';
 
 const MINUTE_MS = 60_000;

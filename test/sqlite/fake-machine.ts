@@ -3,7 +3,7 @@ import { onTestFinished, vi } from 'vitest';
 import { sqliteBackend } from '../../sdk/backends/sqlite/backend.ts';
 import type { Host } from '../../sdk/backends/sqlite/host.ts';
 import { fileSource } from '../../sdk/backends/sqlite/source.ts';
-import { createLocksOn } from '../../sdk/client.ts';
+import { createLocksOn } from '../../sdk/client/client.ts';
 import { platform } from '../../sdk/platform/node.ts';
 import type { Clock } from '../../src/leasing/runtime.ts';
 
@@ -66,7 +66,7 @@ export function fakeMachine(path: string, { hasBells = true } = {}) {
       }),
     };
     const backend = sqliteBackend(fileSource(path, CountingDatabase), 'host', () => host);
-    const connect = () => createLocksOn({ ...platform, clock, stayFor() {} }, { backend });
+    const connect = () => createLocksOn({ ...platform, clock, keepAlive() {} }, { backend });
     const stop = () => {
       heldBack ??= [];
     };

@@ -1,15 +1,15 @@
-import { milliseconds, text } from '../../../src/core/fields.ts';
-import { LockError } from '../../../src/core/lock-error.ts';
-import { field, isRecord, oneOf, optional, record } from '../../../src/core/schema.ts';
-import { isUnreachable, type Link } from '../../../src/leasing/link.ts';
-import { LinkGrantor } from '../../../src/leasing/link-grantor.ts';
-import { type Backend, defineBackend } from '../../backend.ts';
+import { type ChannelReply, isUnreachable, type Transport } from '../../../src/leasing/transport.ts';
+import { TransportLocker } from '../../../src/leasing/transport-locker.ts';
+import { milliseconds, text } from '../../../src/protocol/fields.ts';
+import { LockError } from '../../../src/protocol/lock-error.ts';
+import { field, isRecord, oneOf, optional, record } from '../../../src/protocol/schema.ts';
 import type { Fetch } from '../../platform/platform.ts';
-import { EdgeLine } from './edge-line.ts';
+import { type Backend, defineBackend } from '../backend.ts';
+import { EdgeChannel } from './edge-channel.ts';
+import type { Endpoint } from './endpoint.ts';
 import { socketsThrough } from './fetch-socket.ts';
 import { Http } from './http.ts';
 import { RecentKeys } from './recent-keys.ts';
-import type { Route } from './route.ts';
 import { SocketPool } from './socket-pool.ts';
 
 /** Loose enough for the `fetch` of Node, of Workers and of miniflare, whose types all differ. */
@@ -32,6 +32,8 @@ export interface EdgeOptions {
 const DEFAULT_TIMEOUT_MS = 2000;
 /** A key that is used again within this time is worth a socket. */
 const REPEAT_MS = 2000;
+/** Each socket is one of the application's file descriptors. A Worker keeps none, since its next request could not use it. */
+const MAX_IDLE_SOCKETS = 64;
 
 function isServiceUrl(input: unknown): boolean {
   if (!URL.canParse(String(input))) return false;
@@ -74,12 +76,12 @@ export function edge(options: EdgeOptions): Backend {
 
   return defineBackend({
     name: given.name ?? (given.url && url),
-    connect(platform) {
-      const fetch = ownFetch ?? platform.fetch;
-      const openSocket = (given.url && platform.openSocket) || socketsThrough(fetch);
-      const heard = new RecentKeys(platform, Math.max(2 * timeoutMs, REPEAT_MS));
-      const route = {
-        platform,
+    connect(host) {
+      const fetch = ownFetch ?? host.fetch;
+      const openSocket = (given.url && host.openSocket) || socketsThrough(fetch);
+      const heard = new RecentKeys(host, Math.max(2 * timeoutMs, REPEAT_MS));
+      const endpoint = {
+        host,
         url,
         token: given.token.trim(),
         transport,
@@ -88,32 +90,36 @@ export function edge(options: EdgeOptions): Backend {
         openSocket,
         heard,
       };
-      return new LinkGrantor(edgeLink(route), 'global', platform);
+      return new TransportLocker(edgeTransport(endpoint), 'global', host);
     },
   });
 }
 
-function edgeLink(route: Route): Link {
-  const { platform, heard } = route;
-  const carriers = { route, http: new Http(route), sockets: new SocketPool(route), tries: new Map() };
-  const used = new RecentKeys(platform, REPEAT_MS);
+function edgeTransport(endpoint: Endpoint): Transport {
+  const { host, heard } = endpoint;
+  const connections = {
+    endpoint,
+    http: new Http(endpoint),
+    sockets: new SocketPool(endpoint, host.sharesIo ? MAX_IDLE_SOCKETS : 0),
+    tries: host.shared.map<string, Promise<ChannelReply>>(),
+  };
+  const used = new RecentKeys(host, REPEAT_MS);
   return {
-    reconnectMs: route.timeoutMs,
+    reconnectMs: endpoint.timeoutMs,
     open(key, id) {
-      const sinceUseMs = platform.clock.nowMs() - Math.max(used.lastAtMs(key), heard.lastAtMs(key));
+      const sinceUseMs = host.clock.nowMs() - Math.max(used.lastAtMs(key), heard.lastAtMs(key));
       if (id !== undefined) used.touch(key);
-      // In a Worker the next call could not use the socket, so a repeat gains nothing from one.
-      const repeats = platform.sharesIo && sinceUseMs < REPEAT_MS;
-      return new EdgeLine(
-        carriers,
+      const repeats = sinceUseMs < REPEAT_MS;
+      return new EdgeChannel(
+        connections,
         key,
         id,
-        repeats && (carriers.sockets.welcomes(key) || carriers.tries.has(key)),
+        repeats && (connections.sockets.hasRoomFor(key) || connections.tries.has(key)),
       );
     },
-    probe: async () => !isUnreachable(await carriers.http.checkHealth()),
+    probe: async () => !isUnreachable(await connections.http.checkHealth()),
     close() {
-      carriers.sockets.close();
+      connections.sockets.close();
       used.stop();
       heard.stop();
     },

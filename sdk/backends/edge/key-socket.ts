@@ -1,47 +1,48 @@
-import { MAX_IDS_PER_SOCKET, MAX_SILENCE_MS } from '../../../src/core/limits.ts';
-import type { KeyRequest, LossReason, Ref } from '../../../src/core/messages.ts';
+import type { Cancel } from '../../../src/leasing/runtime.ts';
 import {
+  type ChannelReply,
+  CLOSED,
   isUnreachable,
-  type LineReply,
-  OVER,
+  type Notice,
   type Unreachable,
   unreachable,
-} from '../../../src/leasing/link.ts';
-import type { Cancel } from '../../../src/leasing/runtime.ts';
+} from '../../../src/leasing/transport.ts';
+import { MAX_IDS_PER_SOCKET, MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
+import type { KeyRequest, Ref } from '../../../src/protocol/messages.ts';
+import { readMessage } from '../../../src/protocol/replies.ts';
 import type { RawSocket } from '../../platform/platform.ts';
+import { type Endpoint, keyUrl } from './endpoint.ts';
 import { CONNECT_STALL_TIMEOUTS } from './http.ts';
-import { keyUrl, type Route } from './route.ts';
 import { watchSilence } from './silence.ts';
-import { readMessage } from './wire.ts';
 
 const STALL_TIMEOUTS = 5;
 
-/** A line that has one of a socket's 16 seats. */
-export interface Rider {
+/** One of the acquisitions that share a socket. */
+export interface SocketUser {
   readonly id: string | undefined;
-  lose(reason: LossReason): void;
+  notify(notice: Notice): void;
   socketEnded(socket: KeySocket): void;
 }
 
 export interface SocketOwner {
-  /** Its last rider has left, and it could take another. */
+  /** Its last user has left, and it could take another. */
   idle(socket: KeySocket): void;
   ended(socket: KeySocket, key: string): void;
 }
 
 interface Pending {
-  resolve(reply: LineReply): void;
-  onQueued: ((position: number) => void) | undefined;
+  resolve(reply: ChannelReply): void;
+  sender: SocketUser;
 }
 
 /** One WebSocket to one key. It matches replies to requests, pings while any wait, and ends itself on silence. */
 export class KeySocket {
   wasOpened = false;
-  readonly #route: Route;
+  readonly #endpoint: Endpoint;
   readonly #key: string;
   readonly #raw: RawSocket | undefined;
   readonly #owner: SocketOwner;
-  readonly #riders = new Set<Rider>();
+  readonly #users = new Set<SocketUser>();
   readonly #pending = new Map<Ref | undefined, Pending>();
   /** The pending requests that have had no reply at all. The others are waiting in the queue. */
   readonly #due = new Set<Ref | undefined>();
@@ -55,14 +56,16 @@ export class KeySocket {
   #stopWatch: Cancel | undefined;
   #stopPings: Cancel | undefined;
 
-  constructor(route: Route, key: string, owner: SocketOwner) {
-    this.#route = route;
+  constructor(endpoint: Endpoint, key: string, owner: SocketOwner) {
+    this.#endpoint = endpoint;
     this.#key = key;
     this.#owner = owner;
     const closed = () => {
       this.end(
         unreachable(
-          this.wasOpened ? `${route.url} closed the socket.` : `Could not open a socket to ${route.url}.`,
+          this.wasOpened
+            ? `${endpoint.url} closed the socket.`
+            : `Could not open a socket to ${endpoint.url}.`,
         ),
       );
     };
@@ -72,55 +75,55 @@ export class KeySocket {
         received: (text: string) => this.#received(text),
         closed,
       };
-      this.#raw = route.openSocket(keyUrl(route, 'socket', key), route.token, events);
+      this.#raw = endpoint.openSocket(keyUrl(endpoint, 'socket', key), endpoint.token, events);
     } catch {
       queueMicrotask(closed);
     }
-    this.#rewatch();
+    this.#updateTimers();
   }
 
   get hasRoom(): boolean {
-    return !this.#retired && this.#riders.size < MAX_IDS_PER_SOCKET;
+    return !this.#retired && this.#users.size < MAX_IDS_PER_SOCKET;
   }
 
   /** Whether it has been quiet for so long that it may be half open. */
-  get isDoubtful(): boolean {
-    return this.wasOpened && this.#nowMs() - this.#heardAtMs > this.#route.timeoutMs;
+  get mayBeDead(): boolean {
+    return this.wasOpened && this.#nowMs() - this.#heardAtMs > this.#endpoint.timeoutMs;
   }
 
-  join(rider: Rider): void {
-    this.#riders.add(rider);
+  attach(user: SocketUser): void {
+    this.#users.add(user);
   }
 
-  /** If the key may still count the rider's seat as taken, the socket takes no new riders. */
-  leave(rider: Rider, settled: boolean): void {
-    if (!this.#riders.delete(rider)) return;
+  /** Unless the user's acquisition is settled, the key may still count it against the socket, which then takes no new users. */
+  detach(user: SocketUser, settled: boolean): void {
+    if (!this.#users.delete(user)) return;
     this.#retired ||= !settled;
-    if (this.#riders.size > 0) return;
+    if (this.#users.size > 0) return;
     if (this.#retired) this.end();
     else this.#owner.idle(this);
   }
 
-  /** Whether it answers a ping promptly. A dead socket found this way costs little and is no outage. */
+  /** Returns whether it answers a ping promptly. Finding a dead socket this way is quick, and is no outage. */
   check(): Promise<boolean> {
-    const { platform, timeoutMs } = this.#route;
+    const { host, timeoutMs } = this.#endpoint;
     return new Promise((resolve) => {
-      const cancel = platform.clock.after(timeoutMs / 4, () => resolve(false));
+      const cancel = host.clock.after(timeoutMs / 4, () => resolve(false));
       void this.#ping().then(resolve).then(cancel);
     });
   }
 
-  send(request: KeyRequest, onQueued?: Pending['onQueued']): Promise<LineReply> {
+  send(request: KeyRequest, sender: SocketUser): Promise<ChannelReply> {
     if (this.#failure) return Promise.resolve(this.#failure);
     const ref = ++this.#lastRef;
     return new Promise((resolve) => {
-      this.#pending.set(ref, { resolve, onQueued });
+      this.#pending.set(ref, { resolve, sender });
       this.#due.add(ref);
       this.#write(JSON.stringify({ ...request, ref }));
     });
   }
 
-  end(failure = OVER): void {
+  end(failure = CLOSED): void {
     if (this.#failure) return;
     this.#failure = failure;
     this.#retired = true;
@@ -133,13 +136,13 @@ export class KeySocket {
     this.#owner.ended(this, this.#key);
     this.#pong?.resolve(false);
     for (const { resolve } of this.#pending.values()) resolve(failure);
-    const riders = [...this.#riders];
-    this.#riders.clear();
-    for (const rider of riders) rider.socketEnded(this);
+    const users = [...this.#users];
+    this.#users.clear();
+    for (const user of users) user.socketEnded(this);
   }
 
   #nowMs(): number {
-    return this.#route.platform.clock.nowMs();
+    return this.#endpoint.host.clock.nowMs();
   }
 
   #write(text: string): void {
@@ -147,9 +150,9 @@ export class KeySocket {
       if (this.wasOpened) this.#raw?.send(text);
       else this.#unsent.push(text);
     } catch {
-      this.end(unreachable(`The socket to ${this.#route.url} broke.`));
+      this.end(unreachable(`The socket to ${this.#endpoint.url} broke.`));
     }
-    this.#rewatch();
+    this.#updateTimers();
   }
 
   #ping(): Promise<boolean> {
@@ -180,20 +183,21 @@ export class KeySocket {
       this.#pong?.resolve(true);
       this.#pong = undefined;
     } else this.#dispatch(readMessage(text));
-    this.#rewatch();
+    this.#updateTimers();
   }
 
   #dispatch(message: ReturnType<typeof readMessage>): void {
     if (!message) {
-      this.end(unreachable(`${this.#route.url} sent a frame that is not Herdlock's. Check the url.`));
+      this.end(unreachable(`${this.#endpoint.url} sent a frame that is not Herdlock's. Check the url.`));
       return;
     }
     const pending = this.#pending.get(message.ref);
     this.#due.delete(message.ref);
-    if (!isUnreachable(message as LineReply)) this.#heard(true);
-    if (message.status === 'queued') pending?.onQueued?.(message.position);
+    if (!isUnreachable(message as ChannelReply)) this.#heard(true);
+    if (message.status === 'queued') pending?.sender.notify({ type: 'queued', position: message.position });
     else if (message.status === 'lost') {
-      for (const rider of this.#riders) if (rider.id === message.id) rider.lose(message.reason);
+      for (const user of this.#users)
+        if (user.id === message.id) user.notify({ type: 'lost', reason: message.reason });
     } else {
       this.#pending.delete(message.ref);
       pending?.resolve(message);
@@ -203,23 +207,23 @@ export class KeySocket {
   #heard(isProgress: boolean): void {
     this.#heardAtMs = this.#nowMs();
     if (isProgress) this.#progressAtMs = this.#heardAtMs;
-    this.#route.heard.touch(this.#key);
+    this.#endpoint.heard.touch(this.#key);
   }
 
   /** Watches for silence exactly while something is due, and pings while anyone waits. */
-  #rewatch(): void {
+  #updateTimers(): void {
     if (this.#failure) return;
-    const route = this.#route;
+    const endpoint = this.#endpoint;
     if (!this.wasOpened || this.#due.size > 0 || this.#pong) {
       const stallTimeouts = this.wasOpened ? STALL_TIMEOUTS : CONNECT_STALL_TIMEOUTS;
       const watch = { key: this.#key, stallTimeouts, progressAtMs: () => this.#progressAtMs };
-      this.#stopWatch ??= watchSilence(route, watch, (failure) => this.end(failure));
+      this.#stopWatch ??= watchSilence(endpoint, watch, (failure) => this.end(failure));
     } else {
       this.#stopWatch?.();
       this.#stopWatch = undefined;
     }
     if (this.#pending.size === this.#due.size) return;
-    this.#stopPings ??= route.platform.clock.after(Math.min(route.timeoutMs, MAX_SILENCE_MS / 3), () => {
+    this.#stopPings ??= endpoint.host.clock.after(Math.min(endpoint.timeoutMs, MAX_SILENCE_MS / 3), () => {
       this.#stopPings = undefined;
       if (this.#pending.size > this.#due.size) void this.#ping();
     });

@@ -1,17 +1,17 @@
 import type { Cancel } from '../../../src/leasing/runtime.ts';
-import type { Platform } from '../../platform/platform.ts';
+import type { Host } from '../../platform/host.ts';
 
-/** When something last happened to each key, for at least `keepMs`. Plain data, so a Worker's requests may share it. */
+/** Remembers when something last happened to each key, for at least `keepMs`. It holds only numbers, so a Worker's requests may share it. */
 export class RecentKeys {
-  readonly #platform: Platform;
+  readonly #host: Host;
   readonly #keepMs: number;
   #newer = new Map<string, number>();
   #older = new Map<string, number>();
-  #turnAtMs = 0;
-  #cancelTurn: Cancel | undefined;
+  #rotateAtMs = 0;
+  #cancelRotation: Cancel | undefined;
 
-  constructor(platform: Platform, keepMs: number) {
-    this.#platform = platform;
+  constructor(host: Host, keepMs: number) {
+    this.#host = host;
     this.#keepMs = keepMs;
   }
 
@@ -20,21 +20,21 @@ export class RecentKeys {
   }
 
   touch(key: string): void {
-    const nowMs = this.#platform.clock.nowMs();
-    if (nowMs >= this.#turnAtMs) this.#turn(true);
+    const nowMs = this.#host.clock.nowMs();
+    if (nowMs >= this.#rotateAtMs) this.#rotate(true);
     this.#newer.set(key, nowMs);
   }
 
   stop(): void {
-    this.#cancelTurn?.();
+    this.#cancelRotation?.();
   }
 
-  #turn(inUse: boolean): void {
-    const { clock, sharesIo } = this.#platform;
+  #rotate(inUse: boolean): void {
+    const { clock, shared } = this.#host;
     [this.#older, this.#newer] = [this.#newer, new Map()];
-    this.#cancelTurn?.();
+    this.#cancelRotation?.();
     const goesOn = inUse || this.#older.size > 0;
-    this.#turnAtMs = goesOn ? clock.nowMs() + this.#keepMs : 0;
-    if (goesOn && sharesIo) this.#cancelTurn = clock.after(this.#keepMs, () => this.#turn(false));
+    this.#rotateAtMs = goesOn ? clock.nowMs() + this.#keepMs : 0;
+    if (goesOn) this.#cancelRotation = shared.after(this.#keepMs, () => this.#rotate(false));
   }
 }

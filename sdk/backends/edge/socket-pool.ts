@@ -1,49 +1,47 @@
 import type { Cancel } from '../../../src/leasing/runtime.ts';
-import { KeySocket, type Rider, type SocketOwner } from './key-socket.ts';
-import type { Route } from './route.ts';
+import type { Endpoint } from './endpoint.ts';
+import { KeySocket, type SocketOwner, type SocketUser } from './key-socket.ts';
 
 const IDLE_MS = 30_000;
-/** Each is a file descriptor of the application's, and a stream of new keys would use them all up. */
-const MAX_IDLE = 64;
 
-/** A client's sockets, by key. In a Worker it stays empty: there, each line has a socket of its own. */
+/** A client's sockets, by key. In a Worker it stays empty: there, each channel has a socket of its own. */
 export class SocketPool implements SocketOwner {
-  readonly #route: Route;
-  readonly #byKey = new Map<string, Set<KeySocket>>();
+  readonly #endpoint: Endpoint;
+  readonly #byKey: Map<string, Set<KeySocket>>;
+  readonly #maxIdle: number;
   /** Longest idle first. */
   readonly #idle = new Map<KeySocket, Cancel>();
 
-  constructor(route: Route) {
-    this.#route = route;
+  constructor(endpoint: Endpoint, maxIdle: number) {
+    this.#endpoint = endpoint;
+    this.#byKey = endpoint.host.shared.map();
+    this.#maxIdle = maxIdle;
   }
 
-  /** Seats the rider on a socket with room, preferring one that is known to work. */
-  seat(key: string, rider: Rider, allowDoubtful: boolean): KeySocket {
+  /** Attaches the user to a socket with room, preferring one that is known to work. */
+  attach(key: string, user: SocketUser, allowMaybeDead: boolean): KeySocket {
     const sockets = this.#byKey.get(key) ?? new Set();
     const withRoom = [...sockets].filter((each) => each.hasRoom);
-    const doubtful = allowDoubtful ? withRoom[0] : undefined;
+    const maybeDead = allowMaybeDead ? withRoom[0] : undefined;
     const socket =
-      withRoom.find((each) => !each.isDoubtful) ?? doubtful ?? new KeySocket(this.#route, key, this);
-    if (this.#route.platform.sharesIo) this.#byKey.set(key, sockets.add(socket));
+      withRoom.find((each) => !each.mayBeDead) ?? maybeDead ?? new KeySocket(this.#endpoint, key, this);
+    this.#byKey.set(key, sockets.add(socket));
     this.#endIdling(socket);
-    socket.join(rider);
+    socket.attach(user);
     return socket;
   }
 
   /** When the pool is full, a socket for another key would only push out one that is as likely to be used. */
-  welcomes(key: string): boolean {
-    return this.#byKey.has(key) || this.#idle.size < MAX_IDLE;
+  hasRoomFor(key: string): boolean {
+    return this.#byKey.has(key) || this.#idle.size < this.#maxIdle;
   }
 
   idle(socket: KeySocket): void {
-    const { clock, sharesIo } = this.#route.platform;
-    if (sharesIo)
-      this.#idle.set(
-        socket,
-        clock.after(IDLE_MS, () => socket.end()),
-      );
-    else socket.end();
-    if (this.#idle.size > MAX_IDLE) this.#idle.keys().next().value?.end();
+    this.#idle.set(
+      socket,
+      this.#endpoint.host.clock.after(IDLE_MS, () => socket.end()),
+    );
+    if (this.#idle.size > this.#maxIdle) this.#idle.keys().next().value?.end();
   }
 
   ended(socket: KeySocket, key: string): void {

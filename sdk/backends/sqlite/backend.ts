@@ -1,21 +1,21 @@
-import type { Scope } from '../../../src/leasing/grantor.ts';
-import type { Link } from '../../../src/leasing/link.ts';
-import { LinkGrantor } from '../../../src/leasing/link-grantor.ts';
+import type { Scope } from '../../../src/leasing/locker.ts';
 import type { Clock, Runtime } from '../../../src/leasing/runtime.ts';
-import { type Backend, defineBackend } from '../../backend.ts';
+import type { Transport } from '../../../src/leasing/transport.ts';
+import { TransportLocker } from '../../../src/leasing/transport-locker.ts';
+import { type Backend, defineBackend } from '../backend.ts';
 import { type Host, systemHost } from './host.ts';
 import { Session } from './session.ts';
 import type { Source } from './source.ts';
 
 interface Shared {
   session: Session;
-  links: number;
+  clients: number;
 }
 
 /** Clients that keep the same time share a session for each database. */
 const sessionsByClock = new WeakMap<Clock, Map<unknown, Shared>>();
 
-function linkTo(source: Source, runtime: Runtime, hostFor: (clock: Clock) => Host): Link {
+function transportTo(source: Source, runtime: Runtime, hostFor: (clock: Clock) => Host): Transport {
   const sessions = sessionsByClock.get(runtime.clock) ?? new Map<unknown, Shared>();
   sessionsByClock.set(runtime.clock, sessions);
   let shared: Shared | undefined;
@@ -24,20 +24,20 @@ function linkTo(source: Source, runtime: Runtime, hostFor: (clock: Clock) => Hos
     if (!shared) {
       shared = sessions.get(source.identity) ?? {
         session: new Session(source, runtime, hostFor(runtime.clock)),
-        links: 0,
+        clients: 0,
       };
       sessions.set(source.identity, shared);
-      shared.links++;
+      shared.clients++;
     }
     return shared.session;
   }
 
   return {
     reconnectMs: 0,
-    open: (key) => session().openLine(key),
+    open: (key) => session().openChannel(key),
     probe: async () => session().probe(),
     async close() {
-      if (!shared || --shared.links > 0) return;
+      if (!shared || --shared.clients > 0) return;
       sessions.delete(source.identity);
       await shared.session.close();
     },
@@ -47,6 +47,6 @@ function linkTo(source: Source, runtime: Runtime, hostFor: (clock: Clock) => Hos
 export function sqliteBackend(source: Source, scope: Scope, hostFor = systemHost): Backend {
   return defineBackend({
     name: typeof source.identity === 'string' ? source.identity : undefined,
-    connect: (platform) => new LinkGrantor(linkTo(source, platform, hostFor), scope, platform),
+    connect: (platform) => new TransportLocker(transportTo(source, platform, hostFor), scope, platform),
   });
 }

@@ -1,15 +1,15 @@
 import { lstatSync, mkdirSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { LockError, messageOf } from '../../../src/core/lock-error.ts';
-import type { Backend } from '../../backend.ts';
+import { LockError, messageOf } from '../../../src/protocol/lock-error.ts';
+import type { Backend } from '../backend.ts';
 import { sqliteBackend } from './backend.ts';
 import { fileSource, nodeDriver } from './source.ts';
 
 let hasSaidSo = false;
 
-/** The backend of a client that was given none: this user's file, unless that could pass for the real thing. */
-export function defaultFileBackend(): Backend | undefined {
+/** Returns this user's own file, for a client that was given no backend. Production never gets it. */
+export function localBackend(): Backend | undefined {
   const driver = process.env.NODE_ENV === 'production' ? undefined : nodeDriver();
   if (!driver) return undefined;
   const path = join(privateFolder(), 'locks.db');

@@ -1,6 +1,6 @@
 /** What an error from SQLite means for a caller. Both drivers pass on SQLite's own wording. */
-import { LockError, messageOf } from '../../../src/core/lock-error.ts';
-import type { Failure } from '../../../src/core/messages.ts';
+import { LockError, messageOf } from '../../../src/protocol/lock-error.ts';
+import type { Failure } from '../../../src/protocol/messages.ts';
 
 /** Another connection is writing, or the user's own transaction or query is open on this one. */
 const BUSY = /is locked|locking protocol|within a transaction|statements in progress|connection is busy/;

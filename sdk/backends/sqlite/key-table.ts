@@ -7,9 +7,9 @@
  */
 import type { EndReason } from '../../../src/core/ended-ids.ts';
 import { type Holder, isHolder, KeyState, type Waiter } from '../../../src/core/key-state.ts';
-import { REMEMBERED_IDS } from '../../../src/core/limits.ts';
 import { type Command, step } from '../../../src/core/step.ts';
 import type { Send, World } from '../../../src/core/turn.ts';
+import { REMEMBERED_IDS } from '../../../src/protocol/limits.ts';
 import type { Connection } from './connection.ts';
 
 const CACHED_KEYS = 256;

@@ -1,9 +1,9 @@
-import { DEFAULT_WAIT_MS, MAX_SILENCE_MS } from '../../../src/core/limits.ts';
-import { type Failure, isAcquire } from '../../../src/core/messages.ts';
 import type { Command } from '../../../src/core/step.ts';
 import type { Send } from '../../../src/core/turn.ts';
-import { unreachable } from '../../../src/leasing/link.ts';
 import type { Clock } from '../../../src/leasing/runtime.ts';
+import { unreachable } from '../../../src/leasing/transport.ts';
+import { DEFAULT_WAIT_MS, MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
+import { type Failure, isAcquire } from '../../../src/protocol/messages.ts';
 import type { Order } from './store.ts';
 
 /** How long a request waits for a busy database. An acquire waits for its `waitMs`, if that is longer. */

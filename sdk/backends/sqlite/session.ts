@@ -4,12 +4,13 @@
  * The commands of a tick go into one write. Between writes the session only reads, when its doorbell rings
  * or its timer fires, and it writes unasked only if that shows a key due, a peer dead or a heartbeat owed.
  */
-import type { Failure, KeyRequest } from '../../../src/core/messages.ts';
+
 import type { Command } from '../../../src/core/step.ts';
 import type { Send } from '../../../src/core/turn.ts';
-import { type Line, OVER } from '../../../src/leasing/link.ts';
 import { backOffMs, type Cancel, newId, type Runtime, sleep } from '../../../src/leasing/runtime.ts';
-import { LocalLine } from '../local-line.ts';
+import { type Channel, CLOSED } from '../../../src/leasing/transport.ts';
+import type { Failure, KeyRequest } from '../../../src/protocol/messages.ts';
+import { LocalChannel } from '../local-channel.ts';
 import type { Doorbells } from './doorbells.ts';
 import { failureOf, isBusy } from './faults.ts';
 import type { Host } from './host.ts';
@@ -28,11 +29,11 @@ interface OpenFile extends Opened {
   bells: Doorbells | undefined;
 }
 
-class SessionLine extends LocalLine {
+class SessionChannel extends LocalChannel {
   protected readonly submit: (request: KeyRequest, ref: number) => void;
   readonly close: (settled: boolean) => void;
 
-  constructor(submit: SessionLine['submit'], close: SessionLine['close']) {
+  constructor(submit: SessionChannel['submit'], close: SessionChannel['close']) {
     super();
     this.submit = submit;
     this.close = close;
@@ -45,11 +46,11 @@ export class Session {
   readonly #host: Host;
   readonly #name: string;
   readonly #outbox: Outbox;
-  readonly #lines = new Map<string, SessionLine>();
-  /** The sockets that were told `queued`, and have had no last word. */
+  readonly #channels = new Map<string, SessionChannel>();
+  /** The sockets that were told `queued`, and have had no final reply. */
   readonly #queued = new Set<string>();
   #file: OpenFile | undefined;
-  #lastLine = 0;
+  #lastChannel = 0;
   #failures = 0;
   #isTurnComing = false;
   #isClosed = false;
@@ -64,21 +65,22 @@ export class Session {
     this.#outbox = new Outbox(runtime.clock);
   }
 
-  openLine(key: string): Line {
-    const socket = socketPrefix(this.#name) + ++this.#lastLine;
-    const line: SessionLine = new SessionLine(
+  openChannel(key: string): Channel {
+    const socket = socketPrefix(this.#name) + ++this.#lastChannel;
+    const channel: SessionChannel = new SessionChannel(
       (request, ref) => {
-        if (this.#lines.has(socket)) this.#submit(key, { type: 'request', from: { socket, ref }, request });
-        else line.answerAll(OVER);
+        if (this.#channels.has(socket))
+          this.#submit(key, { type: 'request', from: { socket, ref }, request });
+        else channel.answerAll(CLOSED);
       },
       (settled) => {
-        line.answerAll(OVER);
+        channel.answerAll(CLOSED);
         this.#queued.delete(socket);
-        if (this.#lines.delete(socket) && !settled) this.#submit(key, { type: 'socket-closed', socket });
+        if (this.#channels.delete(socket) && !settled) this.#submit(key, { type: 'socket-closed', socket });
       },
     );
-    if (!this.#isClosed) this.#lines.set(socket, line);
-    return line;
+    if (!this.#isClosed) this.#channels.set(socket, channel);
+    return channel;
   }
 
   /** Whether the database takes a write, or is only busy. */
@@ -87,7 +89,7 @@ export class Session {
   }
 
   async close(): Promise<void> {
-    for (const line of [...this.#lines.values()]) line.close(true);
+    for (const channel of [...this.#channels.values()]) channel.close(true);
     this.#isClosed = true;
     this.#timer?.cancel();
     const { clock } = this.#runtime;
@@ -136,7 +138,7 @@ export class Session {
     try {
       if (this.#file?.hasMoved()) this.#closeFile();
       // An idle session must not bring a deleted file back.
-      if (!this.#file && this.#lines.size === 0 && this.#outbox.isEmpty && !mustWrite) return true;
+      if (!this.#file && this.#channels.size === 0 && this.#outbox.isEmpty && !mustWrite) return true;
       const file = this.#open();
       let dueInMs: number | undefined;
       // While a write is held up, there may still be mail to read.
@@ -173,7 +175,8 @@ export class Session {
     for (const name of mailed) bells?.ring(name);
     for (const name of removed) bells?.remove(name);
     if (wasUnknown) {
-      // Our bell went with our row. A `timeout` makes each waiter with time left ask again.
+      // Another process took this one for dead, and deleted its row and the means to wake it.
+      // A `timeout` makes each waiter that has time left ask again.
       this.#stopWatching();
       this.#endWaits({ status: 'timeout', message: `${this.#source.name} lost this wait. Ask again.` });
     }
@@ -184,15 +187,15 @@ export class Session {
   #deliver(sends: Send[]): void {
     for (const send of sends) {
       const socket = send.socket as string;
-      const line = this.#lines.get(socket);
-      line?.receive(send);
-      if (!line?.awaitsReply) this.#queued.delete(socket);
+      const channel = this.#channels.get(socket);
+      channel?.receive(send);
+      if (!channel?.awaitsReply) this.#queued.delete(socket);
       else if (send.message.status === 'queued') this.#queued.add(socket);
     }
   }
 
   #plan({ store, bells }: OpenFile, dueInMs: number): void {
-    if (this.#lines.size === 0) {
+    if (this.#channels.size === 0) {
       this.#stopWatching();
       store.dropCache();
       if (dueInMs < Infinity) this.#turnWithin(dueInMs <= 0 ? 0 : Math.max(dueInMs, LOOK_MS.idle));
@@ -200,7 +203,7 @@ export class Session {
     }
     if (!this.#watch) {
       this.#watch = { stop: bells?.listen(this.#name, () => this.#turnSoon()) };
-      // Someone may have rung before the bell was there.
+      // Another process may have tried to wake this one before it was listening.
       this.#turnSoon();
     }
     const waitingMs = this.#watch.stop ? LOOK_MS.waiting : LOOK_MS.deaf;
@@ -215,7 +218,7 @@ export class Session {
       const failure = failureOf(name, error);
       this.#deliver(this.#outbox.giveUpOnAll(failure));
       this.#endWaits(failure);
-      // Nothing more is written to such a file, not even our goodbye, until a call finds it sound.
+      // Nothing more is written to such a file, not even on closing, until a call finds it sound.
       if (failure.status === 'invalid') this.#closeFile();
       if (this.#outbox.isEmpty) return;
       longestPauseMs = LONGEST_FAULT_PAUSE_MS;
@@ -224,7 +227,7 @@ export class Session {
   }
 
   #endWaits(failure: Failure): void {
-    for (const socket of this.#queued) this.#lines.get(socket)?.answerAll(failure);
+    for (const socket of this.#queued) this.#channels.get(socket)?.answerAll(failure);
     this.#queued.clear();
   }
 

@@ -1,7 +1,7 @@
 /** The two ways to come by a database: open a file, or borrow the user's handle. */
 import { accessSync, constants, existsSync, realpathSync, statSync } from 'node:fs';
 import type { DatabaseSync } from 'node:sqlite';
-import { messageOf } from '../../../src/core/lock-error.ts';
+import { messageOf } from '../../../src/protocol/lock-error.ts';
 import { Connection, type SqliteDatabase } from './connection.ts';
 import { unusable } from './faults.ts';
 import { createTables, hasTables, readMeta, TABLES } from './format.ts';

@@ -1,8 +1,8 @@
 import { DurableObject } from 'cloudflare:workers';
-import { messageOf } from '../../core/lock-error.ts';
 import { systemClock } from '../../leasing/runtime.ts';
-import { KeyStubs } from '../key-stubs.ts';
-import type { Env } from '../router.ts';
+import { messageOf } from '../../protocol/lock-error.ts';
+import type { Env } from '../http/router.ts';
+import { KeyStubs } from '../key/key-stubs.ts';
 import { Board, type BoardHost } from './board.ts';
 import type { BoardRequest } from './board-stub.ts';
 

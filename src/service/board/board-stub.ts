@@ -1,7 +1,8 @@
 /** How keys and the router reach the board. */
-import type { Failure } from '../../core/messages.ts';
+
 import type { Clock } from '../../leasing/runtime.ts';
-import type { KeyNamespace } from '../key-stubs.ts';
+import type { Failure } from '../../protocol/messages.ts';
+import type { KeyNamespace } from '../key/key-stubs.ts';
 import { log } from '../log.ts';
 import type { BusyKey, BusyKeys } from './busy-key.ts';
 

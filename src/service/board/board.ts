@@ -1,5 +1,5 @@
-import type { Reply } from '../../core/messages.ts';
 import type { Clock } from '../../leasing/runtime.ts';
+import type { Reply } from '../../protocol/messages.ts';
 import { type BusyKey, type BusyKeys, byUrgency, summarize } from './busy-key.ts';
 
 export interface BoardHost {

@@ -1,5 +1,5 @@
 /** What the board knows of a key, and when a key belongs on it. */
-import type { KeyReport } from '../../core/messages.ts';
+import type { KeyReport } from '../../protocol/messages.ts';
 
 /** The default TTL. The key's alarm is due by then anyway, so noticing a long hold mostly costs no write. */
 export const LONG_HELD_MS = 10_000;

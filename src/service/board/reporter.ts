@@ -1,8 +1,8 @@
 import { type Holder, type KeyState, minHoldEndMs } from '../../core/key-state.ts';
-import { KEEP_IDLE_KEY_MS } from '../../core/limits.ts';
 import { report } from '../../core/report.ts';
 import type { Effects } from '../../core/turn.ts';
 import type { Cancel, Clock } from '../../leasing/runtime.ts';
+import { KEEP_IDLE_KEY_MS } from '../../protocol/limits.ts';
 import { type BusyKey, LONG_HELD_MS, summarize } from './busy-key.ts';
 
 export interface ReporterHost {

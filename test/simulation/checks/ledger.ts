@@ -2,8 +2,9 @@
  * Keeps one key's books from nothing but what its object was told and what it answered, and holds each
  * answer against the guarantees. It shares no state and no rule with the code that it checks.
  */
-import type { AcquireRequest, Held, KeyRequest, Message } from '../../../src/core/messages.ts';
+
 import { superseded } from '../../../src/core/refusals.ts';
+import type { AcquireRequest, Held, KeyRequest, Message } from '../../../src/protocol/messages.ts';
 import type { Timeline } from '../world/timeline.ts';
 import { exceedsLimit, type Portion, portionOf } from './portions.ts';
 import { type Input, type Replies, repliesOf, type Turn } from './turn.ts';

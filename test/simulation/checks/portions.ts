@@ -1,4 +1,4 @@
-import type { Share } from '../../../src/core/messages.ts';
+import type { Share } from '../../../src/protocol/messages.ts';
 
 export interface Portion {
   weight: number;

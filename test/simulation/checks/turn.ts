@@ -1,4 +1,4 @@
-import type { KeyRequest, Message } from '../../../src/core/messages.ts';
+import type { KeyRequest, Message } from '../../../src/protocol/messages.ts';
 
 export type Input =
   | { type: 'request'; from: string; socket?: string; request: KeyRequest }

@@ -1,6 +1,6 @@
 /** Looks at the locks as users do: whoever has a lease whose signal has not aborted believes that it holds. */
-import type { Lease, MultiLease } from '../../../sdk/lease.ts';
-import type { Share } from '../../../src/core/messages.ts';
+import type { Lease, MultiLease } from '../../../sdk/client/lease.ts';
+import type { Share } from '../../../src/protocol/messages.ts';
 import type { Machine } from '../world/machine.ts';
 import type { Service } from '../world/service.ts';
 import type { Timeline } from '../world/timeline.ts';

@@ -1,8 +1,8 @@
-import type { Lease, MultiLease } from '../../../sdk/lease.ts';
-import type { AcquireOptions } from '../../../sdk/options.ts';
-import { LockError } from '../../../src/core/lock-error.ts';
-import { covers } from '../../../src/leasing/grantor.ts';
+import type { Lease, MultiLease } from '../../../sdk/client/lease.ts';
+import type { AcquireOptions } from '../../../sdk/client/options.ts';
+import { covers } from '../../../src/leasing/locker.ts';
 import type { Cancel } from '../../../src/leasing/runtime.ts';
+import { LockError } from '../../../src/protocol/lock-error.ts';
 import type { Asking } from '../checks/witness.ts';
 import type { World } from '../world/world.ts';
 import { type Cast, type Client, STEADY_TTL_MS } from './cast.ts';

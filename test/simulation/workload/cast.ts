@@ -1,10 +1,10 @@
-import type { Backend } from '../../../sdk/backend.ts';
-import { failover } from '../../../sdk/backends/failover.ts';
-import { memory } from '../../../sdk/backends/memory.ts';
-import { quorum } from '../../../sdk/backends/quorum.ts';
-import type { Locks } from '../../../sdk/locks.ts';
-import type { AcquireOptions } from '../../../sdk/options.ts';
-import type { Share } from '../../../src/core/messages.ts';
+import type { Backend } from '../../../sdk/backends/backend.ts';
+import { memory } from '../../../sdk/backends/memory/memory.ts';
+import type { Locks } from '../../../sdk/client/locks.ts';
+import type { AcquireOptions } from '../../../sdk/client/options.ts';
+import { failover } from '../../../sdk/layers/failover.ts';
+import { quorum } from '../../../sdk/layers/quorum.ts';
+import type { Share } from '../../../src/protocol/messages.ts';
 import type { Machine } from '../world/machine.ts';
 import type { Service } from '../world/service.ts';
 import type { World } from '../world/world.ts';

@@ -1,5 +1,5 @@
-import type { KeyRequest, Reply } from '../../../src/core/messages.ts';
-import { type KeyHost, KeyServer } from '../../../src/service/key-server.ts';
+import type { KeyRequest, Reply } from '../../../src/protocol/messages.ts';
+import { type KeyHost, KeyServer } from '../../../src/service/key/key-server.ts';
 import type { Input, Turn } from '../checks/turn.ts';
 import { BoardReports } from './board-reports.ts';
 import type { KeyObject } from './key-object.ts';

@@ -1,5 +1,5 @@
-import type { KeyRequest } from '../../../src/core/messages.ts';
-import { createRouter, type Env } from '../../../src/service/router.ts';
+import type { KeyRequest } from '../../../src/protocol/messages.ts';
+import { createRouter, type Env } from '../../../src/service/http/router.ts';
 import { Ledger, type LedgerNews } from '../checks/ledger.ts';
 import { KeyObject } from './key-object.ts';
 import { Machine } from './machine.ts';
@@ -28,7 +28,11 @@ export class Service {
     this.#news = news;
     this.url = `https://${name}.test`;
     this.machine = new Machine(world, name);
-    this.#router = createRouter({ clock: this.machine.clock, randomBytes: world.chance.bytes, stayFor() {} });
+    this.#router = createRouter({
+      clock: this.machine.clock,
+      randomBytes: world.chance.bytes,
+      keepAlive() {},
+    });
     const getByName = (key: string) => ({ fetch: (_: string, init: RequestInit) => this.#call(key, init) });
     this.#env = { HERDLOCK_TOKEN: TOKEN, LOCKS: { getByName } };
   }

@@ -1,5 +1,5 @@
 import type { RawSocket, SocketEvents } from '../../../sdk/platform/platform.ts';
-import type { ServerSocket } from '../../../src/service/key-sockets.ts';
+import type { ServerSocket } from '../../../src/service/key/key-sockets.ts';
 import type { Path } from './http.ts';
 
 const [OPEN, CLOSED] = [1, 3];

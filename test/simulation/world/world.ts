@@ -1,6 +1,6 @@
 import { type EdgeOptions, edge } from '../../../sdk/backends/edge/edge.ts';
-import { createLocksOn } from '../../../sdk/client.ts';
-import type { Locks, LocksOptions } from '../../../sdk/locks.ts';
+import { createLocksOn } from '../../../sdk/client/client.ts';
+import type { Locks, LocksOptions } from '../../../sdk/client/locks.ts';
 import type { Platform } from '../../../sdk/platform/platform.ts';
 import { Witness } from '../checks/witness.ts';
 import { Chance } from './chance.ts';
@@ -58,7 +58,7 @@ export class World implements Surroundings {
     return {
       clock: machine.clock,
       randomBytes: this.chance.bytes,
-      stayFor() {},
+      keepAlive() {},
       sharesIo,
       fetch: (url, init) => fetchOver(pathTo(url), url, init),
       openSocket: (url, _token, events) => openSocketOver(pathTo(url), url, events),

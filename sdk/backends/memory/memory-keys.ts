@@ -1,0 +1,92 @@
+import { KeyState } from '../../../src/core/key-state.ts';
+import { type Command, step } from '../../../src/core/step.ts';
+import type { Send } from '../../../src/core/turn.ts';
+import type { Cancel, Clock } from '../../../src/leasing/runtime.ts';
+import { KEEP_IDLE_KEY_MS } from '../../../src/protocol/limits.ts';
+
+export interface Listener {
+  /** The rules know each listener as a socket, by this name. */
+  readonly name: string;
+  isLive(): boolean;
+  receive(send: Send): void;
+}
+
+interface Entry {
+  state: KeyState;
+  listeners: Map<string | null, Listener>;
+  wakeAtMs: number;
+  cancelWake?: Cancel;
+}
+
+/** The rules over a `Map`: the keys of one `memory()`. A key is kept only while someone holds it or waits. */
+export class MemoryKeys {
+  readonly #entries = new Map<string, Entry>();
+  readonly #clock: Clock;
+  readonly #hasTimers: boolean;
+  /** The last fence of any key. A key that was dropped starts above it, so its fences still rise. */
+  #lastFence = 0;
+  #wallOffsetMs: number | undefined;
+  #sweepAtMs = 0;
+  #lastName = 0;
+
+  /** Without timers, deadlines are met only when `run` is called. */
+  constructor(clock: Clock, hasTimers: boolean) {
+    this.#clock = clock;
+    this.#hasTimers = hasTimers;
+  }
+
+  newName(): string {
+    return String(++this.#lastName);
+  }
+
+  /** `from` gets the replies, and any notices for as long as it holds or waits. */
+  run(key: string, command: Command, from?: Listener): void {
+    const entry = this.#entries.get(key) ?? this.#add(key);
+    const { state, listeners } = entry;
+    const nowMs = this.#nowMs();
+    if (from) listeners.set(from.name, from);
+    const { sends, wakeAtMs } = step(state, command, {
+      nowMs,
+      isLive: ({ socket }) => listeners.get(socket)?.isLive() ?? false,
+    });
+    this.#lastFence = Math.max(this.#lastFence, state.lastFence);
+    for (const send of sends) listeners.get(send.socket)?.receive(send);
+    for (const name of [from?.name, ...sends.map((send) => send.socket)]) {
+      if (name && state.onSocket(name).length === 0) listeners.delete(name);
+    }
+
+    if (wakeAtMs === null) {
+      entry.cancelWake?.();
+      this.#entries.delete(key);
+    } else if (this.#hasTimers) this.#wakeBy(key, entry, wakeAtMs, nowMs);
+    if (this.#hasTimers || nowMs < this.#sweepAtMs) return;
+    this.#sweepAtMs = nowMs + KEEP_IDLE_KEY_MS;
+    for (const each of [...this.#entries.keys()]) this.run(each, { type: 'tick' });
+  }
+
+  /** It starts at the wall clock, so that fences rise across restarts, but it never jumps with it. */
+  #nowMs(): number {
+    this.#wallOffsetMs ??= this.#clock.wallMs() - this.#clock.nowMs();
+    return this.#wallOffsetMs + this.#clock.nowMs();
+  }
+
+  #add(key: string): Entry {
+    const entry = {
+      state: new KeyState({ lastFence: this.#lastFence }),
+      listeners: new Map(),
+      wakeAtMs: Infinity,
+    };
+    this.#entries.set(key, entry);
+    return entry;
+  }
+
+  #wakeBy(key: string, entry: Entry, atMs: number, nowMs: number): void {
+    if (entry.wakeAtMs <= atMs) return;
+    entry.cancelWake?.();
+    entry.wakeAtMs = atMs;
+    entry.cancelWake = this.#clock.after(atMs - nowMs, () => {
+      entry.wakeAtMs = Infinity;
+      this.run(key, { type: 'tick' });
+    });
+  }
+}

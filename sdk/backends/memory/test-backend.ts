@@ -1,0 +1,71 @@
+import { Channel, type ChannelReply, unreachable } from '../../../src/leasing/transport.ts';
+import { TransportLocker } from '../../../src/leasing/transport-locker.ts';
+import { flag } from '../../../src/protocol/fields.ts';
+import type { KeyRequest } from '../../../src/protocol/messages.ts';
+import { parse } from '../../../src/protocol/schema.ts';
+import { type Backend, defineBackend } from '../backend.ts';
+import type { LocalChannel } from '../local-channel.ts';
+import { memoryTransports } from './memory.ts';
+
+export interface TestBackend extends Backend {
+  /** While it is unreachable, calls and waits fail as in an outage. Leases stay until they run out. */
+  setReachable(up: boolean): void;
+}
+
+interface Network {
+  isUp: boolean;
+  channels: Set<LocalChannel>;
+}
+
+const OUTAGE = unreachable('The test backend is set to unreachable.', 'silent');
+
+/** A channel to memory that works only while the pretended network is up. */
+class TestChannel extends Channel {
+  readonly longestWaitMs: number;
+  readonly #inner: LocalChannel;
+  readonly #network: Network;
+
+  constructor(inner: LocalChannel, network: Network) {
+    super();
+    this.longestWaitMs = inner.longestWaitMs;
+    this.#inner = inner;
+    this.#network = network;
+    network.channels.add(inner);
+    // A holder hears of no loss during an outage. It finds out by its own deadline, or when it renews.
+    inner.onNotice((notice) => (network.isUp || notice.type !== 'lost') && this.notify(notice));
+  }
+
+  async send(request: KeyRequest): Promise<ChannelReply> {
+    return this.#network.isUp ? this.#inner.send(request) : OUTAGE;
+  }
+
+  close(settled: boolean): void {
+    this.#network.channels.delete(this.#inner);
+    this.#inner.close(settled);
+  }
+}
+
+let made = 0;
+
+/** Stands in for the service in an application's tests: in memory, with scope `global`, and with outages on demand. */
+export function testBackend(): TestBackend {
+  const transportFor = memoryTransports();
+  const network: Network = { isUp: true, channels: new Set() };
+
+  const backend = defineBackend({
+    // A member of a failover or quorum needs a name.
+    name: `test-${++made}`,
+    connect(platform) {
+      const inner = transportFor(platform);
+      const open = (key: string) => new TestChannel(inner.open(key), network);
+      return new TransportLocker({ ...inner, open, probe: async () => network.isUp }, 'global', platform);
+    },
+  });
+
+  return Object.assign(backend, {
+    setReachable(up: boolean) {
+      network.isUp = parse(flag, up, 'up');
+      if (!up) for (const channel of network.channels) channel.answerAll(OUTAGE);
+    },
+  });
+}

@@ -1,0 +1,50 @@
+import { resolve } from 'node:path';
+import { LockError } from '../../../src/protocol/lock-error.ts';
+import { field, isRecord, optional, record } from '../../../src/protocol/schema.ts';
+import { readOptions } from '../../client/options.ts';
+import type { Backend } from '../backend.ts';
+import { sqliteBackend } from './backend.ts';
+import type { SqliteDatabase } from './connection.ts';
+import { fileSource, handleSource, nodeDriver, pathOf } from './source.ts';
+
+export type SqliteOptions =
+  | {
+      /** A file on a local disk, made on first use. Needs `node:sqlite`, from Node 22.13. */
+      path: string;
+      database?: undefined;
+    }
+  | {
+      /** An open better-sqlite3 or `node:sqlite` handle. Herdlock adds its tables, and never closes it. */
+      database: SqliteDatabase;
+      path?: undefined;
+    };
+
+const sqliteOptions = record({
+  path: optional(
+    field<string>(
+      'the name of a file (for locks in memory, use memory())',
+      (path) => typeof path === 'string' && path !== '' && path !== ':memory:' && !path.includes('\0'),
+    ),
+  ),
+  database: optional(
+    field<SqliteDatabase>(
+      'an open better-sqlite3 or node:sqlite database',
+      (handle) =>
+        isRecord(handle) && typeof handle.prepare === 'function' && typeof handle.exec === 'function',
+    ),
+  ),
+});
+
+/** Locks in a SQLite file, with the service's rules. All processes of a host that use the file contend. */
+export function sqlite(options: SqliteOptions): Backend {
+  const { path, database } = readOptions(sqliteOptions, options);
+  if (database && !path)
+    return sqliteBackend(handleSource(database), pathOf(database) === null ? 'process' : 'host');
+  if (database || !path) throw new LockError('invalid', 'sqlite() takes either { path } or { database }.');
+  const driver = nodeDriver();
+  if (driver) return sqliteBackend(fileSource(resolve(path), driver), 'host');
+  throw new LockError(
+    'invalid',
+    'sqlite({ path }) needs node:sqlite, from Node 22.13. Upgrade, or pass a better-sqlite3 handle as { database }.',
+  );
+}

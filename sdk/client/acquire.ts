@@ -1,0 +1,131 @@
+/** The steps between a public call and the locker: options become a request and a wait, and grants become a lease. */
+import { acquireInOrder } from '../../src/leasing/acquire-in-order.ts';
+import { releaseUnused } from '../../src/leasing/all-or-none.ts';
+import {
+  type Done,
+  type Grant,
+  isDone,
+  type LockRequest,
+  type Ticket,
+  type WaitOptions,
+} from '../../src/leasing/locker.ts';
+import { onAbort, waitBriefly } from '../../src/leasing/runtime.ts';
+import { keyList, orderKeys } from '../../src/protocol/key-list.ts';
+import { DEFAULT_WAIT_MS, MAX_KEYS } from '../../src/protocol/limits.ts';
+import { LockError } from '../../src/protocol/lock-error.ts';
+import { parse } from '../../src/protocol/schema.ts';
+import type { ClientContext } from './context.ts';
+import { LeaseHandle } from './lease-handle.ts';
+import { type AcquireOptions, type ResumeOptions, tell, termsOf } from './options.ts';
+
+const keysField = keyList(MAX_KEYS);
+
+/** Throws `invalid` if the key or the options can never be served. */
+export function requestFor(
+  { locker }: ClientContext,
+  key: string,
+  mode: LockRequest['mode'],
+  options: AcquireOptions,
+): LockRequest {
+  const request = {
+    key,
+    mode,
+    terms: termsOf(options),
+    minScope: options.minScope,
+    failsafe: options.failsafe,
+  };
+  locker.check(request);
+  return request;
+}
+
+/** `override` is for a caller that keeps the deadline itself. */
+export function acquireKey(
+  client: ClientContext,
+  key: string,
+  mode: LockRequest['mode'],
+  options: AcquireOptions,
+  override?: Partial<WaitOptions>,
+): Promise<LeaseHandle | Done> {
+  const request = requestFor(client, key, mode, options);
+  return runWait(client, options, async (wait) => {
+    const outcome = await client.locker.acquire(request, { ...wait, ...override });
+    return isDone(outcome) ? outcome : toHandle(client, [key], [outcome], options, wait);
+  });
+}
+
+export function acquireKeys(
+  client: ClientContext,
+  given: unknown,
+  options: AcquireOptions,
+): Promise<LeaseHandle> {
+  const requests = orderKeys(parse(keysField, given, 'keys'), options).map(({ key, limit, weight, shared }) =>
+    requestFor(client, key, 'me', { ...options, limit, weight, shared }),
+  );
+  const keys = requests.map(({ key }) => key);
+  return runWait(client, options, async (wait) =>
+    toHandle(client, keys, await acquireInOrder(client.locker, requests, wait, client.host), options, wait),
+  );
+}
+
+export function resumeKeys(
+  client: ClientContext,
+  tickets: Ticket[],
+  options: ResumeOptions,
+): Promise<LeaseHandle> {
+  const { locker, prefix } = client;
+  if (!tickets.every(({ key }) => key.startsWith(prefix))) {
+    throw new LockError(
+      'invalid',
+      'ticket is from a client with another prefix. Resume it with the same one.',
+    );
+  }
+  const keys = tickets.map(({ key }) => key.slice(prefix.length));
+  return runWait(client, options, async (wait) => {
+    const grants: Grant[] = [];
+    try {
+      for (const ticket of tickets) grants.push(await locker.resume(ticket, wait));
+      wait.signal?.throwIfAborted();
+    } catch (error) {
+      for (const grant of grants) grant.detach();
+      throw error;
+    }
+    return toHandle(client, keys, grants, options, wait);
+  });
+}
+
+function runWait<T>(
+  { lifetime, host }: ClientContext,
+  { waitMs = DEFAULT_WAIT_MS, signal: callerSignal, onQueued }: AcquireOptions,
+  run: (wait: WaitOptions) => Promise<T>,
+): Promise<T> {
+  return lifetime.wait(callerSignal, (signal) => {
+    const wait: WaitOptions = {
+      deadlineMs: host.clock.nowMs() + waitMs,
+      outlastOutage: waitMs === Infinity,
+      signal,
+      onQueued: (position) => tell(onQueued, position),
+    };
+    const running = lifetime.track(() => run(wait));
+    // After an abort, each layer waits briefly for its own clean-up. The caller waits that long only once.
+    return new Promise<T>((resolve, reject) => {
+      running.then(resolve, reject);
+      onAbort(signal, (reason) => waitBriefly(host, running).then(() => reject(reason)));
+    });
+  });
+}
+
+async function toHandle(
+  client: ClientContext,
+  keys: string[],
+  grants: Grant[],
+  options: ResumeOptions,
+  { signal }: WaitOptions,
+): Promise<LeaseHandle> {
+  if (signal?.aborted) {
+    await releaseUnused(grants, client.host);
+    throw signal.reason;
+  }
+  const handle = new LeaseHandle(client, new Map(keys.map((key, at) => [key, grants[at] as Grant])), options);
+  client.lifetime.add(handle);
+  return handle;
+}

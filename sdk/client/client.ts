@@ -1,0 +1,180 @@
+import { isDone } from '../../src/leasing/locker.ts';
+import { withPrefix } from '../../src/leasing/prefix.ts';
+import { fence as fenceField, text } from '../../src/protocol/fields.ts';
+import { MAX_KEY_BYTES } from '../../src/protocol/limits.ts';
+import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
+import { optional, parse, record } from '../../src/protocol/schema.ts';
+import { type Backend, backendField, partsOf } from '../backends/backend.ts';
+import type { Emit } from '../layers/events.ts';
+import { withFailsafe } from '../layers/failsafe.ts';
+import { withFallback } from '../layers/fallback.ts';
+import { withHealth } from '../layers/health.ts';
+import { withMinScope } from '../layers/min-scope.ts';
+import { hostOn } from '../platform/host.ts';
+import type { Platform } from '../platform/platform.ts';
+import { acquireKey, acquireKeys, resumeKeys } from './acquire.ts';
+import type { ClientContext } from './context.ts';
+import type { Lease, MultiLease } from './lease.ts';
+import { asyncDispose, type LeaseHandle } from './lease-handle.ts';
+import { Lifetime } from './lifetime.ts';
+import type { Locks, LocksOptions } from './locks.ts';
+import {
+  type AcquireOptions,
+  acquireOptions,
+  callback,
+  defaultOptions,
+  failsafeField,
+  readOptions,
+  resumeOptions,
+  tell,
+} from './options.ts';
+import { Singleflight, singleflightOptions } from './singleflight.ts';
+import { readTicket } from './ticket.ts';
+
+const locksOptions = record({
+  backend: optional(backendField),
+  fallback: optional(backendField),
+  failsafe: optional(failsafeField),
+  prefix: optional(text(0, MAX_KEY_BYTES - 1)),
+  defaults: optional(defaultOptions),
+  onEvent: optional(callback<Emit>()),
+});
+
+const workField = callback();
+
+/** `createLocks`, on a platform that is passed in. */
+export function createLocksOn(
+  platform: Platform,
+  given?: LocksOptions,
+  defaultBackend?: () => Backend | undefined,
+): Locks {
+  const {
+    backend = defaultBackend?.(),
+    fallback,
+    failsafe,
+    prefix = '',
+    defaults,
+    onEvent,
+  } = readOptions(locksOptions, given);
+  if (!backend) {
+    // A lock must not stop being distributed by accident.
+    throw new LockError(
+      'invalid',
+      'There is no backend. Pass one to createLocks(), or set HERDLOCK_URL and HERDLOCK_TOKEN.',
+    );
+  }
+  const [main, spare] = [partsOf(backend), fallback && partsOf(fallback)];
+  if (spare && (spare.name ?? spare) === (main.name ?? main)) {
+    throw new LockError('invalid', 'fallback must differ from backend, or each call would wait for itself.');
+  }
+  const host = hostOn(platform);
+  const emit: Emit = (event) => tell(onEvent, event);
+  const emitUnprefixed: Emit = (event) =>
+    emit(event.key === undefined ? event : { ...event, key: event.key.slice(prefix.length) });
+
+  // The layers, from the backend outwards. A call goes through them in the opposite order.
+  const watched = withHealth(main.connect(host), host, emit);
+  const backedUp = withFallback(withMinScope(watched), spare?.connect(host), host, emitUnprefixed);
+  const locker = withPrefix(withFailsafe(backedUp, host, emitUnprefixed), prefix);
+
+  const lifetime = new Lifetime(host);
+  const client: ClientContext = { locker, prefix, host, lifetime, emit };
+  const singleflight = new Singleflight(client);
+  const base: AcquireOptions = { owner: host.defaultOwner, failsafe, ...defaults };
+  let closing: Promise<void> | undefined;
+
+  const read = (options: unknown, more?: AcquireOptions) => ({
+    ...base,
+    ...more,
+    ...readOptions(acquireOptions, options),
+  });
+  const acquireForMe = (key: string, options: AcquireOptions) =>
+    acquireKey(client, key, 'me', options) as Promise<LeaseHandle>;
+
+  async function withLock(
+    keys: unknown,
+    work: (lease: never) => unknown,
+    options: unknown,
+  ): Promise<unknown> {
+    parse(workField, work, 'work');
+    const isMulti = Array.isArray(keys);
+    const handle = await (isMulti
+      ? acquireKeys(client, keys, read(options))
+      : acquireForMe(keys as string, read(options)));
+    handle.isWorking = true;
+    let result: unknown;
+    try {
+      result = await work((isMulti ? handle.asMultiLease() : handle.asLease()) as never);
+    } finally {
+      await handle.release({});
+    }
+    if (await handle.release({})) return result;
+    throw handle.loss;
+  }
+
+  function close(): Promise<void> {
+    closing ??= lifetime.close().then(() => locker.close());
+    host.keepAlive(closing);
+    return closing;
+  }
+
+  return {
+    get health() {
+      return watched.health();
+    },
+
+    acquire: (key, options) => lifetime.call(async () => (await acquireForMe(key, read(options))).asLease()),
+
+    tryAcquire: (key, options) =>
+      lifetime.call(async () => {
+        const settled = read(options, { waitMs: 0 });
+        try {
+          return (await acquireForMe(key, settled)).asLease();
+        } catch (error) {
+          if (hasCode(error, 'timeout', 'queue_full') && error !== settled.signal?.reason) return null;
+          throw error;
+        }
+      }),
+
+    acquireForAny: (key, options) =>
+      lifetime.call(async () => {
+        const outcome = await acquireKey(client, key, 'any', read(options));
+        return isDone(outcome)
+          ? { status: 'done', value: outcome.value }
+          : { status: 'locked', lease: outcome.asLease() };
+      }),
+
+    acquireAll: (keys, options) =>
+      lifetime.call(async () => (await acquireKeys(client, keys, read(options))).asMultiLease()),
+
+    withLock: (keys: unknown, work: (lease: never) => unknown, options?: AcquireOptions) =>
+      lifetime.call(() => withLock(keys, work, options)),
+
+    singleflight: (key, work, options) =>
+      lifetime.call(() => {
+        parse(workField, work, 'work');
+        return singleflight.run(key, work, { ...base, ...readOptions(singleflightOptions, options) });
+      }),
+
+    resume: <L extends Lease | MultiLease>(ticket: string, options: unknown) =>
+      lifetime.call(async () => {
+        const tickets = readTicket(ticket);
+        const handle = await resumeKeys(client, [tickets].flat(), {
+          ...base,
+          ...readOptions(resumeOptions, options),
+        });
+        return (Array.isArray(tickets) ? handle.asMultiLease() : handle.asLease()) as L;
+      }),
+
+    inspect: (key) => lifetime.call(async () => ({ key, ...(await locker.inspect(key)) })),
+
+    // No fence means every holder. A lease's `null` fence that was passed by mistake must not mean that.
+    forceRelease: (key, fence) =>
+      lifetime.call(() =>
+        locker.forceRelease(key, fence === undefined ? fence : parse(fenceField, fence, 'fence')),
+      ),
+
+    close,
+    [asyncDispose]: close,
+  };
+}

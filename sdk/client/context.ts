@@ -1,0 +1,14 @@
+import type { Locker } from '../../src/leasing/locker.ts';
+import type { Emit } from '../layers/events.ts';
+import type { Host } from '../platform/host.ts';
+import type { Lifetime } from './lifetime.ts';
+
+/** What the calls and the leases of one client have in common. */
+export interface ClientContext {
+  /** The outermost layer, which takes keys without their prefix. */
+  locker: Locker;
+  prefix: string;
+  host: Host;
+  lifetime: Lifetime;
+  emit: Emit;
+}

@@ -1,0 +1,168 @@
+import { GrantSet } from '../../src/leasing/grant-set.ts';
+import type { Grant } from '../../src/leasing/locker.ts';
+import { type Cancel, onAbort } from '../../src/leasing/runtime.ts';
+import { isSendable, ttlMs } from '../../src/protocol/fields.ts';
+import { aboutKey, LockError } from '../../src/protocol/lock-error.ts';
+import type { Json, ReleaseOptions } from '../../src/protocol/messages.ts';
+import { optional, record } from '../../src/protocol/schema.ts';
+import { duration, quote } from '../../src/protocol/text.ts';
+import type { ClientContext } from './context.ts';
+import type { Lease, MultiLease } from './lease.ts';
+import { type HoldOptions, readOptions } from './options.ts';
+import { writeTicket } from './ticket.ts';
+
+const renewOptions = record({ ttlMs: optional(ttlMs) });
+/** Node 20 and some browsers have only the registered symbol, which is also what compilers fall back to. */
+export const asyncDispose: typeof Symbol.asyncDispose =
+  Symbol.asyncDispose ?? Symbol.for('Symbol.asyncDispose');
+
+/** Returns the value as a waiter would get it, or nothing if it cannot be sent. */
+export function toSendable(value: unknown): Json | undefined {
+  try {
+    const json: Json = JSON.parse(JSON.stringify(value));
+    return json !== null && isSendable(json) ? json : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** The state behind a `Lease` or `MultiLease`. The client keeps the handle, and users get only the lease. */
+export class LeaseHandle {
+  readonly grant: Grant;
+  isWorking = false;
+  readonly #grants: Map<string, Grant>;
+  readonly #firstKey: string;
+  readonly #client: ClientContext;
+  readonly #abort = new AbortController();
+  readonly #cancelMaxHold: Cancel;
+  #loss: LockError | undefined;
+  #released: Promise<boolean> | undefined;
+
+  constructor(client: ClientContext, grants: Map<string, Grant>, options: HoldOptions) {
+    const parts = [...grants.values()];
+    this.grant = parts.length === 1 ? (parts[0] as Grant) : new GrantSet(parts);
+    this.#grants = grants;
+    this.#firstKey = grants.keys().next().value as string;
+    this.#client = client;
+
+    const { autoRenew = true, maxHoldMs = Infinity } = options;
+    if (!autoRenew) this.grant.stopRenewing();
+    this.#cancelMaxHold = client.host.clock.after(maxHoldMs, () => {
+      this.#lose(
+        this.#firstKey,
+        new LockError('lease_lost', `Given up after maxHoldMs, ${duration(maxHoldMs)}.`),
+      );
+      void this.release({});
+    });
+    for (const [key, part] of grants) onAbort(part.lost, (error) => this.#lose(key, error));
+  }
+
+  /** Why `release` returned false. */
+  get loss(): unknown {
+    return (
+      this.#loss ??
+      aboutKey(this.#firstKey, new LockError('lease_lost', 'The lease had ended before its release.'))
+    );
+  }
+
+  asLease(): Lease {
+    return Object.assign(this.#commonMembers(false), { key: this.#firstKey, fence: this.grant.fence });
+  }
+
+  asMultiLease(): MultiLease {
+    const fenceOf = (key: string) => {
+      const part = this.#grants.get(key);
+      if (!part) throw new LockError('invalid', `${quote(String(key))} is not one of this lease's keys.`);
+      return part.fence;
+    };
+    return Object.assign(this.#commonMembers(true), {
+      keys: Object.freeze([...this.#grants.keys()]),
+      fenceOf,
+    });
+  }
+
+  /** Asks the holder to stop, while the lease stays held. */
+  interrupt(error: LockError): void {
+    this.#abort.abort(error);
+  }
+
+  /** Releases once. Every call returns whether the lease was held until then. */
+  release(options: ReleaseOptions): Promise<boolean> {
+    if (!this.#released) {
+      const wasHeld = this.#isHeld();
+      // That check may have noticed a loss, and a listener to the loss may have released already.
+      this.#released ??= this.grant.release(wasHeld ? options : {}).then((held) => {
+        this.#client.lifetime.remove(this);
+        return held && wasHeld;
+      });
+      this.#cancelMaxHold();
+      this.#client.host.keepAlive(this.#released);
+    }
+    return this.#released;
+  }
+
+  #isHeld(): boolean {
+    return !this.grant.lost.aborted && !this.#loss;
+  }
+
+  #commonMembers(isMulti: boolean): Omit<Lease, 'key' | 'fence'> {
+    const release = async (options: ReleaseOptions) => {
+      const isFirst = !this.#released;
+      return (await this.release(options)) && isFirst;
+    };
+    const signal = () => {
+      // After a pause, this notices a deadline whose timer has not run yet.
+      this.#isHeld();
+      return this.#abort.signal;
+    };
+    return {
+      scope: this.grant.scope,
+      get signal() {
+        return signal();
+      },
+      release: () => release({}),
+      complete: (value) => release({ done: true, value: toSendable(value) }),
+      renew: (options) => this.#renew(options),
+      detach: () => this.#detach(isMulti),
+      [asyncDispose]: async () => void (await this.release({})),
+    };
+  }
+
+  async #renew(options: unknown): Promise<void> {
+    const { ttlMs } = readOptions(renewOptions, options);
+    this.#mustBeHeld();
+    const renewal = this.grant.renew(ttlMs);
+    this.#client.host.keepAlive(renewal);
+    await renewal.catch((error) => {
+      throw this.#loss ?? aboutKey(this.#firstKey, error);
+    });
+  }
+
+  #detach(isMulti: boolean): string {
+    this.#mustBeHeld();
+    if ([...this.#grants.values()].some((part) => part.fence === null)) {
+      throw new LockError(
+        'invalid',
+        'Only a lease with a fence can be detached. Set minScope to be sure of one.',
+      );
+    }
+    const tickets = this.grant.detach();
+    this.#released = Promise.resolve(true);
+    this.#cancelMaxHold();
+    this.#client.lifetime.remove(this);
+    return writeTicket(isMulti ? tickets : (tickets[0] as (typeof tickets)[0]));
+  }
+
+  #mustBeHeld(): void {
+    if (!this.#isHeld()) throw this.loss;
+    if (this.#released)
+      throw aboutKey(this.#firstKey, new LockError('lease_lost', 'The lease was released or detached.'));
+  }
+
+  #lose(key: string, error: unknown): void {
+    if (this.#loss || this.#released) return;
+    this.#loss = aboutKey(key, error) as LockError;
+    this.#abort.abort(this.#loss);
+    this.#client.emit({ type: 'lost', key, error: this.#loss });
+  }
+}

@@ -1,0 +1,30 @@
+import type { Scope } from '../../src/leasing/locker.ts';
+
+interface LeaseBase extends AsyncDisposable {
+  /** Whom the lease excludes. */
+  readonly scope: Scope;
+  /** Aborts when the lease is lost or the client is closed. A release does not abort it. */
+  readonly signal: AbortSignal;
+  /** Returns whether the lease was still held. It never rejects, and may be called again. */
+  release(): Promise<boolean>;
+  /** Releases, and tells every for-any waiter that the work is done. A value that cannot be sent is left out. */
+  complete(value?: unknown): Promise<boolean>;
+  /** Extends the lease now. Rejects with `lease_lost` if it is gone, and `unavailable` if nobody answers. */
+  renew(options?: { ttlMs?: number }): Promise<void>;
+  /** Stops renewal, and returns a secret for `resume` in another request or process. */
+  detach(): string;
+}
+
+/** The right to hold a share of one key. */
+export interface Lease extends LeaseBase {
+  readonly key: string;
+  /** Greater than every earlier fence of this key. `null` where the lease is not from the main backend alone. */
+  readonly fence: number | null;
+}
+
+/** Leases on several keys, which are held and lost together. */
+export interface MultiLease extends LeaseBase {
+  /** In the order in which they were taken. */
+  readonly keys: readonly string[];
+  fenceOf(key: string): number | null;
+}

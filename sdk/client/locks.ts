@@ -1,0 +1,74 @@
+import type { Failsafe } from '../../src/leasing/locker.ts';
+import type { KeyShare } from '../../src/protocol/key-list.ts';
+import type { Json, KeyReport } from '../../src/protocol/messages.ts';
+import type { Backend } from '../backends/backend.ts';
+import type { LockEvent } from '../layers/events.ts';
+import type { Health } from '../layers/health.ts';
+import type { Lease, MultiLease } from './lease.ts';
+import type { AcquireOptions, DefaultOptions, ResumeOptions } from './options.ts';
+import type { SingleflightOptions } from './singleflight.ts';
+
+export interface LocksOptions {
+  /** Default: the service at `HERDLOCK_URL`; without that, in Node outside production, a SQLite file. */
+  backend?: Backend;
+  /** Takes over while the backend is unreachable. Clients that share one exclude each other throughout. */
+  fallback?: Backend;
+  /** Default `deny`. */
+  failsafe?: Failsafe;
+  /** Goes before every key on the wire, and never shows in this API. */
+  prefix?: string;
+  /** Options for every call. */
+  defaults?: DefaultOptions;
+  onEvent?: (event: LockEvent) => void;
+}
+
+export type ForAnyResult = { status: 'locked'; lease: Lease } | { status: 'done'; value: Json | undefined };
+
+export interface KeyStatus extends KeyReport {
+  key: string;
+}
+
+export type Keys = readonly (string | KeyShare)[];
+
+/** A client. Its failures are `LockError`s; an aborted call rejects with its signal's reason. */
+export interface Locks extends AsyncDisposable {
+  /** The backend's health. It is replaced, never changed. */
+  readonly health: Health;
+
+  /** Waits in the key's queue for a lease. */
+  acquire(key: string, options?: AcquireOptions): Promise<Lease>;
+  /** Returns `null` in place of `timeout` or `queue_full`. It does not wait unless this call gives a `waitMs`. */
+  tryAcquire(key: string, options?: AcquireOptions): Promise<Lease | null>;
+  /** Waits for a lease, or for a holder to call `complete`, whichever comes first. */
+  acquireForAny(key: string, options?: AcquireOptions): Promise<ForAnyResult>;
+  /** Takes every key or none. Such calls cannot deadlock each other. */
+  acquireAll(keys: Keys, options?: AcquireOptions): Promise<MultiLease>;
+
+  /** Runs `work` under the lock and always releases. Rejects with `lease_lost` if the lease was lost meanwhile. */
+  withLock<T>(key: string, work: (lease: Lease) => T | PromiseLike<T>, options?: AcquireOptions): Promise<T>;
+  withLock<T>(
+    keys: Keys,
+    work: (lease: MultiLease) => T | PromiseLike<T>,
+    options?: AcquireOptions,
+  ): Promise<T>;
+  withLock<T>(
+    keys: string | Keys,
+    work: (lease: Lease | MultiLease) => T | PromiseLike<T>,
+    options?: AcquireOptions,
+  ): Promise<T>;
+  /** Returns the result of one run of `work`, whoever ran it. It saves work, and does not promise to run it only once. */
+  singleflight<T>(
+    key: string,
+    work: (lease: Lease) => T | PromiseLike<T>,
+    options?: SingleflightOptions<T>,
+  ): Promise<T>;
+
+  /** Picks up the lease that `detach()` gave up, and renews it. */
+  resume<L extends Lease | MultiLease = Lease>(ticket: string, options?: ResumeOptions): Promise<L>;
+  /** Who holds the key on the backend, and who waits. */
+  inspect(key: string): Promise<KeyStatus>;
+  /** Ends the lease with this fence, or every lease of the key. Returns the number ended. */
+  forceRelease(key: string, fence?: number): Promise<number>;
+  /** Rejects waits, aborts leases, lets running `work` end, releases and disconnects. */
+  close(): Promise<void>;
+}

@@ -1,0 +1,71 @@
+import { type Failsafe, SCOPES, type Scope } from '../../src/leasing/locker.ts';
+import { checkShare, flag, leaseFields, milliseconds, shareFields } from '../../src/protocol/fields.ts';
+import type { Share, Terms } from '../../src/protocol/messages.ts';
+import { type Field, field, isRecord, oneOf, optional, parse, record } from '../../src/protocol/schema.ts';
+
+export interface HoldOptions {
+  /** Renew the lease in the background until it is released. Default true. */
+  autoRenew?: boolean;
+  /** Give the lease up as lost after this long, even if the work goes on. */
+  maxHoldMs?: number;
+}
+
+export interface ResumeOptions extends HoldOptions {
+  /** How long to wait. Default 30,000; `Infinity` is allowed. */
+  waitMs?: number;
+  /** Aborts the wait. It has no effect once the lease is granted. */
+  signal?: AbortSignal | undefined;
+}
+
+export interface AcquireOptions extends Terms, ResumeOptions {
+  /** Told the call's place in the queue, counted from 1, when it starts to wait. Not over plain HTTP. */
+  onQueued?: (position: number) => void;
+  failsafe?: Failsafe;
+  /** Skip every backend, and the failsafe, whose leases would exclude fewer than this. Default `none`. */
+  minScope?: Scope;
+}
+
+export type DefaultOptions = Omit<AcquireOptions, keyof Share>;
+
+export function callback<T>(): Field<T> {
+  return field('a function', (input) => typeof input === 'function');
+}
+
+export const failsafeField = oneOf(['grant', 'deny']);
+
+const resumeFields = {
+  autoRenew: optional(flag),
+  maxHoldMs: optional(milliseconds(1, Infinity)),
+  waitMs: optional(milliseconds(0, Infinity)),
+  signal: optional(
+    field<AbortSignal>('an AbortSignal', (input) => isRecord(input) && 'throwIfAborted' in input),
+  ),
+};
+
+const defaultFields = {
+  ...leaseFields,
+  ...resumeFields,
+  onQueued: optional(callback<(position: number) => void>()),
+  failsafe: optional(failsafeField),
+  minScope: optional(oneOf(SCOPES)),
+};
+
+export const acquireFields = { ...shareFields, ...defaultFields };
+export const acquireOptions: Field<AcquireOptions> = record(acquireFields);
+export const defaultOptions: Field<DefaultOptions> = record(defaultFields);
+export const resumeOptions: Field<ResumeOptions> = record(resumeFields);
+
+export function readOptions<T>(schema: Field<T>, options: unknown): Partial<T> {
+  return options === undefined || options === null ? {} : parse(schema, options, 'options');
+}
+
+/** The options that travel to the key. */
+export function termsOf({ limit, weight, shared, ttlMs, graceMs, minHoldMs, maxQueue, owner }: Terms): Terms {
+  checkShare({ limit, weight, shared });
+  return { limit, weight, shared, ttlMs, graceMs, minHoldMs, maxQueue, owner };
+}
+
+/** Calls a user's listener. Whatever it throws or rejects with must not disturb a lock. */
+export function tell<T>(listener: ((event: T) => unknown) | undefined, event: T): void {
+  if (listener) void (async () => listener(event))().catch(() => {});
+}

@@ -1,0 +1,81 @@
+import { SubstituteGrant } from '../../src/leasing/grant-set.ts';
+import { covers, isDone, isOutage, type Locker } from '../../src/leasing/locker.ts';
+import type { LockError } from '../../src/protocol/lock-error.ts';
+import type { Backend } from '../backends/backend.ts';
+import { defineGroup, joinQueues, type Member, type Members, naming } from './members.ts';
+import { rankFor } from './rendezvous.ts';
+
+function homeOf(members: Members, key: string): Locker {
+  return (rankFor(key, members.all)[0] as Member).locker;
+}
+
+/**
+ * Asks every member, because a lease that another member granted during an outage outlives that outage.
+ * If nothing is found and the key's home does not answer, the holder may be there, so the call fails.
+ */
+async function askAbout<T>(
+  members: Members,
+  key: string,
+  ask: (locker: Locker) => Promise<T>,
+  found: (answer: T) => boolean,
+): Promise<T[]> {
+  const home = homeOf(members, key);
+  const atHome = ask(home);
+  const answers = await members.askEach((locker) => (locker === home ? atHome : ask(locker)));
+  if (!answers.some(found)) await atHome;
+  return answers;
+}
+
+function failoverOf(members: Members): Locker {
+  return {
+    scope: members.scope,
+
+    check() {},
+
+    async acquire(request, wait) {
+      const ranked = rankFor(request.key, members.all);
+      const allowed = covers('shard', request.minScope) ? ranked : ranked.slice(0, 1);
+      const outages: LockError[] = [];
+      for (const member of allowed) {
+        try {
+          const outcome = await naming(member, member.locker.acquire(request, wait));
+          // Another member's lease excludes only the callers who fell to that same member.
+          return outages.length === 0 || isDone(outcome) ? outcome : new SubstituteGrant(outcome, 'shard');
+        } catch (error) {
+          if (!isOutage(error, wait)) throw error;
+          outages.push(error);
+        }
+      }
+      throw allowed === ranked ? members.tooFew(outages) : outages[0];
+    },
+
+    // Only the home member's leases have a fence, so only they can have been detached.
+    resume: (ticket, wait) => homeOf(members, ticket.key).resume(ticket, wait),
+
+    async inspect(key) {
+      const reports = await askAbout(
+        members,
+        key,
+        (locker) => locker.inspect(key),
+        (report) => report.holders.length > 0,
+      );
+      return { holders: reports.flatMap((report) => report.holders), ...joinQueues(reports) };
+    },
+
+    async forceRelease(key, fence) {
+      const counts = await askAbout(members, key, (locker) => locker.forceRelease(key, fence), Boolean);
+      return counts.reduce((sum, count) => sum + count);
+    },
+
+    probe: () => members.probe(),
+    close: () => members.close(),
+  };
+}
+
+/**
+ * Spreads keys over several deployments. While a key's own is unreachable, the next in a fixed order stands in,
+ * with leases of scope `shard`. It favours availability over exclusion.
+ */
+export function failover(members: readonly Backend[]): Backend {
+  return defineGroup(members, () => 1, failoverOf);
+}

@@ -1,0 +1,45 @@
+import { covers, type Grant, isOutage, type Locker, layer } from '../../src/leasing/locker.ts';
+import { backOffMs, type Runtime, sleep } from '../../src/leasing/runtime.ts';
+import { DEFAULT_TTL_MS } from '../../src/protocol/limits.ts';
+import type { Terms } from '../../src/protocol/messages.ts';
+import type { Emit } from './events.ts';
+
+/** Decides a call that no backend could serve: it gets a lease that excludes nobody, waits for the outage to end, or fails. */
+export function withFailsafe(inner: Locker, runtime: Runtime, emit: Emit): Locker {
+  return layer(inner, {
+    async acquire(request, wait) {
+      const { key, terms, minScope, failsafe } = request;
+      for (let tries = 0; ; tries++) {
+        try {
+          return await inner.acquire(request, wait);
+        } catch (error) {
+          if (!isOutage(error, wait)) throw error;
+          if (tries === 0) emit({ type: 'failsafe', key, error });
+          if (failsafe === 'grant' && covers('none', minScope)) return emptyGrant(terms);
+          if (!wait.outlastOutage || !covers(inner.scope, minScope)) {
+            // A caller that retries at once must not starve the timers that would end the outage.
+            await sleep(runtime.clock, 0, wait.signal);
+            throw error;
+          }
+        }
+        wait.onWaiting?.();
+        await sleep(runtime.clock, backOffMs(runtime, tries, 100, 1000), wait.signal);
+      }
+    },
+  });
+}
+
+function emptyGrant({ ttlMs = DEFAULT_TTL_MS }: Terms): Grant {
+  return {
+    scope: 'none',
+    fence: null,
+    ttlMs,
+    validUntilMs: Infinity,
+    partlyHeldUntilMs: Infinity,
+    lost: new AbortController().signal,
+    renew: async () => {},
+    stopRenewing() {},
+    release: async () => true,
+    detach: () => [],
+  };
+}

@@ -1,0 +1,98 @@
+import { isOutage, type Locker, layer } from '../../src/leasing/locker.ts';
+import { backOffMs, type Cancel } from '../../src/leasing/runtime.ts';
+import { LockError } from '../../src/protocol/lock-error.ts';
+import type { Host } from '../platform/host.ts';
+import type { Emit } from './events.ts';
+
+export interface Health {
+  readonly state: 'up' | 'down';
+  /** When the state began, as a value of `Date.now()`. */
+  readonly since: number;
+}
+
+const FIRST_PAUSE_MS = 200;
+const LONGEST_PAUSE_MS = 5000;
+/** In a Worker, a probe can die with its request. After this long another may start. */
+const LOST_PROBE_MS = 30_000;
+/** In a Worker only calls start probes. After a quiet spell this long, the last probe's result is not believed. */
+const STALE_PROBE_MS = 15_000;
+
+/**
+ * A circuit breaker, which spares calls the wait for a backend that is known to be down. One failed call proves
+ * little, so it only starts a probe, and the probe decides.
+ */
+export function withHealth(inner: Locker, host: Host, emit?: Emit): Locker & { health(): Health } {
+  const { clock, shared } = host;
+  const underWay = shared.map<'probe', Promise<boolean>>();
+  let health: Health = Object.freeze({ state: 'up', since: clock.wallMs() });
+  let cause: LockError | undefined;
+  let failedProbes = 0;
+  let probedAtMs = -Infinity;
+  let nextProbeAtMs = -Infinity;
+  let cancelNextProbe: Cancel | undefined;
+  let isClosed = false;
+
+  /** Returns the result of the probe under way, of a new one if one is due, or else of the last. */
+  async function probe(): Promise<boolean> {
+    const isDue = clock.nowMs() >= nextProbeAtMs && !isClosed;
+    return underWay.get('probe') ?? (isDue ? probeNow() : health.state === 'up');
+  }
+
+  function probeNow(): Promise<boolean> {
+    cancelNextProbe?.();
+    nextProbeAtMs = clock.nowMs() + LOST_PROBE_MS;
+    const probing = inner.probe().then((isUp) => {
+      underWay.clear();
+      if (!isClosed) record(isUp);
+      return isUp;
+    });
+    underWay.set('probe', probing);
+    host.keepAlive(probing);
+    return probing;
+  }
+
+  function record(isUp: boolean): void {
+    // A success is followed by a pause too, or calls on one broken key would probe as fast as they fail.
+    const pauseMs = backOffMs(host, isUp ? 0 : failedProbes, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
+    failedProbes = isUp ? 0 : failedProbes + 1;
+    probedAtMs = clock.nowMs();
+    nextProbeAtMs = probedAtMs + pauseMs;
+    if (!isUp) cancelNextProbe = shared.after(pauseMs, () => void probeNow());
+
+    const state = isUp ? 'up' : 'down';
+    if (state === health.state) return;
+    health = Object.freeze({ state, since: clock.wallMs() });
+    emit?.(isUp ? { type: 'up' } : { type: 'down', error: cause });
+  }
+
+  const locker = layer(inner, {
+    async acquire(request, wait) {
+      if (health.state === 'down') {
+        void probe();
+        const probesOnTimer = cancelNextProbe !== undefined;
+        if (probesOnTimer || clock.nowMs() - probedAtMs < STALE_PROBE_MS) {
+          throw new LockError(
+            'unavailable',
+            `The backend is marked down. ${cause?.message ?? 'A probe failed.'}`,
+          );
+        }
+      }
+      try {
+        return await inner.acquire(request, wait);
+      } catch (error) {
+        if (isOutage(error, wait)) {
+          cause = error;
+          void probe();
+        }
+        throw error;
+      }
+    },
+    probe,
+    close() {
+      isClosed = true;
+      cancelNextProbe?.();
+      return inner.close();
+    },
+  });
+  return { ...locker, health: () => health };
+}

@@ -1,0 +1,111 @@
+import { type Locker, narrowest, type Scope } from '../../src/leasing/locker.ts';
+import { LISTED_WAITERS } from '../../src/protocol/limits.ts';
+import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
+import type { KeyReport } from '../../src/protocol/messages.ts';
+import { list, parse } from '../../src/protocol/schema.ts';
+import { compareBytes, quote } from '../../src/protocol/text.ts';
+import { type Backend, backendField, defineBackend, partsOf } from '../backends/backend.ts';
+import type { Host } from '../platform/host.ts';
+import { withHealth } from './health.ts';
+
+const MAX_MEMBERS = 64;
+
+export interface Member {
+  name: string;
+  locker: Locker;
+}
+
+/** One client's members of a `failover` or `quorum`, in the order of their names, each with its own health. */
+export class Members {
+  readonly all: Member[];
+  /** How many must answer for the group to work. */
+  readonly need: number;
+  readonly scope: Scope;
+
+  constructor(all: Member[], need: number) {
+    this.all = all;
+    this.need = need;
+    this.scope = narrowest(all.map(({ locker }) => locker.scope));
+  }
+
+  /** Asks every member at once. It returns the answers of those that can be reached, in order, if they are enough. */
+  async askEach<T>(ask: (locker: Locker) => Promise<T>): Promise<T[]> {
+    const outcomes = await Promise.allSettled(this.all.map((member) => naming(member, ask(member.locker))));
+    const answers: T[] = [];
+    const outages: LockError[] = [];
+    for (const outcome of outcomes) {
+      if (outcome.status === 'fulfilled') answers.push(outcome.value);
+      else if (hasCode(outcome.reason, 'unavailable')) outages.push(outcome.reason);
+      else throw outcome.reason;
+    }
+    if (answers.length < this.need) throw this.tooFew(outages);
+    return answers;
+  }
+
+  tooFew(outages: LockError[]): LockError {
+    const count = `${outages.length} of ${this.all.length} members cannot be reached, and ${this.need} must answer.`;
+    return new LockError('unavailable', `${count} ${outages[0]?.message}`);
+  }
+
+  /** It settles as soon as enough have answered, so a silent member does not delay it. */
+  probe(): Promise<boolean> {
+    return new Promise((resolve) => {
+      let up = 0;
+      const probes = this.all.map(async ({ locker }) => {
+        if ((await locker.probe()) && ++up === this.need) resolve(true);
+      });
+      void Promise.all(probes).then(() => resolve(false));
+    });
+  }
+
+  async close(): Promise<void> {
+    await Promise.all(this.all.map(({ locker }) => locker.close()));
+  }
+}
+
+/** Names which member it was that refused a token, since each has its own. */
+export function naming<T>({ name }: Member, call: Promise<T>): Promise<T> {
+  return call.catch((error) => {
+    if (!hasCode(error, 'unauthorized', 'forbidden')) throw error;
+    throw new LockError(error.code, `Member ${quote(name)}: ${error.message}`);
+  });
+}
+
+export function joinQueues(reports: KeyReport[]): Omit<KeyReport, 'holders'> {
+  return {
+    waiting: reports.reduce((sum, report) => sum + report.waiting, 0),
+    waiters: reports.flatMap((report) => report.waiters).slice(0, LISTED_WAITERS),
+  };
+}
+
+/** Checks the members once, and makes each client its own `Members`. */
+export function defineGroup(
+  backends: unknown,
+  need: (size: number) => number,
+  join: (members: Members, host: Host) => Locker,
+): Backend {
+  const given = parse(list(backendField, MAX_MEMBERS, 'backends'), backends, 'members');
+  const named = given.map(partsOf).map(({ name, connect }, index) => {
+    if (name === undefined) {
+      throw new LockError(
+        'invalid',
+        `Member ${index + 1} has no name. Members are edge() backends with a url or a name.`,
+      );
+    }
+    return { name, connect };
+  });
+  named.sort((a, b) => compareBytes(a.name, b.name));
+  const twin = named.find(({ name }, index) => name === named[index + 1]?.name);
+  if (twin)
+    throw new LockError('invalid', `Two members are named ${quote(twin.name)}. Give each deployment once.`);
+
+  return defineBackend({
+    connect(host) {
+      const all = named.map(({ name, connect }) => ({
+        name,
+        locker: withHealth(connect(host), host),
+      }));
+      return join(new Members(all, need(all.length)), host);
+    },
+  });
+}

@@ -1,0 +1,67 @@
+import { hasCode, LockError } from '../protocol/lock-error.ts';
+import type { Grant, WaitOptions } from './locker.ts';
+import { DRIFT_MARGIN_MS } from './renewing-grant.ts';
+import { MAX_EXPIRED_GRANTS } from './retry.ts';
+import { type Cancel, onAbort, type Runtime, waitBriefly } from './runtime.ts';
+
+/** One try at taking several grants. */
+export interface Attempt {
+  readonly held: Grant[];
+  /** The options for each further wait. Its signal also aborts when a grant that is held is lost. */
+  readonly wait: WaitOptions;
+  add(grant: Grant): void;
+}
+
+/**
+ * Runs `take` until it ends with all of its grants still held. If one is lost on the way, it starts again
+ * while there is time. However it fails, everything that it took is released.
+ */
+export async function allOrNone<T>(
+  wait: WaitOptions,
+  runtime: Runtime,
+  take: (attempt: Attempt) => Promise<T>,
+): Promise<T> {
+  for (let attempts = 1; ; attempts++) {
+    const controller = new AbortController();
+    const abort = (reason: unknown) => controller.abort(reason);
+    const listeners: Cancel[] = [onAbort(wait.signal, abort)];
+    const held: Grant[] = [];
+    const add = (grant: Grant) => {
+      held.push(grant);
+      listeners.push(onAbort(grant.lost, (reason) => abort(reason)));
+    };
+    try {
+      const result = await take({ held, add, wait: { ...wait, signal: controller.signal } });
+      for (const grant of held) grant.lost.throwIfAborted();
+      wait.signal?.throwIfAborted();
+      return result;
+    } catch (error) {
+      await releaseUnused(held, runtime);
+      wait.signal?.throwIfAborted();
+      if (!hasCode(error, 'lease_lost')) throw error;
+      if (attempts >= MAX_EXPIRED_GRANTS || runtime.clock.nowMs() >= wait.deadlineMs) {
+        throw new LockError('timeout', `One lock was lost during the wait for another. ${error.message}`);
+      }
+      wait.onWaiting?.();
+    } finally {
+      for (const unlisten of listeners) unlisten();
+    }
+  }
+}
+
+/** Renews the grants that aged while the caller waited for others, so that it starts with most of its TTL. */
+export async function renewAged(grants: Grant[], runtime: Runtime): Promise<void> {
+  const nowMs = runtime.clock.nowMs();
+  const aged = grants.filter((grant) => grant.validUntilMs - nowMs < 0.75 * grant.ttlMs - DRIFT_MARGIN_MS);
+  // A renewal that fails leaves a lease that is still good, or one whose signal has aborted.
+  if (aged.length > 0) await waitBriefly(runtime, Promise.allSettled(aged.map((grant) => grant.renew())));
+}
+
+/** Releases grants that never reached the caller, last first. */
+export async function releaseUnused(grants: Grant[], runtime: Runtime): Promise<void> {
+  if (grants.length === 0) return;
+  await waitBriefly(
+    runtime,
+    Promise.all(grants.toReversed().map((grant) => grant.release({ unused: true }))),
+  );
+}

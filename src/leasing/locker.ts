@@ -1,0 +1,124 @@
+import { hasCode, LockError } from '../protocol/lock-error.ts';
+import type { Json, KeyReport, ReleaseOptions, Terms } from '../protocol/messages.ts';
+
+/** From narrowest to widest. */
+export const SCOPES = ['none', 'process', 'host', 'shard', 'global'] as const;
+
+/** Whom a lease excludes. */
+export type Scope = (typeof SCOPES)[number];
+
+export function covers(scope: Scope, minScope: Scope = 'none'): boolean {
+  return SCOPES.indexOf(scope) >= SCOPES.indexOf(minScope);
+}
+
+export function narrowest(scopes: Scope[]): Scope {
+  return scopes.reduce((a, b) => (covers(a, b) ? b : a));
+}
+
+/** What a call does when no backend can be reached: go on without a lock, or reject with `unavailable`. */
+export type Failsafe = 'grant' | 'deny';
+
+export interface LockRequest {
+  key: string;
+  /** A request for `any` may also end when another holder has done the work. */
+  mode: 'me' | 'any';
+  terms: Terms;
+  minScope?: Scope;
+  failsafe?: Failsafe;
+}
+
+export interface WaitOptions {
+  /** On the runtime's monotonic clock. A deadline that has passed still allows one try that does not wait. */
+  deadlineMs: number;
+  signal?: AbortSignal;
+  /** Called whenever the request is known to be waiting, in a queue or for an outage to end. */
+  onWaiting?: () => void;
+  /** Called after `onWaiting`, if the request's place in the queue is known. */
+  onQueued?: (position: number) => void;
+  /** Whether the call waits for an outage to end, where it would otherwise fail. */
+  outlastOutage?: boolean;
+}
+
+/** What another process needs in order to take a lease over. */
+export interface Ticket {
+  key: string;
+  id: string;
+  fence: number;
+  terms: Terms;
+}
+
+/** A lease, as the code below the public API sees it. It renews itself until it is told to stop. */
+export interface Grant {
+  readonly scope: Scope;
+  readonly fence: number | null;
+  readonly ttlMs: number;
+  /** Until when the holder may rely on it. */
+  readonly validUntilMs: number;
+  /** Until when some part of it is held. A grant made of several can be lost while a part lives on. */
+  readonly partlyHeldUntilMs: number;
+  /** Aborts with a `lease_lost` error, whose `cause` is `'forced'` after a forced release. */
+  readonly lost: AbortSignal;
+  /** Rejects with `lease_lost`, or with whatever kept the renewal from being confirmed. */
+  renew(ttlMs?: number): Promise<void>;
+  /** `afterLoss` means that the holder did not ask for this: a set that this grant is part of was lost. */
+  stopRenewing(afterLoss?: boolean): void;
+  /** Returns whether it was still held. It never rejects. */
+  release(options?: ReleaseOptions): Promise<boolean>;
+  /** Stops looking after the lease without releasing it. */
+  detach(): Ticket[];
+}
+
+/** Another holder did the work that a request for `any` was waiting to do. */
+export interface Done {
+  done: true;
+  value: Json | undefined;
+}
+
+export function isDone(outcome: object): outcome is Done {
+  return 'done' in outcome;
+}
+
+/** Narrows the outcome of a request for `me`, which never ends in `done`. */
+export function grantOf(outcome: Grant | Done): Grant {
+  if (isDone(outcome)) throw new LockError('unavailable', 'Got "done" in reply to a request for me.');
+  return outcome;
+}
+
+/** A source of leases. Every backend is one, and every layer takes some and is one. It fails with `LockError`s. */
+export interface Locker {
+  /** The widest scope that its grants can have. */
+  readonly scope: Scope;
+  /** Throws `invalid` for a request that it could never serve. The client calls this before it takes anything. */
+  check(request: LockRequest): void;
+  /** If it rejects, nothing is held. */
+  acquire(request: LockRequest, wait: WaitOptions): Promise<Grant | Done>;
+  resume(ticket: Ticket, wait: WaitOptions): Promise<Grant>;
+  inspect(key: string): Promise<KeyReport>;
+  forceRelease(key: string, fence?: number): Promise<number>;
+  /** Returns whether the backend answers. It never rejects. */
+  probe(): Promise<boolean>;
+  close(): Promise<void>;
+}
+
+/** Makes a layer: a locker that has its `own` members, and passes every other call to `inner`. */
+export function layer(inner: Locker, own: Partial<Locker>): Locker {
+  return {
+    scope: inner.scope,
+    check: (request) => inner.check(request),
+    acquire: (request, wait) => inner.acquire(request, wait),
+    resume: (ticket, wait) => inner.resume(ticket, wait),
+    inspect: (key) => inner.inspect(key),
+    forceRelease: (key, fence) => inner.forceRelease(key, fence),
+    probe: () => inner.probe(),
+    close: () => inner.close(),
+    ...own,
+  };
+}
+
+/** An `unavailable` that came while the backend was up, and so must not lead to a fallback or the failsafe. */
+export class NotAnOutage extends LockError {}
+
+/** Whether a call failed because the backend cannot be reached. An abort never counts, whatever its reason. */
+export function isOutage(error: unknown, { signal }: WaitOptions): error is LockError {
+  return hasCode(error, 'unavailable') && !(error instanceof NotAnOutage) && !signal?.aborted;
+}

@@ -1,0 +1,199 @@
+import { LockError } from '../protocol/lock-error.ts';
+import type { Held, LossReason, ReleaseOptions } from '../protocol/messages.ts';
+import type { Grant, Scope, Ticket } from './locker.ts';
+import { errorOf, sendTwice, type TimedReply } from './retry.ts';
+import { backOffMs, type Cancel, type Runtime } from './runtime.ts';
+import { type Channel, type ChannelReply, isUnreachable } from './transport.ts';
+
+export const DRIFT_MARGIN_MS = 20;
+const DRIFT_MARGIN_SHARE = 0.05;
+
+/**
+ * Until when a lease surely lasts, on the client's own clock. The key counts `validForMs` from when it
+ * received the message, which cannot be before it was sent, so no two clocks are compared.
+ */
+export function validUntil(sentAtMs: number, { validForMs }: Held): number {
+  return sentAtMs + validForMs * (1 - DRIFT_MARGIN_SHARE) - DRIFT_MARGIN_MS;
+}
+
+export function isHeld(reply: ChannelReply): reply is Held {
+  return reply.status === 'locked' || reply.status === 'renewed';
+}
+
+/** What a grant needs of the locker that made it. */
+export interface GrantContext {
+  readonly scope: Scope;
+  readonly runtime: Runtime;
+  readonly closed: boolean;
+  openChannel(key: string, id: string): Channel;
+}
+
+/**
+ * A lease on one key. It renews itself when half of its TTL is left, and retries until its deadline.
+ * Once it has counted itself lost, it never comes back.
+ */
+export class RenewingGrant implements Grant {
+  readonly scope: Scope;
+  readonly fence: number;
+  ttlMs: number;
+  validUntilMs = -Infinity;
+  readonly #context: GrantContext;
+  readonly #ticket: Ticket;
+  readonly #channel: Channel;
+  readonly #lost = new AbortController();
+  /** A lease is `expired` by this client's clock, though the key may hold it still. It is `gone` once the key says so. */
+  #state: 'held' | 'expired' | 'gone' | 'released' = 'held';
+  #released: Promise<boolean> | undefined;
+  #cancelExpiry: Cancel | undefined;
+  #autoRenew = true;
+  #failedRenewals = 0;
+  #cancelRenewal: Cancel | undefined;
+  #renewalError: LockError | undefined;
+
+  constructor(context: GrantContext, ticket: Ticket, channel: Channel, held: Held, sentAtMs: number) {
+    this.scope = context.scope;
+    this.fence = held.fence;
+    this.ttlMs = held.ttlMs;
+    this.#context = context;
+    this.#ticket = ticket;
+    this.#channel = channel;
+    this.#extend(held, sentAtMs);
+    channel.onNotice((notice) => {
+      if (notice.type === 'lost') this.#lose('gone', notice.reason);
+      else if (notice.type === 'needs-socket') this.#renewInBackground();
+    });
+  }
+
+  get partlyHeldUntilMs(): number {
+    return this.validUntilMs;
+  }
+
+  get lost(): AbortSignal {
+    this.#isHeld();
+    return this.#lost.signal;
+  }
+
+  async renew(ttlMs?: number): Promise<void> {
+    if (this.#isHeld()) {
+      const request = { op: 'renew', id: this.#ticket.id, ttlMs } as const;
+      this.#applyRenewal(await sendTwice(this.#channel, request, this.#context.runtime));
+    }
+    if (this.#isHeld()) return;
+    throw this.#lost.signal.reason ?? new LockError('lease_lost', 'The lease was released or detached.');
+  }
+
+  stopRenewing(): void {
+    this.#autoRenew = false;
+    this.#cancelRenewal?.();
+  }
+
+  release(options: ReleaseOptions = {}): Promise<boolean> {
+    this.#released ??= this.#release(options);
+    return this.#released;
+  }
+
+  detach(): Ticket[] {
+    if (this.#isHeld()) this.#channel.close(false);
+    this.#stop('released');
+    this.#released ??= Promise.resolve(false);
+    return [this.#ticket];
+  }
+
+  #applyRenewal({ reply, sentAtMs }: TimedReply): void {
+    if (!this.#isHeld()) return;
+    if (reply.status === 'not_held') this.#lose('gone', reply.reason);
+    else if (!isHeld(reply)) {
+      this.#renewalError = errorOf(reply);
+      throw this.#renewalError;
+    }
+    // Another fence means that the lease ended and a late copy of its acquire was granted since.
+    else if (reply.fence !== this.fence) this.#lose('expired', 'expired');
+    else this.#extend(reply, sentAtMs);
+  }
+
+  #extend(held: Held, sentAtMs: number): void {
+    const { clock } = this.#context.runtime;
+    this.#renewalError = undefined;
+    this.ttlMs = held.ttlMs;
+    this.validUntilMs = Math.max(this.validUntilMs, validUntil(sentAtMs, held));
+    this.#cancelExpiry?.();
+    this.#cancelExpiry = clock.after(this.#leftMs(), () => this.#lose('expired'));
+    this.#failedRenewals = 0;
+    this.#renewAfter(this.#leftMs() - this.ttlMs / 2);
+  }
+
+  #renewAfter(ms: number): void {
+    this.#cancelRenewal?.();
+    if (!this.#autoRenew) return;
+    this.#cancelRenewal = this.#context.runtime.clock.after(Math.max(10, ms), () =>
+      this.#renewInBackground(),
+    );
+  }
+
+  #renewInBackground(): void {
+    if (!this.#autoRenew) return;
+    // This renewal may never be answered, so the next one is planned now.
+    this.#renewAfter(this.#leftMs() / 2);
+    this.renew().catch(() => {
+      const pauseMs = backOffMs(this.#context.runtime, this.#failedRenewals++, 50, 2000);
+      this.#renewAfter(Math.min(pauseMs, this.#leftMs() / 2));
+    });
+  }
+
+  #leftMs(): number {
+    return this.validUntilMs - this.#context.runtime.clock.nowMs();
+  }
+
+  /** After a pause, the deadline may have passed before its timer has run. So every use checks the clock. */
+  #isHeld(): boolean {
+    if (this.#leftMs() <= 0) this.#lose('expired');
+    return this.#state === 'held';
+  }
+
+  #lose(state: 'expired' | 'gone', reason?: LossReason): void {
+    if (this.#state !== 'held') return;
+    this.#stop(state);
+    this.#channel.close(state === 'gone');
+    const message =
+      reason === 'forced'
+        ? 'The lease was released by force.'
+        : `The lease ran out before a renewal was confirmed. ${this.#renewalError?.message ?? 'Raise ttlMs if pauses are this long.'}`;
+    this.#lost.abort(new LockError('lease_lost', message, { cause: reason ?? 'expired' }));
+  }
+
+  #stop(state: 'expired' | 'gone' | 'released'): void {
+    this.#state = state;
+    this.stopRenewing();
+    this.#cancelExpiry?.();
+  }
+
+  async #release(options: ReleaseOptions): Promise<boolean> {
+    const held = this.#isHeld();
+    if (this.#state === 'gone' && !options.unused) return false;
+    this.#stop('released');
+    // Work that outlived its lease must not be announced as done.
+    const { reply, inDoubt } = await this.#sendRelease(
+      held ? options : { unused: options.unused },
+      held && this.#channel,
+    );
+    // After a repeat, a bare `not_held` may only mean that the first copy got through.
+    return held && !(reply.status === 'not_held' && (reply.reason || !inDoubt));
+  }
+
+  async #sendRelease(options: ReleaseOptions, open: Channel | false, retries = 0): Promise<TimedReply> {
+    const context = this.#context;
+    const { key, id } = this.#ticket;
+    const channel = open || context.openChannel(key, id);
+    const answer = await sendTwice(channel, { op: 'release', id, ...options }, context.runtime);
+    channel.close(answer.reply.status === 'released' || answer.reply.status === 'not_held');
+
+    // The caller goes on now. Retrying in the background spares the waiters the rest of the TTL.
+    const { clock } = context.runtime;
+    if (isUnreachable(answer.reply) && clock.nowMs() < this.validUntilMs) {
+      clock.after(backOffMs(context.runtime, retries, 100, 10_000), () => {
+        if (!context.closed) void this.#sendRelease(options, false, retries + 1);
+      });
+    }
+    return answer;
+  }
+}

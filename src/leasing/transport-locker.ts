@@ -1,0 +1,154 @@
+import { LockError } from '../protocol/lock-error.ts';
+import type { Held, KeyReport, KeyRequest } from '../protocol/messages.ts';
+import type { Done, Grant, Locker, LockRequest, Scope, Ticket, WaitOptions } from './locker.ts';
+import { type GrantContext, isHeld, RenewingGrant, validUntil } from './renewing-grant.ts';
+import { errorOf, MAX_EXPIRED_GRANTS, sendTwice, type TimedReply, waitForTurn } from './retry.ts';
+import { newId, onAbort, type Runtime, waitBriefly } from './runtime.ts';
+import { type Channel, type ChannelReply, isUnreachable, type Transport } from './transport.ts';
+
+/** A grant that ran out on its way here is asked for again. Even a call that cannot wait gets this many tries. */
+const MIN_TRIES = 3;
+
+/** Turns a transport's requests and replies into grants. It makes the ids, retries, and cancels what is abandoned. */
+export class TransportLocker implements Locker, GrantContext {
+  readonly scope: Scope;
+  readonly runtime: Runtime;
+  closed = false;
+  readonly #transport: Transport;
+  readonly #cancellations = new Set<Promise<void>>();
+
+  constructor(transport: Transport, scope: Scope, runtime: Runtime) {
+    this.#transport = transport;
+    this.scope = scope;
+    this.runtime = runtime;
+  }
+
+  check(): void {}
+
+  async acquire(request: LockRequest, wait: WaitOptions): Promise<Grant | Done> {
+    for (let tries = 1; ; tries++) {
+      wait.signal?.throwIfAborted();
+      const outcome = await this.#tryOnce(request, wait);
+      if (outcome) return outcome;
+      if (tries >= (this.runtime.clock.nowMs() >= wait.deadlineMs ? MIN_TRIES : MAX_EXPIRED_GRANTS)) {
+        throw new LockError(
+          'timeout',
+          'Each grant ran out before it arrived. Raise ttlMs above the round trip.',
+        );
+      }
+      wait.onWaiting?.();
+    }
+  }
+
+  async resume(ticket: Ticket, { signal }: WaitOptions): Promise<Grant> {
+    const channel = this.openChannel(ticket.key, ticket.id);
+    const { reply, sentAtMs } = await this.#renew(channel, ticket.id, signal).catch((reason) => {
+      channel.close(false);
+      throw reason;
+    });
+    if (isHeld(reply) && reply.fence === ticket.fence)
+      return new RenewingGrant(this, ticket, channel, reply, sentAtMs);
+    channel.close(reply.status === 'not_held');
+    throw isHeld(reply) ? new LockError('lease_lost', 'The lease ended. Acquire again.') : errorOf(reply);
+  }
+
+  async inspect(key: string): Promise<KeyReport> {
+    const reply = await this.#call(key, { op: 'status' });
+    if (reply.status !== 'ok') throw errorOf(reply);
+    return { holders: reply.holders, waiting: reply.waiting, waiters: reply.waiters };
+  }
+
+  async forceRelease(key: string, fence?: number): Promise<number> {
+    const reply = await this.#call(key, { op: 'force-release', fence });
+    if (reply.status !== 'released') throw errorOf(reply);
+    return reply.count ?? 0;
+  }
+
+  probe(): Promise<boolean> {
+    return this.#transport.probe();
+  }
+
+  async close(): Promise<void> {
+    await Promise.all(this.#cancellations);
+    this.closed = true;
+    await this.#transport.close();
+  }
+
+  openChannel(key: string, id?: string): Channel {
+    return this.#transport.open(key, id);
+  }
+
+  /** Returns nothing if the lease was over before it could be used. */
+  async #tryOnce({ key, mode, terms }: LockRequest, wait: WaitOptions): Promise<Grant | Done | undefined> {
+    const id = newId(this.runtime);
+    const channel = this.openChannel(key, id);
+    let answer: TimedReply;
+    try {
+      answer = await waitForTurn(
+        this.#transport,
+        channel,
+        { op: `acquire-for-${mode}`, id, ...terms },
+        wait,
+        this.runtime,
+      );
+      if (isHeld(answer.reply) && this.#leftMs(answer.sentAtMs, answer.reply) < answer.reply.ttlMs / 2) {
+        // Validity counts from when the request was sent, so a long wait uses it up. A renewal restores it.
+        answer = await this.#renew(channel, id, wait.signal);
+      }
+      wait.signal?.throwIfAborted();
+    } catch (reason) {
+      await waitBriefly(this.runtime, this.#cancel(channel, id));
+      throw reason;
+    }
+
+    const { reply, sentAtMs, inDoubt } = answer;
+    if (isHeld(reply) && this.#leftMs(sentAtMs, reply) > 0) {
+      return new RenewingGrant(this, { key, id, fence: reply.fence, terms }, channel, reply, sentAtMs);
+    }
+    if (isUnreachable(reply)) this.runtime.keepAlive(this.#cancel(channel, id));
+    else if (inDoubt || isHeld(reply)) await waitBriefly(this.runtime, this.#cancel(channel, id));
+    else channel.close(true);
+
+    if (reply.status === 'done') return { done: true, value: reply.value };
+    if (isHeld(reply) || reply.status === 'not_held') return undefined;
+    throw errorOf(reply);
+  }
+
+  /** It rejects only with the signal's reason. */
+  #renew(channel: Channel, id: string, signal: AbortSignal | undefined): Promise<TimedReply> {
+    return new Promise((resolve, reject) => {
+      const unlisten = onAbort(signal, reject);
+      void sendTwice(channel, { op: 'renew', id }, this.runtime).then((answer) => {
+        unlisten();
+        resolve({ ...answer, inDoubt: true });
+      });
+    });
+  }
+
+  #leftMs(sentAtMs: number, held: Held): number {
+    return validUntil(sentAtMs, held) - this.runtime.clock.nowMs();
+  }
+
+  /** Ends an acquisition that nobody will use, whether it waits, was granted this instant, or is still on its way. */
+  #cancel(channel: Channel, id: string): Promise<void> {
+    const cancellation = sendTwice(channel, { op: 'release', id, unused: true }, this.runtime).then(
+      ({ reply }) => {
+        channel.close(!isUnreachable(reply));
+        this.#cancellations.delete(cancellation);
+      },
+    );
+    this.#cancellations.add(cancellation);
+    return cancellation;
+  }
+
+  async #call(key: string, request: KeyRequest): Promise<ChannelReply> {
+    const channel = this.openChannel(key);
+    // A second forced release could hit the next holder, so it is never sent again.
+    const repeatable = request.op === 'status';
+    const reply = repeatable
+      ? (await sendTwice(channel, request, this.runtime)).reply
+      : await channel.send(request);
+    channel.close(true);
+    return reply;
+  }
+}

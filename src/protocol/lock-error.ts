@@ -1,0 +1,38 @@
+import { quote } from './text.ts';
+
+export type LockErrorCode =
+  | 'timeout'
+  | 'queue_full'
+  | 'unavailable'
+  | 'lease_lost'
+  | 'invalid'
+  | 'unauthorized'
+  | 'forbidden'
+  | 'closed';
+
+/** Every failure of Herdlock's own. Branch on `code`; `message` is for people. */
+export class LockError extends Error {
+  // Node prints an error's class name, which a user's minifier would otherwise change.
+  static override readonly name = 'LockError';
+  override readonly name = 'LockError';
+  readonly code: LockErrorCode;
+
+  constructor(code: LockErrorCode, message: string, options?: { cause?: unknown }) {
+    super(message, options);
+    this.code = code;
+  }
+}
+
+export function hasCode(error: unknown, ...codes: LockErrorCode[]): error is LockError {
+  return error instanceof LockError && codes.includes(error.code);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** Names the key in an error from the layers that do not know it. An abort's reason passes as it is. */
+export function aboutKey(key: string, error: unknown, signal?: AbortSignal): unknown {
+  if (!(error instanceof LockError) || error === signal?.reason) return error;
+  return new LockError(error.code, `Lock ${quote(key)}: ${error.message}`, { cause: error.cause });
+}

@@ -1,0 +1,123 @@
+/** What is said to one key and what it answers, whatever carries it. The carrier adds the key. */
+
+export type Json = null | boolean | number | string | Json[] | { [name: string]: Json };
+
+/** How much of a key a request takes. */
+export interface Share {
+  /** How much weight may hold the key at once. Default 1, a mutex. */
+  limit?: number;
+  /** How much of `limit` this holder takes. Default 1. */
+  weight?: number;
+  /** Take weight 1 and set no limit: the read side of a read-write lock. */
+  shared?: boolean;
+}
+
+export interface Terms extends Share {
+  /** How long the lease lasts from its grant or last renewal. Default 10,000. */
+  ttlMs?: number;
+  /** End the lease this long after its holder's connection closes, if that is before its TTL. */
+  graceMs?: number;
+  /** Keep the share taken this long after the grant, even if it is released. */
+  minHoldMs?: number;
+  /** Refuse with `queue_full` if this many others are waiting. Default 10,000. */
+  maxQueue?: number;
+  /** A label that status shows. */
+  owner?: string;
+}
+
+export interface ReleaseOptions {
+  done?: boolean;
+  value?: Json;
+  unused?: boolean;
+}
+
+export interface AcquireRequest extends Terms {
+  op: 'acquire-for-me' | 'acquire-for-any';
+  id: string;
+  waitMs?: number;
+}
+
+export interface RenewRequest {
+  op: 'renew';
+  id: string;
+  ttlMs?: number;
+}
+
+export interface ReleaseRequest extends ReleaseOptions {
+  op: 'release';
+  id: string;
+}
+
+export type KeyRequest =
+  AcquireRequest | RenewRequest | ReleaseRequest | { op: 'force-release'; fence?: number } | { op: 'status' };
+
+export type LossReason = 'expired' | 'forced';
+
+export interface Held {
+  status: 'locked' | 'renewed';
+  id: string;
+  fence: number;
+  ttlMs: number;
+  validForMs: number;
+}
+
+export interface KeyReport {
+  holders: {
+    owner: string | null;
+    fence: number;
+    weight: number;
+    /** `null` for a shared holder. */
+    limit: number | null;
+    heldMs: number;
+    expiresInMs: number;
+  }[];
+  waiting: number;
+  /** The first 100. */
+  waiters: { owner: string | null; mode: 'me' | 'any'; weight: number; waitedMs: number }[];
+}
+
+export const HTTP_CODES = {
+  invalid: 400,
+  unauthorized: 401,
+  forbidden: 403,
+  not_found: 404,
+  timeout: 409,
+  not_held: 410,
+  too_large: 413,
+  queue_full: 429,
+  internal: 500,
+  unavailable: 503,
+} as const;
+
+export interface Failure {
+  status: keyof typeof HTTP_CODES;
+  message: string;
+  reason?: LossReason;
+}
+
+/** The last word on a request. */
+export type Reply =
+  | Held
+  | { status: 'done'; value?: Json }
+  | { status: 'released'; count?: number }
+  | ({ status: 'ok' } & KeyReport)
+  | Failure;
+
+export type Message =
+  Reply | { status: 'queued'; position: number } | { status: 'lost'; id: string; reason: LossReason };
+
+export type Ref = number | string;
+
+export function isAcquire(request: KeyRequest): request is AcquireRequest {
+  return request.op === 'acquire-for-me' || request.op === 'acquire-for-any';
+}
+
+export function isFailure(reply: { status: string }): reply is Failure {
+  return Object.hasOwn(HTTP_CODES, reply.status);
+}
+
+/** The message as the wire carries it: those that describe the key also name it. */
+export function withKey(message: Message, key: string): Message & { key?: string } {
+  if (!['locked', 'renewed', 'done', 'ok'].includes(message.status)) return message;
+  return Object.assign({ status: message.status, key }, message);
+}

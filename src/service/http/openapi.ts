@@ -1,0 +1,130 @@
+import { fence, id, key } from '../../protocol/fields.ts';
+import { HTTP_CODES } from '../../protocol/messages.ts';
+import { bodies } from '../../protocol/requests.ts';
+import type { Field } from '../../protocol/schema.ts';
+import { type JsonSchema, schemaOf } from './json-schema.ts';
+
+const whole = { type: 'integer' };
+const owner = { type: ['string', 'null'] };
+const lease = { key: schemaOf(key), id: schemaOf(id), fence: schemaOf(fence) };
+const validity = { ttlMs: whole, validForMs: whole };
+
+const object = (always: JsonSchema, sometimes: JsonSchema = {}) => ({
+  type: 'object',
+  properties: { ...always, ...sometimes },
+  required: Object.keys(always),
+});
+const listOf = (fields: JsonSchema) => ({ type: 'array', items: object(fields) });
+const reply = (status: string, always: JsonSchema = {}, sometimes: JsonSchema = {}) =>
+  object({ status: { const: status }, ...always }, sometimes);
+const held = (status: string) => reply(status, { ...lease, ...validity });
+const heldAll = (status: string) => reply(status, { leases: listOf(lease), ...validity });
+
+const report = reply('ok', {
+  key: schemaOf(key),
+  holders: listOf({
+    owner,
+    fence: schemaOf(fence),
+    weight: whole,
+    limit: { type: ['integer', 'null'] },
+    heldMs: whole,
+    expiresInMs: whole,
+  }),
+  waiting: whole,
+  waiters: listOf({ owner, mode: { enum: ['me', 'any'] }, weight: whole, waitedMs: whole }),
+});
+
+const busyKey = object(
+  { key: schemaOf(key), holding: whole, waiting: whole, owner, heldMs: whole, waitedMs: whole },
+  { stale: { const: true } },
+);
+const busyKeys = reply('ok', { keys: { type: 'array', items: busyKey }, full: { type: 'boolean' } });
+
+const failure = object(
+  { status: { enum: Object.keys(HTTP_CODES) }, message: { type: 'string' } },
+  { reason: { enum: ['expired', 'forced'] } },
+);
+
+interface Route {
+  summary: string;
+  body?: Field<unknown>;
+  query?: Field<unknown>;
+  /** Absent for the upgrade to a WebSocket. */
+  reply?: JsonSchema;
+}
+
+const routes: Record<string, Route> = {
+  '/v1/acquire-for-me': { summary: 'Wait for a lease on a key', body: bodies.acquire, reply: held('locked') },
+  '/v1/acquire-for-any': {
+    summary: 'Wait for a lease on a key, or for a holder to finish the work',
+    body: bodies.acquire,
+    reply: { anyOf: [held('locked'), reply('done', { key: schemaOf(key) }, { value: {} })] },
+  },
+  '/v1/acquire-all': { summary: 'Take every key or none', body: bodies.acquireAll, reply: heldAll('locked') },
+  '/v1/renew': {
+    summary: 'Extend a lease, named by key and id, or several leases',
+    body: bodies.renew,
+    reply: { anyOf: [held('renewed'), heldAll('renewed')] },
+  },
+  '/v1/release': {
+    summary: 'End a lease or a wait, named by key and id, or several leases',
+    body: bodies.release,
+    reply: reply('released'),
+  },
+  '/v1/force-release': {
+    summary: 'End the lease with this fence, or every lease of the key',
+    body: bodies.forceRelease,
+    reply: reply('released', { count: whole }),
+  },
+  '/v1/status': { summary: 'Show the holders and waiters of a key', query: bodies.keyQuery, reply: report },
+  '/v1/keys': {
+    summary: 'List the keys with waiters or a long-held lease, longest queue first',
+    query: bodies.prefixQuery,
+    reply: busyKeys,
+  },
+  '/v1/socket': { summary: 'Open a WebSocket to a key', query: bodies.keyQuery },
+  '/healthz': { summary: 'Check that the service answers', reply: reply('ok') },
+};
+
+function json(schema: object): object {
+  return { content: { 'application/json': { schema } } };
+}
+
+function operationOf(path: string, { summary, body, query, reply }: Route): object {
+  const { properties = {}, required = [] } = (query ? schemaOf(query) : {}) as {
+    properties?: JsonSchema;
+    required?: string[];
+  };
+  return {
+    summary,
+    operationId: path.split('/').at(-1),
+    security: path.startsWith('/v1/') ? [{ bearer: [] }] : [],
+    parameters: Object.entries(properties).map(([name, schema]) => ({
+      name,
+      in: 'query',
+      required: required.includes(name),
+      schema,
+    })),
+    requestBody: body && { required: true, ...json(schemaOf(body)) },
+    responses: {
+      ...(reply ? { 200: { description: 'Success', ...json(reply) } } : { 101: { description: 'Upgraded' } }),
+      default: { description: 'Failure', ...json({ $ref: '#/components/schemas/Failure' }) },
+    },
+  };
+}
+
+export function openApi(): object {
+  const paths = Object.entries(routes).map(([path, route]) => [
+    path,
+    { [route.body ? 'post' : 'get']: operationOf(path, route) },
+  ]);
+  return {
+    openapi: '3.1.0',
+    info: { title: 'Herdlock', version: '1' },
+    paths: Object.fromEntries(paths),
+    components: {
+      securitySchemes: { bearer: { type: 'http', scheme: 'bearer' } },
+      schemas: { Failure: failure },
+    },
+  };
+}

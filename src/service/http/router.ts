@@ -1,0 +1,162 @@
+import { type Context, Hono } from 'hono';
+import { newId, type Runtime } from '../../leasing/runtime.ts';
+import { orderKeys } from '../../protocol/key-list.ts';
+import { LockError } from '../../protocol/lock-error.ts';
+import { type Failure, HTTP_CODES, isFailure, type KeyRequest, withKey } from '../../protocol/messages.ts';
+import { bodies, targetsOf, toAcquire, toRelease } from '../../protocol/requests.ts';
+import { quote } from '../../protocol/text.ts';
+import { callBoard } from '../board/board-stub.ts';
+import { HUNG_UP } from '../key/key-server.ts';
+import { type KeyNamespace, KeyStubs } from '../key/key-stubs.ts';
+import { log, rationed } from '../log.ts';
+import type { Rights } from '../token.ts';
+import { authorize, checkAdmin, checkKey, chosenProtocol, narrowPrefix } from './access.ts';
+import { openApi } from './openapi.ts';
+import { checkOrigin } from './origins.ts';
+import { readBody, readQuery, TooLarge } from './read-input.ts';
+import { acquireAll, joinReplies } from './several-keys.ts';
+
+export interface Env {
+  LOCKS: KeyNamespace;
+  /** The secret. Commas separate several, for rotation. */
+  HERDLOCK_TOKEN?: string;
+  /** Without it, locks work and busy keys cannot be listed. */
+  BOARD?: KeyNamespace;
+  /** The origins whose pages may call the service. Commas separate them. */
+  HERDLOCK_ORIGINS?: string;
+}
+
+type Routing = { Bindings: Env; Variables: { rights: Rights } };
+type Call = Context<Routing>;
+
+function respond(reply: { status: string }): Response {
+  const headers: Record<string, string> = { 'cache-control': 'no-store' };
+  if (reply.status === 'unauthorized') headers['www-authenticate'] = 'Bearer';
+  return Response.json(reply, { status: isFailure(reply) ? HTTP_CODES[reply.status] : 200, headers });
+}
+
+function failureOf(error: unknown, request: Request): Failure {
+  if (error instanceof TooLarge) return { status: 'too_large', message: error.message };
+  if (error instanceof LockError && error.code in HTTP_CODES) {
+    return { status: error.code as Failure['status'], message: error.message };
+  }
+  if (request.signal.aborted) return HUNG_UP;
+  log({ event: 'error', error: String(error) });
+  return { status: 'internal', message: "The service failed. Try again, and see the service's log." };
+}
+
+/** The only way to a key, so no route can skip the token's prefix. One key outside it refuses them all. */
+function stubsFor(c: Call, keys: string[]): KeyStubs {
+  const rights = c.get('rights');
+  for (const key of keys) checkKey(rights, key);
+  if (!c.env.LOCKS)
+    throw new LockError('unavailable', 'The service has no LOCKS binding. Bind LockObject as LOCKS.');
+  return new KeyStubs(c.env.LOCKS, rights.untilMs);
+}
+
+async function callKey(c: Call, key: string, request: KeyRequest, signal?: AbortSignal): Promise<Response> {
+  return respond(withKey(await stubsFor(c, [key]).call(key, request, signal), key));
+}
+
+async function callLeases(
+  c: Call,
+  body: Parameters<typeof targetsOf>[0],
+  requestFor: (id: string) => KeyRequest,
+): Promise<Response> {
+  const calls = targetsOf(body).map(({ key, id }) => ({ key, request: requestFor(id) }));
+  const [only] = calls;
+  if (only && !body.leases) return callKey(c, only.key, only.request);
+  const keys = calls.map(({ key }) => key);
+  const stubs = stubsFor(c, keys);
+  const replies = await Promise.all(calls.map(({ key, request }) => stubs.call(key, request)));
+  return respond(joinReplies(keys, replies));
+}
+
+export function createRouter(runtime: Runtime): Hono<Routing> {
+  const router = new Hono<Routing>({ strict: false });
+  const logRefusal = rationed(log, () => runtime.clock.wallMs());
+
+  router.use(checkOrigin);
+
+  router.get('/healthz', () => respond({ status: 'ok' }));
+  router.get('/openapi.json', () => Response.json(openApi(), { headers: { vary: 'Origin' } }));
+
+  router.use('/v1/*', (c, next) => {
+    const proceed = (rights: Rights) => {
+      c.set('rights', rights);
+      return next();
+    };
+    const rights = authorize(c.req.raw.headers, c.env.HERDLOCK_TOKEN, runtime.clock);
+    return rights instanceof Promise ? rights.then(proceed) : proceed(rights);
+  });
+
+  for (const op of ['acquire-for-me', 'acquire-for-any'] as const) {
+    router.post(`/v1/${op}`, async (c) => {
+      const { key, ...fields } = await readBody(c.req.raw, bodies.acquire);
+      const request = toAcquire(op, fields, () => newId(runtime));
+      return callKey(c, key, request, c.req.raw.signal);
+    });
+  }
+
+  router.post('/v1/acquire-all', async (c) => {
+    const { keys, limit, weight, shared, ...terms } = await readBody(c.req.raw, bodies.acquireAll);
+    const ordered = orderKeys(keys, { limit, weight, shared });
+    const stubs = stubsFor(
+      c,
+      ordered.map(({ key }) => key),
+    );
+    return respond(await acquireAll(stubs, ordered, terms, c.req.raw.signal, runtime));
+  });
+
+  router.post('/v1/renew', async (c) => {
+    const body = await readBody(c.req.raw, bodies.renew);
+    return callLeases(c, body, (id) => ({ op: 'renew', id, ttlMs: body.ttlMs }));
+  });
+
+  router.post('/v1/release', async (c) => {
+    const body = await readBody(c.req.raw, bodies.release);
+    return callLeases(c, body, (id) => toRelease(id, body));
+  });
+
+  router.post('/v1/force-release', async (c) => {
+    const { key, fence } = await readBody(c.req.raw, bodies.forceRelease);
+    checkAdmin(c.get('rights'));
+    return callKey(c, key, { op: 'force-release', fence });
+  });
+
+  router.get('/v1/status', (c) => callKey(c, readQuery(c.req.raw, bodies.keyQuery).key, { op: 'status' }));
+
+  router.get('/v1/keys', async (c) => {
+    const prefix = narrowPrefix(c.get('rights'), readQuery(c.req.raw, bodies.prefixQuery).prefix ?? '');
+    return respond(await callBoard(c.env.BOARD, { op: 'list', prefix }, runtime.clock));
+  });
+
+  router.get('/v1/socket', async (c) => {
+    const { key } = readQuery(c.req.raw, bodies.keyQuery);
+    if (c.req.header('upgrade')?.toLowerCase() !== 'websocket') {
+      throw new LockError(
+        'invalid',
+        'This route needs the header "Upgrade: websocket". Open it as a WebSocket.',
+      );
+    }
+    const opened = await stubsFor(c, [key]).openSocket(key, chosenProtocol(c.req.raw.headers));
+    return opened instanceof Response ? opened : respond(opened);
+  });
+
+  router.notFound((c) => {
+    const message = `There is no route ${c.req.method} ${quote(c.req.path)}. GET /openapi.json lists them.`;
+    return respond({ status: 'not_found', message } as Failure);
+  });
+  router.onError((error, c) => {
+    const failure = failureOf(error, c.req.raw);
+    if (HTTP_CODES[failure.status] < 500) {
+      // Any other path is the caller's own text, which may hold a token.
+      const route = router.routes.find(({ path }) => path === c.req.path)?.path;
+      // A message about bad input may quote a field's name, and so whatever was put there by mistake.
+      const message = failure.status === 'invalid' ? undefined : failure.message;
+      logRefusal({ event: 'refused', status: failure.status, route, message });
+    }
+    return respond(failure);
+  });
+  return router;
+}

@@ -1,0 +1,60 @@
+/** The routes that touch more than one key. */
+
+import { acquireInOrder } from '../../leasing/acquire-in-order.ts';
+import { GrantSet } from '../../leasing/grant-set.ts';
+import { withPrefix } from '../../leasing/prefix.ts';
+import type { Runtime } from '../../leasing/runtime.ts';
+import { TransportLocker } from '../../leasing/transport-locker.ts';
+import type { KeyShare } from '../../protocol/key-list.ts';
+import { DEFAULT_TTL_MS, DEFAULT_WAIT_MS } from '../../protocol/limits.ts';
+import { type Failure, type Held, isFailure, type Reply, type Terms } from '../../protocol/messages.ts';
+import { quote } from '../../protocol/text.ts';
+import type { KeyStubs } from '../key/key-stubs.ts';
+
+export interface HeldAll {
+  status: Held['status'];
+  leases: { key: string; id: string; fence: number }[];
+  ttlMs: number;
+  validForMs: number;
+}
+
+export async function acquireAll(
+  stubs: KeyStubs,
+  keys: KeyShare[],
+  { waitMs = DEFAULT_WAIT_MS, ...terms }: Terms & { waitMs?: number },
+  signal: AbortSignal,
+  runtime: Runtime,
+): Promise<HeldAll> {
+  const receivedAtMs = runtime.clock.nowMs();
+  const locker = withPrefix(new TransportLocker(stubs.asTransport(), 'global', runtime));
+  const requests = keys.map(
+    ({ key, ...share }) => ({ key, mode: 'me', terms: { ...terms, ...share } }) as const,
+  );
+  const acquiring = acquireInOrder(locker, requests, { deadlineMs: receivedAtMs + waitMs, signal }, runtime);
+  // If the caller hangs up, the keys taken so far must still be given back.
+  runtime.keepAlive(acquiring);
+
+  const all = new GrantSet(await acquiring);
+  const { ttlMs = DEFAULT_TTL_MS } = terms;
+  const validForMs = Math.max(0, Math.min(ttlMs, Math.floor(all.validUntilMs - receivedAtMs)));
+  const leases = all.detach().map(({ key, id, fence }) => ({ key, id, fence }));
+  return { status: 'locked', leases, ttlMs, validForMs };
+}
+
+/** One reply for a `renew` or `release` of several leases: the first failure, with its key, or the sum. */
+export function joinReplies(keys: string[], replies: Reply[]): HeldAll | Reply {
+  // A lost lease is the news that the caller must not miss.
+  const failure = replies.find((reply) => reply.status === 'not_held') ?? replies.find(isFailure);
+  if (failure) {
+    const key = keys[replies.indexOf(failure)] as string;
+    return { ...(failure as Failure), message: `${quote(key)}: ${(failure as Failure).message}` };
+  }
+  if (replies[0]?.status === 'released') return { status: 'released' };
+  const held = replies as Held[];
+  return {
+    status: 'renewed',
+    leases: held.map(({ id, fence }, index) => ({ key: keys[index] as string, id, fence })),
+    ttlMs: Math.min(...held.map((each) => each.ttlMs)),
+    validForMs: Math.min(...held.map((each) => each.validForMs)),
+  };
+}

@@ -1,0 +1,94 @@
+import type { Holder, StoredKey } from '../../core/key-state.ts';
+import type { Change } from '../../core/turn.ts';
+
+/** The part of a Durable Object's synchronous storage that the table uses. */
+export interface Rows {
+  list(): Iterable<[string, unknown]>;
+  put(name: string, row: unknown): void;
+  /** Undoes the writes of `work` if it throws. */
+  transaction(work: () => void): void;
+}
+
+const FORMAT = 1;
+
+/**
+ * Every row stands alone, with the format and the key's last fence, so that one write is enough for a
+ * grant, for a release, and for a release together with the grant that it causes.
+ */
+interface Row {
+  format: number;
+  /** Rises with each write. SQLite may skip a write that changes nothing, and that would prove nothing. */
+  serial: number;
+  lastFence: number;
+  usedAtMs: number;
+  holder: Holder | null;
+}
+
+/** A key's holders, one to a numbered slot. A freed slot is overwritten, never deleted. */
+export class HolderTable {
+  readonly stored: Omit<StoredKey, 'waiters'>;
+  readonly #rows: Rows;
+  readonly #slotById = new Map<string, string>();
+  readonly #freeSlots: string[] = [];
+  #serial = 0;
+
+  constructor(rows: Rows) {
+    this.#rows = rows;
+    const holders: Holder[] = [];
+    this.stored = { lastFence: 0, usedAtMs: 0, holders };
+    for (const [slot, row] of rows.list() as Iterable<[string, Row]>) {
+      if (row.format !== FORMAT) throw new UnknownFormat(row.format);
+      this.stored.lastFence = Math.max(this.stored.lastFence, row.lastFence);
+      this.stored.usedAtMs = Math.max(this.stored.usedAtMs, row.usedAtMs);
+      this.#serial = Math.max(this.#serial, row.serial);
+      if (row.holder) {
+        holders.push(row.holder);
+        this.#slotById.set(row.holder.id, slot);
+      } else this.#freeSlots.push(slot);
+    }
+  }
+
+  get isEmpty(): boolean {
+    return this.#slotCount === 0;
+  }
+
+  get #slotCount(): number {
+    return this.#slotById.size + this.#freeSlots.length;
+  }
+
+  /** If it throws, this table no longer matches the storage and must be dropped. */
+  write(changes: Change<Holder>[], { lastFence, usedAtMs }: Pick<StoredKey, 'lastFence' | 'usedAtMs'>): void {
+    const dirty = new Map<string, Holder | null>();
+    for (const { kind, item } of changes) {
+      // The slot freed last is taken first, which makes a hand-over one write.
+      const slot = this.#slotById.get(item.id) ?? this.#freeSlots.pop() ?? `slot:${this.#slotCount}`;
+      dirty.set(slot, kind === 'put' ? item : null);
+      if (kind === 'put') this.#slotById.set(item.id, slot);
+      else {
+        this.#slotById.delete(item.id);
+        this.#freeSlots.push(slot);
+      }
+    }
+    const putAll = () => {
+      for (const [slot, holder] of dirty) {
+        this.#rows.put(slot, {
+          format: FORMAT,
+          serial: ++this.#serial,
+          lastFence,
+          usedAtMs,
+          holder,
+        } satisfies Row);
+      }
+    };
+    if (dirty.size > 1) this.#rows.transaction(putAll);
+    else putAll();
+  }
+}
+
+export class UnknownFormat extends Error {
+  constructor(format: unknown) {
+    super(
+      `This key is stored in format ${format}, and this Herdlock reads format ${FORMAT}. Deploy the newer release.`,
+    );
+  }
+}

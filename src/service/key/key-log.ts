@@ -1,0 +1,35 @@
+import type { Effects } from '../../core/turn.ts';
+import type { Failure } from '../../protocol/messages.ts';
+import { type log, rationed } from '../log.ts';
+
+/** What one key writes to the log. Fields are picked by name, because holders and waiters carry their ids. */
+export class KeyLog {
+  readonly #write: typeof log;
+  readonly #writeRefusal: typeof log;
+
+  constructor(write: typeof log, nowMs: () => number) {
+    this.#write = write;
+    this.#writeRefusal = rationed(write, nowMs);
+  }
+
+  stepped({ losses, waiters }: Effects, nowMs: number): void {
+    for (const { holder, reason } of losses) {
+      const { owner, fence, grantedAtMs } = holder;
+      this.#write({ event: reason, owner, fence, heldMs: nowMs - grantedAtMs });
+    }
+    for (const { kind, item } of waiters) {
+      if (kind === 'put' || item.deadlineMs > nowMs) continue;
+      this.#writeRefusal({
+        event: 'refused',
+        status: 'timeout',
+        owner: item.owner,
+        waitedMs: nowMs - item.sinceMs,
+      });
+    }
+  }
+
+  refused({ status }: Failure): void {
+    // A try that finds the key taken is routine, as is a release sent twice. Waits that run out are logged above.
+    if (status !== 'timeout' && status !== 'not_held') this.#writeRefusal({ event: 'refused', status });
+  }
+}

@@ -1,0 +1,204 @@
+import { type Address, KeyState } from '../../core/key-state.ts';
+import { type Command, step } from '../../core/step.ts';
+import type { Effects, Send } from '../../core/turn.ts';
+import { newId, onAbort } from '../../leasing/runtime.ts';
+import { readFrame } from '../../protocol/frames.ts';
+import { DEFAULT_WAIT_MS, MAX_IDS_PER_SOCKET } from '../../protocol/limits.ts';
+import { type Failure, isAcquire, isFailure, type KeyRequest, type Reply } from '../../protocol/messages.ts';
+import { TOKEN_EXPIRED } from '../token.ts';
+import { HolderTable, type Rows, UnknownFormat } from './holder-table.ts';
+import { type Attachment, KeySockets, type ServerSocket, type SocketHost, sendFrame } from './key-sockets.ts';
+
+/** Everything that the object gets from the platform, so that a simulation can stand in for it. */
+export interface KeyHost {
+  nowMs(): number;
+  randomBytes(length: number): Uint8Array;
+  rows: Rows;
+  sockets: SocketHost;
+  setAlarm(atMs: number): void;
+  /** Deletes all storage, the alarm too. */
+  erase(): void;
+  log(line: Record<string, unknown>): void;
+  watcher?: KeyWatcher;
+}
+
+/** Hears what happens on the key, and decides nothing. */
+export interface KeyWatcher {
+  /** Gives when it wants the next step by, or `Infinity`. */
+  stepped(state: KeyState, effects: Effects, nowMs: number): number;
+  refused(failure: Failure): void;
+}
+
+interface Loaded {
+  state: KeyState;
+  table: HolderTable;
+  sockets: KeySockets;
+}
+
+export const HUNG_UP: Failure = { status: 'timeout', message: 'The caller hung up.' };
+
+const RECOVER_AFTER_MS = 1000;
+/** An alarm that is later than this is taken to be lost. */
+const LATEST_ALARM_MS = 120_000;
+
+/**
+ * One key of the service. Each event steps the rules, stores, then sends, with no `await` between, so no
+ * other event can come in. The platform holds every message back until the writes before it are durable.
+ */
+export class KeyServer {
+  readonly #host: KeyHost;
+  readonly #calls = new Map<number, { resolve(reply: Reply): void; untilMs?: number }>();
+  #lastCall = 0;
+  #alarmAtMs: number | null;
+  #loaded: Loaded | undefined;
+
+  constructor(host: KeyHost, alarmAtMs: number | null) {
+    this.#host = host;
+    this.#alarmAtMs = alarmAtMs;
+  }
+
+  /** Answers a request that came over HTTP, and that the router has checked. `untilMs` is its token's expiry. */
+  call(request: KeyRequest, signal?: AbortSignal, untilMs?: number): Promise<Reply> {
+    const ref = ++this.#lastCall;
+    return new Promise((resolve) => {
+      this.#calls.set(ref, { resolve, untilMs });
+      this.#guard(() => this.#request({ socket: null, ref }, request, untilMs));
+      if (!isAcquire(request) || !this.#calls.has(ref)) return;
+      onAbort(signal, () => {
+        if (!this.#calls.delete(ref)) return;
+        this.#guard(() => this.#step({ type: 'hung-up', ref, id: request.id }));
+        resolve(HUNG_UP);
+      });
+    });
+  }
+
+  opened(socket: ServerSocket, key: string, untilMs?: number): void {
+    const attachment: Attachment = {
+      name: newId(this.#host),
+      key,
+      heardAtMs: this.#host.nowMs(),
+      untilMs,
+      waiters: [],
+    };
+    socket.serializeAttachment(attachment);
+  }
+
+  received(socket: ServerSocket, data: string | ArrayBuffer): void {
+    let ref: unknown;
+    const failure = this.#guard(() => {
+      const { name, key, untilMs } =
+        this.#loaded?.sockets.attachmentOf(socket) ?? (socket.deserializeAttachment() as Attachment);
+      const frame = readFrame(data, key, () => newId(this.#host));
+      ref = frame.ref;
+      const nowMs = this.#host.nowMs();
+      this.#load().sockets.heard(socket, nowMs);
+      if ('refusal' in frame) this.#send({ socket: name, ref: frame.ref, message: frame.refusal }, nowMs);
+      else this.#request({ socket: name, ref: frame.ref }, frame.request, untilMs);
+    });
+    if (failure) sendFrame(socket, { ref, ...failure });
+  }
+
+  closed(socket: ServerSocket): void {
+    this.#guard(() => this.#step({ type: 'socket-closed', socket: this.#load().sockets.remove(socket) }));
+  }
+
+  /** May come late, or twice. */
+  alarm(): void {
+    this.#alarmAtMs = null;
+    this.#guard(() => {
+      this.#step({ type: 'tick' }, this.#host.nowMs(), 'may erase');
+    });
+  }
+
+  /** A step with no request, for the watcher's sake. */
+  tick(): void {
+    this.#guard(() => this.#step({ type: 'tick' }));
+  }
+
+  /**
+   * A wait is cut to end with its token. The rules end what is overdue before they admit or tell anyone, and a
+   * deadline outlives hibernation, so no grant and no `done` can follow the expiry.
+   */
+  #request(from: Address, request: KeyRequest, untilMs = Infinity): void {
+    const nowMs = this.#host.nowMs();
+    const leftMs = untilMs - nowMs;
+    const outlasts = isAcquire(request) && (request.waitMs ?? DEFAULT_WAIT_MS) > leftMs;
+    if (leftMs <= 0) this.#send({ ...from, message: TOKEN_EXPIRED }, nowMs);
+    else
+      this.#step(
+        { type: 'request', from, request: outlasts ? { ...request, waitMs: leftMs } : request },
+        nowMs,
+      );
+  }
+
+  #load(): Loaded {
+    if (!this.#loaded) {
+      const table = new HolderTable(this.#host.rows);
+      const sockets = new KeySockets(this.#host.sockets);
+      this.#loaded = { table, sockets, state: new KeyState({ ...table.stored, waiters: sockets.waiters }) };
+    }
+    return this.#loaded;
+  }
+
+  #step(command: Command, nowMs = this.#host.nowMs(), mayErase?: 'may erase'): void {
+    const { state, table, sockets } = this.#load();
+    const effects = step(state, command, {
+      nowMs,
+      isLive: ({ socket, ref }) =>
+        socket === null ? this.#calls.has(ref as number) : sockets.isLive(socket, nowMs),
+      maxIdsPerSocket: MAX_IDS_PER_SOCKET,
+    });
+    table.write(effects.holders, state);
+    sockets.keep(effects.waiters);
+    const watchAtMs = this.#host.watcher?.stepped(state, effects, nowMs) ?? Infinity;
+
+    // An alarm takes up storage too, so one that finds no rows still erases.
+    const forgetAtMs = table.isEmpty && !mayErase ? null : state.forgetAtMs;
+    if (mayErase && forgetAtMs !== null && forgetAtMs <= nowMs) {
+      this.#host.erase();
+      this.#loaded = undefined;
+    } else this.#wakeBy(Math.min(effects.wakeAtMs ?? forgetAtMs ?? Infinity, watchAtMs));
+    for (const send of effects.sends) this.#send(send, nowMs, sockets);
+  }
+
+  #send({ socket, ref, message: given }: Send, nowMs: number, sockets = this.#load().sockets): void {
+    const call = socket === null ? this.#calls.get(ref as number) : undefined;
+    const untilMs = (socket === null ? call?.untilMs : sockets.untilMsOf(socket)) ?? Infinity;
+    const message = given.status === 'timeout' && untilMs <= nowMs ? TOKEN_EXPIRED : given;
+    if (isFailure(message)) this.#host.watcher?.refused(message);
+    if (socket !== null) sockets.send({ socket, ref, message });
+    else {
+      call?.resolve(message as Reply);
+      this.#calls.delete(ref as number);
+    }
+  }
+
+  /** Setting an alarm costs a write. One that is due sooner is left alone: it will set the next. */
+  #wakeBy(atMs: number): void {
+    if (atMs === Infinity) return;
+    const setAtMs = this.#alarmAtMs;
+    if (setAtMs !== null && setAtMs <= atMs && setAtMs > this.#host.nowMs() - LATEST_ALARM_MS) return;
+    this.#host.setAlarm(atMs);
+    this.#alarmAtMs = atMs;
+  }
+
+  /** After a failed write, memory is ahead of storage. It is dropped, and the next event reads it afresh. */
+  #guard(work: () => void): Failure | undefined {
+    try {
+      work();
+      return undefined;
+    } catch (error) {
+      this.#loaded = undefined;
+      this.#host.log({ event: 'error', error: String(error) });
+      const isNewer = error instanceof UnknownFormat;
+      const message = isNewer ? error.message : 'The key could not be stored. Send the request again.';
+      const failure: Failure = { status: 'unavailable', message };
+      // Waiters over HTTP lived in that memory alone.
+      for (const { resolve } of this.#calls.values()) resolve(failure);
+      this.#calls.clear();
+      // The lost event may have been the one that lets a waiter in.
+      if (!isNewer) this.#wakeBy(this.#host.nowMs() + RECOVER_AFTER_MS);
+      return failure;
+    }
+  }
+}

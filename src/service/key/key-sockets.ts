@@ -1,0 +1,108 @@
+import type { Waiter } from '../../core/key-state.ts';
+import type { Change, Send } from '../../core/turn.ts';
+import { MAX_SILENCE_MS } from '../../protocol/limits.ts';
+import { withKey } from '../../protocol/messages.ts';
+
+/** The part of a hibernatable WebSocket that the object uses. */
+export interface ServerSocket {
+  readonly readyState: number;
+  send(text: string): void;
+  serializeAttachment(attachment: unknown): void;
+  deserializeAttachment(): unknown;
+}
+
+export interface SocketHost {
+  list(): ServerSocket[];
+  /** When the runtime last answered this socket's `ping`, which it does without waking the object. */
+  lastPingAtMs(socket: ServerSocket): number | undefined;
+}
+
+/** Survives hibernation and costs no write. A deploy drops every socket, so it needs no format version. */
+export interface Attachment {
+  name: string;
+  key: string;
+  heardAtMs: number;
+  /** When the token that opened the socket expires. */
+  untilMs?: number;
+  waiters: Waiter[];
+}
+
+const OPEN = 1;
+
+/** A key's open sockets, and the waiters that are kept in their attachments. */
+export class KeySockets {
+  readonly #host: SocketHost;
+  readonly #attachments = new Map<ServerSocket, Attachment>();
+  readonly #byName = new Map<string, ServerSocket>();
+
+  constructor(host: SocketHost) {
+    this.#host = host;
+    for (const socket of host.list()) if (socket.readyState === OPEN) this.attachmentOf(socket);
+  }
+
+  get waiters(): Waiter[] {
+    return [...this.#attachments.values()].flatMap((attachment) => attachment.waiters);
+  }
+
+  attachmentOf(socket: ServerSocket): Attachment {
+    let attachment = this.#attachments.get(socket);
+    if (!attachment) {
+      attachment = socket.deserializeAttachment() as Attachment;
+      this.#attachments.set(socket, attachment);
+      this.#byName.set(attachment.name, socket);
+    }
+    return attachment;
+  }
+
+  /** Gives the name that the socket had. */
+  remove(socket: ServerSocket): string {
+    const { name } = this.attachmentOf(socket);
+    this.#attachments.delete(socket);
+    this.#byName.delete(name);
+    return name;
+  }
+
+  heard(socket: ServerSocket, nowMs: number): void {
+    const attachment = this.attachmentOf(socket);
+    attachment.heardAtMs = nowMs;
+    if (attachment.waiters.length > 0) socket.serializeAttachment(attachment);
+  }
+
+  isLive(name: string, nowMs: number): boolean {
+    const socket = this.#byName.get(name);
+    if (socket?.readyState !== OPEN) return false;
+    const isRecent = (atMs = -Infinity) => nowMs - atMs < MAX_SILENCE_MS;
+    return isRecent(this.attachmentOf(socket).heardAtMs) || isRecent(this.#host.lastPingAtMs(socket));
+  }
+
+  untilMsOf(name: string): number | undefined {
+    const socket = this.#byName.get(name);
+    return socket && this.attachmentOf(socket).untilMs;
+  }
+
+  keep(changes: Change<Waiter>[]): void {
+    const dirty = new Set<ServerSocket>();
+    for (const { kind, item } of changes) {
+      const socket = item.to.socket === null ? undefined : this.#byName.get(item.to.socket);
+      if (!socket) continue;
+      const attachment = this.attachmentOf(socket);
+      attachment.waiters = attachment.waiters.filter((waiter) => waiter.id !== item.id);
+      if (kind === 'put') attachment.waiters.push(item);
+      dirty.add(socket);
+    }
+    for (const socket of dirty) socket.serializeAttachment(this.attachmentOf(socket));
+  }
+
+  send({ socket: name, ref, message }: Send): void {
+    const socket = this.#byName.get(name as string);
+    if (socket) sendFrame(socket, { ref, ...withKey(message, this.attachmentOf(socket).key) });
+  }
+}
+
+export function sendFrame(socket: ServerSocket, frame: object): void {
+  try {
+    socket.send(JSON.stringify(frame));
+  } catch {
+    // The socket broke this instant. Its close event follows, and the others must still get their replies.
+  }
+}

@@ -1,0 +1,76 @@
+import { DurableObject } from 'cloudflare:workers';
+import { systemRandomBytes } from '../../leasing/runtime.ts';
+import type { KeyRequest } from '../../protocol/messages.ts';
+import type { Env } from '../http/router.ts';
+import { log } from '../log.ts';
+import { type KeyHost, KeyServer } from './key-server.ts';
+import { UNTIL_HEADER } from './key-stubs.ts';
+import { watchKey } from './key-watcher.ts';
+
+function hostOf(ctx: DurableObjectState): KeyHost {
+  const { storage } = ctx;
+  return {
+    nowMs: () => Date.now(),
+    randomBytes: systemRandomBytes,
+    rows: {
+      list: () => storage.kv.list(),
+      put: (name, row) => storage.kv.put(name, row),
+      transaction: (work) => storage.transactionSync(work),
+    },
+    sockets: {
+      list: () => ctx.getWebSockets(),
+      lastPingAtMs: (socket) => ctx.getWebSocketAutoResponseTimestamp(socket as WebSocket)?.getTime(),
+    },
+    // Neither is awaited: if one fails, the platform resets the object before any reply leaves.
+    setAlarm: (atMs) => void storage.setAlarm(atMs),
+    erase: () => void storage.deleteAll(),
+    log,
+  };
+}
+
+/** The Durable Object of one key. It only passes the platform's events to `KeyServer`. */
+export class LockObject extends DurableObject<Env> {
+  #server!: KeyServer;
+
+  constructor(ctx: DurableObjectState, env: Env) {
+    super(ctx, env);
+    ctx.setWebSocketAutoResponse(new WebSocketRequestResponsePair('ping', 'pong'));
+    void ctx.blockConcurrencyWhile(async () => {
+      const watcher = watchKey(ctx.id.name, env.BOARD, () => this.#server.tick());
+      this.#server = new KeyServer({ ...hostOf(ctx), watcher }, await ctx.storage.getAlarm());
+    });
+  }
+
+  override async fetch(request: Request): Promise<Response> {
+    const untilMs = Number(request.headers.get(UNTIL_HEADER)) || undefined;
+    if (request.method === 'POST') {
+      return Response.json(
+        await this.#server.call(await request.json<KeyRequest>(), request.signal, untilMs),
+      );
+    }
+    const { 0: client, 1: server } = new WebSocketPair();
+    this.ctx.acceptWebSocket(server);
+    this.#server.opened(server, new URL(request.url).searchParams.get('key') as string, untilMs);
+    const protocol = request.headers.get('sec-websocket-protocol');
+    const headers = protocol === null ? undefined : { 'sec-websocket-protocol': protocol };
+    return new Response(null, { status: 101, webSocket: client, headers });
+  }
+
+  override webSocketMessage(socket: WebSocket, data: string | ArrayBuffer): void {
+    this.#server.received(socket, data);
+  }
+
+  override webSocketClose(socket: WebSocket): void {
+    this.#server.closed(socket);
+    // The peer's code is not echoed, because 1005 and 1006 may not be sent.
+    socket.close(1000);
+  }
+
+  override webSocketError(socket: WebSocket): void {
+    this.#server.closed(socket);
+  }
+
+  override alarm(): void {
+    this.#server.alarm();
+  }
+}
