@@ -1,7 +1,12 @@
 import { appendFileSync, readFileSync } from 'node:fs';
 import type { FaultKind } from './schedule.ts';
-import type { Cell } from './store.ts';
 import type { Claim, Job } from './workload.ts';
+
+/** One value in the fenced store. `update` is the call that wrote it. */
+export interface Cell {
+  value: number;
+  update: string | null;
+}
 
 /** `client` names one process: a replacement for a killed client has a new name. `call` is unique in a run. */
 export type Event =

@@ -1,10 +1,4 @@
-import type { Recorder } from './history.ts';
-
-/** `update` is the call that wrote it. */
-export interface Cell {
-  value: number;
-  update: string | null;
-}
+import type { Cell, Recorder } from './history.ts';
 
 export interface StoreRequest {
   call: string;

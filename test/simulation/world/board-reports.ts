@@ -3,18 +3,23 @@ import type { Effects } from '../../../src/core/turn.ts';
 import type { Cancel } from '../../../src/leasing/runtime.ts';
 import { Reporter } from '../../../src/service/board/reporter.ts';
 import type { KeyWatcher } from '../../../src/service/key/key-server.ts';
-import type { KeyObject } from './key-object.ts';
+import type { Surroundings } from './surroundings.ts';
 
 const BOARD_TIMEOUT_MS = 5000;
+
+interface ReportedKey {
+  readonly world: Surroundings;
+  readonly key: string;
+}
 
 /** The real reporter, whose steps and alarms mix with the key's own, before a board that only says yes or no. */
 export class BoardReports implements KeyWatcher {
   /** Timers and reports under way. Each counts until the step that it leads to is over. */
   pending = 0;
-  readonly #object: KeyObject;
+  readonly #object: ReportedKey;
   readonly #reporter: Reporter;
 
-  constructor(object: KeyObject, tick: () => void) {
+  constructor(object: ReportedKey, tick: () => void) {
     this.#object = object;
     const after = (ms: number, run: () => void) => this.#after(ms, run);
     this.#reporter = new Reporter({ key: object.key, tick, after, send: () => this.#send() });

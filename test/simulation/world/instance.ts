@@ -2,10 +2,22 @@ import type { KeyRequest, Reply } from '../../../src/protocol/messages.ts';
 import { type KeyHost, KeyServer } from '../../../src/service/key/key-server.ts';
 import type { Input, Turn } from '../checks/turn.ts';
 import { BoardReports } from './board-reports.ts';
-import type { KeyObject } from './key-object.ts';
-import type { ServerEnd } from './socket.ts';
+import type { ServerEnd } from './server-end.ts';
+import type { Surroundings } from './surroundings.ts';
 
 const HIBERNATES_AFTER_MS = 10_000;
+
+/** What an instance needs from the Durable Object that outlives it. */
+export interface InstanceHost {
+  readonly world: Surroundings;
+  readonly key: string;
+  readonly rows: Map<string, string>;
+  readonly alarmAtMs: number | null;
+  nowMs(): number;
+  isCurrent(instance: Instance): boolean;
+  retire(instance: Instance): void;
+  commit(turn: Turn, rows: Map<string, string> | undefined, changesAlarm: boolean): void;
+}
 
 /** A turn whose writes are not durable yet, and the messages that the output gate holds back for it. */
 interface GatedTurn extends Turn {
@@ -20,7 +32,7 @@ interface GatedTurn extends Turn {
  */
 export class Instance {
   readonly name: string;
-  readonly #object: KeyObject;
+  readonly #object: InstanceHost;
   readonly #sockets = new Set<ServerEnd>();
   readonly #calls = new Set<(error: Error) => void>();
   #rows: Map<string, string>;
@@ -33,7 +45,7 @@ export class Instance {
   #lastCall = 0;
   #isOver = false;
 
-  constructor(object: KeyObject, name: string) {
+  constructor(object: InstanceHost, name: string) {
     this.#object = object;
     this.name = name;
     this.#rows = object.rows;

@@ -1,14 +1,14 @@
 import type { Cancel } from '../../../src/leasing/runtime.ts';
 import type { Ledger } from '../checks/ledger.ts';
 import type { Turn } from '../checks/turn.ts';
-import { Instance } from './instance.ts';
+import { Instance, type InstanceHost } from './instance.ts';
 import type { Machine } from './machine.ts';
 import type { Surroundings } from './surroundings.ts';
 
 const ALARM_RETRY_MS = 2000;
 
 /** What the platform keeps of one Durable Object: its durable rows, its alarm, and which instance is current. */
-export class KeyObject {
+export class KeyObject implements InstanceHost {
   readonly world: Surroundings;
   readonly key: string;
   readonly ledger: Ledger;
