@@ -3,7 +3,7 @@ import { withPrefix } from '../../src/leasing/prefix.ts';
 import { fence as fenceField, text } from '../../src/protocol/fields.ts';
 import { MAX_KEY_BYTES } from '../../src/protocol/limits.ts';
 import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
-import { optional, parse, record } from '../../src/protocol/schema.ts';
+import { callback, optional, parse, readOptions, record } from '../../src/protocol/schema.ts';
 import { type Backend, backendField, partsOf } from '../backends/backend.ts';
 import type { Emit } from '../layers/events.ts';
 import { withFailsafe } from '../layers/failsafe.ts';
@@ -21,10 +21,8 @@ import type { Locks, LocksOptions } from './locks.ts';
 import {
   type AcquireOptions,
   acquireOptions,
-  callback,
   defaultOptions,
   failsafeField,
-  readOptions,
   resumeOptions,
   tell,
 } from './options.ts';

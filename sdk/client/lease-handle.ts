@@ -4,11 +4,11 @@ import { type Cancel, onAbort } from '../../src/leasing/runtime.ts';
 import { isSendable, ttlMs } from '../../src/protocol/fields.ts';
 import { aboutKey, LockError } from '../../src/protocol/lock-error.ts';
 import type { Json, ReleaseOptions } from '../../src/protocol/messages.ts';
-import { optional, record } from '../../src/protocol/schema.ts';
+import { optional, readOptions, record } from '../../src/protocol/schema.ts';
 import { duration, quote } from '../../src/protocol/text.ts';
 import type { ClientContext } from './context.ts';
 import type { Lease, MultiLease } from './lease.ts';
-import { type HoldOptions, readOptions } from './options.ts';
+import type { HoldOptions } from './options.ts';
 import { writeTicket } from './ticket.ts';
 
 const renewOptions = record({ ttlMs: optional(ttlMs) });

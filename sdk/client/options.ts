@@ -1,7 +1,7 @@
 import { type Failsafe, SCOPES, type Scope } from '../../src/leasing/locker.ts';
 import { checkShare, flag, leaseFields, milliseconds, shareFields } from '../../src/protocol/fields.ts';
 import type { Share, Terms } from '../../src/protocol/messages.ts';
-import { type Field, field, isRecord, oneOf, optional, parse, record } from '../../src/protocol/schema.ts';
+import { callback, type Field, field, isRecord, oneOf, optional, record } from '../../src/protocol/schema.ts';
 
 export interface HoldOptions {
   /** Renew the lease in the background until it is released. Default true. */
@@ -27,10 +27,6 @@ export interface AcquireOptions extends Terms, ResumeOptions {
 
 export type DefaultOptions = Omit<AcquireOptions, keyof Share>;
 
-export function callback<T>(): Field<T> {
-  return field('a function', (input) => typeof input === 'function');
-}
-
 export const failsafeField = oneOf(['grant', 'deny']);
 
 const resumeFields = {
@@ -54,10 +50,6 @@ export const acquireFields = { ...shareFields, ...defaultFields };
 export const acquireOptions: Field<AcquireOptions> = record(acquireFields);
 export const defaultOptions: Field<DefaultOptions> = record(defaultFields);
 export const resumeOptions: Field<ResumeOptions> = record(resumeFields);
-
-export function readOptions<T>(schema: Field<T>, options: unknown): Partial<T> {
-  return options === undefined || options === null ? {} : parse(schema, options, 'options');
-}
 
 /** The options that travel to the key. */
 export function termsOf({ limit, weight, shared, ttlMs, graceMs, minHoldMs, maxQueue, owner }: Terms): Terms {

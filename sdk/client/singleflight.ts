@@ -4,12 +4,12 @@ import { type Cancel, onAbort, waitBriefly } from '../../src/leasing/runtime.ts'
 import { flag } from '../../src/protocol/fields.ts';
 import { DEFAULT_WAIT_MS } from '../../src/protocol/limits.ts';
 import { aboutKey, hasCode } from '../../src/protocol/lock-error.ts';
-import { type Field, optional, record } from '../../src/protocol/schema.ts';
+import { callback, type Field, optional, record } from '../../src/protocol/schema.ts';
 import { acquireKey, requestFor } from './acquire.ts';
 import type { ClientContext } from './context.ts';
 import type { Lease } from './lease.ts';
 import type { LeaseHandle } from './lease-handle.ts';
-import { type AcquireOptions, acquireFields, callback, tell } from './options.ts';
+import { type AcquireOptions, acquireFields, tell } from './options.ts';
 import { type Found, packResult, unpackResult } from './shared-result.ts';
 
 type Lookup<T> = () => T | null | undefined | PromiseLike<T | null | undefined>;

@@ -1,9 +1,9 @@
 import { count, key, milliseconds } from '../../src/protocol/fields.ts';
 import { MAX_HOLDERS } from '../../src/protocol/limits.ts';
 import { LockError } from '../../src/protocol/lock-error.ts';
-import { field, isRecord, optional, parse, record } from '../../src/protocol/schema.ts';
+import { callback, field, isRecord, optional, parse, record } from '../../src/protocol/schema.ts';
 import type { Locks } from '../client/locks.ts';
-import { acquireFields, callback } from '../client/options.ts';
+import { acquireFields } from '../client/options.ts';
 
 export interface PoolOptions<T> {
   /** Makes an object. If it throws, the caller who needed the object gets the error. */

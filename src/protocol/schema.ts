@@ -18,7 +18,7 @@ type Shape =
 type Entries = Record<string, Field<unknown>>;
 
 export interface Field<T> {
-  /** Gives the checked input or throws `invalid`. The fields of a record are named `prefix` plus their own name. */
+  /** Returns the checked input or throws `invalid`. The fields of a record are named `prefix` plus their own name. */
   read(input: unknown, name: string, prefix?: string): T;
   shape?: Shape;
   optional?: true;
@@ -109,4 +109,13 @@ export function record<T extends Entries>(entries: T): Field<RecordOf<T>> {
       return output as RecordOf<T>;
     },
   };
+}
+
+export function callback<T>(): Field<T> {
+  return field('a function', (input) => typeof input === 'function');
+}
+
+/** Reads a function's optional argument of options. */
+export function readOptions<T>(schema: Field<T>, options: unknown): Partial<T> {
+  return options === undefined || options === null ? {} : parse(schema, options, 'options');
 }

@@ -66,7 +66,7 @@ test.each([
   ['sdk/platform/a.ts', 'src/leasing/a.ts'],
   ['src/service/a.ts', 'src/leasing/a.ts'],
   ['src/leasing/a.ts', 'src/protocol/a.ts'],
-  ['src/protocol/a.ts', 'src/core/a.ts'],
+  ['src/core/a.ts', 'src/protocol/a.ts'],
   ['test/a.ts', 'src/core/a.ts'],
 ])('%s may import %s, but not the other way round', (upper, lower) => {
   expect(importsAgainstTheOrder(importing(upper, lower))).toEqual([]);

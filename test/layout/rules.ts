@@ -19,8 +19,8 @@ const ORDER = [
   'sdk/platform/',
   SERVICE,
   'src/leasing/',
-  'src/protocol/',
   'src/core/',
+  'src/protocol/',
 ];
 
 interface Part {

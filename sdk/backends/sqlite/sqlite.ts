@@ -1,7 +1,6 @@
 import { resolve } from 'node:path';
 import { LockError } from '../../../src/protocol/lock-error.ts';
-import { field, isRecord, optional, record } from '../../../src/protocol/schema.ts';
-import { readOptions } from '../../client/options.ts';
+import { field, isRecord, optional, readOptions, record } from '../../../src/protocol/schema.ts';
 import type { Backend } from '../backend.ts';
 import { sqliteBackend } from './backend.ts';
 import type { SqliteDatabase } from './connection.ts';
