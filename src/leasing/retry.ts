@@ -22,7 +22,7 @@ export interface TimedReply {
 /** The key's deadline and ours can differ by this much through rounding alone. */
 const ROUNDING_MS = 5;
 const MIN_STALLED_TRIES = 3;
-/** A transport notices any silence within this many times its `reconnectMs`. */
+/** A transport notices any silence within this many times its `timeoutMs`. */
 const UNANSWERED_TIMEOUTS = 3;
 
 export function errorOf(reply: ChannelReply): LockError {
@@ -109,7 +109,7 @@ export function waitForTurn(
       if (failures++ === 0 || kind === 'stalled') brokeAtMs = clock.nowMs();
       if (kind) return kind === 'stalled';
       const wasQueued = cancelDeadline !== undefined;
-      return failures === 1 || (wasQueued && clock.nowMs() - brokeAtMs < transport.reconnectMs);
+      return failures === 1 || (wasQueued && clock.nowMs() - brokeAtMs < transport.timeoutMs);
     }
 
     async function send(): Promise<void> {
@@ -124,14 +124,14 @@ export function waitForTurn(
       if (isUnreachable(reply) && mayTryAgain(reply)) {
         if (failures > MIN_STALLED_TRIES && leftMs() === 0) giveUp();
         else if (failures === 1) void send();
-        else resendAfter(backOffMs(runtime, failures, 10, transport.reconnectMs / 8));
+        else resendAfter(backOffMs(runtime, failures, 10, transport.timeoutMs / 8));
       } else if (reply.status === 'timeout' && leftMs() > ROUNDING_MS) void send();
       else end(() => resolve({ reply, sentAtMs, inDoubt: attempts > 1 || isUnreachable(reply) }));
     }
 
     // A request may be lost while its key answers others. That is no outage, but the deadline must still hold.
-    if (leftMs() > 0 && transport.reconnectMs > 0) {
-      cancelUnanswered = clock.after(UNANSWERED_TIMEOUTS * transport.reconnectMs, waiting);
+    if (leftMs() > 0 && transport.timeoutMs > 0) {
+      cancelUnanswered = clock.after(UNANSWERED_TIMEOUTS * transport.timeoutMs, waiting);
     }
     channel.onNotice((notice) => {
       if (over || (notice.type !== 'queued' && notice.type !== 'waiting')) return;

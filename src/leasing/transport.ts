@@ -47,8 +47,8 @@ export abstract class Channel {
 
 /** A way to reach keys: sockets and HTTP, Durable Object stubs, a SQLite file or memory. */
 export interface Transport {
-  /** How long a waiter whose connection broke may take to reconnect. */
-  readonly reconnectMs: number;
+  /** How long a call keeps trying after a failure. It is 0 where a retry could not help. */
+  readonly timeoutMs: number;
   /** `id` is the acquisition's. A call that takes no lease, such as `status`, has none. */
   open(key: string, id?: string): Channel;
   /** Returns whether the other end answers. It never rejects. */

@@ -1,6 +1,8 @@
+import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { unstable_readConfig } from 'wrangler';
 import { manifest } from '../../sdk/local-service/manifest.ts';
+import { VERSION } from '../../src/protocol/version.ts';
 
 test('serve and startService run the service as wrangler.toml deploys it', () => {
   const config = unstable_readConfig({ config: 'wrangler.toml' });
@@ -11,4 +13,8 @@ test('serve and startService run the service as wrangler.toml deploys it', () =>
   );
   for (const { className } of manifest.objects) expect(config.exports[className].storage).toBe('sqlite');
   expect(manifest.variables).toEqual(expect.arrayContaining(Object.keys(config.vars)));
+});
+
+test("the version in the code is the package's", () => {
+  expect(VERSION).toBe(JSON.parse(readFileSync('package.json', 'utf8')).version);
 });

@@ -105,7 +105,7 @@ function edgeTransport(endpoint: Endpoint): Transport {
   };
   const used = new RecentKeys(host, REPEAT_MS);
   return {
-    reconnectMs: endpoint.timeoutMs,
+    timeoutMs: endpoint.timeoutMs,
     open(key, id) {
       const sinceUseMs = host.clock.nowMs() - Math.max(used.lastAtMs(key), heard.lastAtMs(key));
       if (id !== undefined) used.touch(key);

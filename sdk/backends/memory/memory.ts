@@ -84,7 +84,7 @@ export function memoryTransports(): (platform: Platform) => MemoryTransport {
     const keys = shared;
     const ChannelKind = sharesIo ? MemoryChannel : TickingChannel;
     return {
-      reconnectMs: 0,
+      timeoutMs: 0,
       open: (key) => new ChannelKind(keys, key, clock),
       probe: async () => true,
       close() {},

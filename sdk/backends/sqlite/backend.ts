@@ -33,7 +33,7 @@ function transportTo(source: Source, runtime: Runtime, hostFor: (clock: Clock) =
   }
 
   return {
-    reconnectMs: 0,
+    timeoutMs: 0,
     open: (key) => session().openChannel(key),
     probe: async () => session().probe(),
     async close() {

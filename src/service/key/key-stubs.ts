@@ -51,7 +51,7 @@ export class KeyStubs {
   /** Lets the router hold leases for a while, as a client would. */
   asTransport(): Transport {
     return {
-      reconnectMs: 2000,
+      timeoutMs: 2000,
       open: (key) => new StubChannel(this, key),
       probe: async () => true,
       close() {},
