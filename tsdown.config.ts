@@ -1,8 +1,22 @@
 import { readFileSync } from 'node:fs';
+import { isBuiltin } from 'node:module';
 import { dirname, join, relative } from 'node:path';
-import { defineConfig, type Rolldown } from 'tsdown';
+import { defineConfig, type Rolldown, type UserConfig } from 'tsdown';
+import manifest from './package.json' with { type: 'json' };
 
-const shared = { platform: 'neutral', target: 'node20', fixedExtension: false } as const;
+type Target = Record<string, string>;
+
+/** Returns the modules that package.json names, as tsdown's entries. `herdlock/NAME` is built from sdk/NAME.ts. */
+function entriesFor(condition: 'default' | 'require'): Record<string, string> {
+  const exported = Object.values(manifest.exports).filter((target) => typeof target !== 'string');
+  const imported = Object.values(manifest.imports).flatMap((byRuntime) => Object.values(byRuntime));
+  return Object.fromEntries(
+    ([...exported, ...imported] as Target[]).flatMap((target) => {
+      const name = target[condition]?.replace(/^\.\/dist\/|\.c?js$/g, '');
+      return name ? [[name, target['herdlock-source'] ?? `sdk/${name}.ts`]] : [];
+    }),
+  );
+}
 
 /** Bundles the board's page as it is written. The suffix keeps tsdown from treating it as CSS or a script. */
 const textModules: Rolldown.Plugin = {
@@ -12,34 +26,54 @@ const textModules: Rolldown.Plugin = {
   load: (id) => (id.endsWith('.txt') ? readFileSync(id.slice(0, -'.txt'.length), 'utf8') : null),
 };
 
-export default defineConfig([
-  {
-    ...shared,
-    entry: {
-      index: 'sdk/index.ts',
-      pool: 'sdk/pool.ts',
-      sqlite: 'sdk/sqlite.ts',
-      testing: 'sdk/testing.ts',
-      cli: 'cli/main.ts',
-      'run-guard': 'cli/run/guard.ts',
-      'platform/node': 'sdk/platform/node.ts',
-      'platform/web': 'sdk/platform/web.ts',
-      'platform/workerd': 'sdk/platform/workerd.ts',
-      'local-backend/node': 'sdk/backends/sqlite/default-file.ts',
-      'local-backend/none': 'sdk/backends/local-backend.ts',
-    },
+/** Turns each `require` of a built-in module into an import, because a user's ES bundle has no `require`. */
+const importBuiltins: Rolldown.Plugin = {
+  name: 'import-builtins',
+  resolveId: (source, _importer, { kind }) =>
+    kind === 'require-call' && isBuiltin(source) ? `\0builtin-${source.replace(/^node:/, '')}` : null,
+  load: (id) =>
+    id.startsWith('\0builtin-')
+      ? `export { default as 'module.exports' } from '${id.replace('\0builtin-', 'node:')}';`
+      : null,
+};
+
+const shared = {
+  platform: 'neutral',
+  target: 'node20',
+  fixedExtension: false,
+  checks: { bundlerTimings: false },
+} as const;
+
+const sdk: UserConfig = {
+  ...shared,
+  deps: {
     // The user's runtime or bundler resolves the imports that start with #, by export condition.
-    deps: { neverBundle: [/^#/, /^node:/, /^cloudflare:/], onlyBundle: ['hono'] },
-    banner: { dts: '/// <reference lib="esnext.disposable" />' },
-    dts: { entry: ['sdk/*.ts'] },
+    neverBundle: [/^#/, /^node:/, /^cloudflare:/],
+    // The command line signs tokens whether or not Hono, an optional peer, is installed.
+    alwaysBundle: ['hono/jwt'],
+    onlyBundle: ['hono', 'ws'],
   },
+  plugins: [importBuiltins],
+  // These leave out the optional native modules of ws, which bundlers replace with empty ones.
+  define: { 'process.env.WS_NO_BUFFER_UTIL': 'true', 'process.env.WS_NO_UTF_8_VALIDATE': 'true' },
+  banner: { dts: '/// <reference lib="esnext.disposable" />' },
+  dts: { entry: ['sdk/*.ts'] },
+};
+
+export default defineConfig([
+  { ...sdk, entry: { ...entriesFor('default'), cli: 'cli/main.ts', 'run-guard': 'cli/run/guard.ts' } },
+  // This is for loaders that cannot require an ES module, such as Jest's.
+  { ...sdk, entry: entriesFor('require'), format: 'cjs', platform: 'node' },
   {
     ...shared,
     // One file with no imports but the runtime's, which workerd loads as it is.
     entry: { worker: 'src/service/worker.ts' },
     tsconfig: 'src/tsconfig.json',
     plugins: [textModules],
-    copy: { from: 'node_modules/hono/LICENSE', to: 'dist/licenses/hono' },
+    copy: ['hono', 'ws'].map((name) => ({
+      from: `node_modules/${name}/LICENSE`,
+      to: `dist/licenses/${name}`,
+    })),
     deps: { neverBundle: [/^cloudflare:/], alwaysBundle: [/^hono/], onlyBundle: false },
     dts: true,
   },

@@ -2,11 +2,10 @@ import type { Locker } from '../../src/leasing/locker.ts';
 import { field, isRecord } from '../../src/protocol/schema.ts';
 import type { Host } from '../platform/host.ts';
 
-declare const opaque: unique symbol;
-
 /** Where locks are kept. `edge()`, `memory()` and `sqlite()` make one. Any number of clients may share it. */
 export interface Backend {
-  readonly [opaque]: true;
+  /** Only the type has this. A unique symbol would differ between the types for `import` and for `require`. */
+  readonly '~herdlock': 'backend';
 }
 
 /** What a `Backend` really is. It is kept out of the public type so that it can change. */

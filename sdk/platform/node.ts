@@ -2,6 +2,7 @@ import { hostname } from 'node:os';
 import { MessageChannel, type MessagePort } from 'node:worker_threads';
 import { type ClientOptions, WebSocket } from 'ws';
 import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
+import { USER_AGENT } from '../../src/protocol/version.ts';
 import type { Platform } from './platform.ts';
 
 /** How long a closing socket waits for the other end to agree. Node cannot exit meanwhile. */
@@ -26,6 +27,7 @@ export const platform: Platform = {
   randomBytes,
   sharesIo: true,
   fetch: (url, init) => fetch(url, init),
+  userAgent: USER_AGENT,
   defaultOwner: `${hostname().slice(0, 40)}:${process.pid}`,
   env: (name) => process.env[name],
 

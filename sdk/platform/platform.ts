@@ -24,6 +24,8 @@ export interface Platform extends Runtime {
   fetch: Fetch;
   /** Absent where sockets are opened through `fetch`. */
   openSocket?: OpenSocket;
+  /** Absent in browsers, where the header would cost a CORS preflight. */
+  userAgent?: string;
   defaultOwner?: string;
   env(name: string): string | undefined;
 }

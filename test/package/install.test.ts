@@ -64,10 +64,7 @@ test.each([
 ])('installed from %s, it takes a lock by import and by require, on Node 20 and 24', (name, source) => {
   const app = project(name, node20Env);
   app.install(source);
-  expect(readdirSync(join(app.cwd, 'node_modules')).filter((each) => each[0] !== '.')).toEqual([
-    'herdlock',
-    'ws',
-  ]);
+  expect(readdirSync(join(app.cwd, 'node_modules')).filter((each) => each[0] !== '.')).toEqual(['herdlock']);
   for (const [file, head] of Object.entries(scripts)) {
     writeFileSync(join(app.cwd, file), head + useLocks(service));
     expect(app.run('node', file)).toBe('20 global,global,process function function\n');
