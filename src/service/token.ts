@@ -12,7 +12,12 @@ export interface Rights {
   admin: boolean;
   /** When the rights end, on the wall clock. The secret's never do. */
   untilMs?: number;
+  /** The one of the service's secrets that the caller showed, or that signed its token. Never log it. */
+  secret: string;
 }
+
+/** What a token's claim `aud` must name, if it has one. */
+const AUDIENCE = 'herdlock';
 
 export const TOKEN_EXPIRED: Failure = {
   status: 'unauthorized',
@@ -29,17 +34,26 @@ function keyOf(secret: string): Promise<Parameters<typeof sign>[1]> {
 }
 
 export async function signToken(
-  { prefix, admin, untilMs }: Required<Rights>,
+  { prefix, admin, untilMs }: Required<Omit<Rights, 'secret'>>,
   secret: string,
 ): Promise<string> {
   return sign({ exp: untilMs / 1000, prefix, admin }, await keyOf(secret), 'HS256');
 }
 
-async function signedPayload(token: string, secrets: string[]): Promise<unknown> {
+async function signedPayload(
+  token: string,
+  secrets: string[],
+): Promise<{ payload: unknown; secret: string }> {
   for (const secret of secrets) {
     try {
       // The times are checked afterwards, by the caller's clock.
-      return await verify(token, await keyOf(secret), { alg: 'HS256', exp: false, nbf: false, iat: false });
+      const payload = await verify(token, await keyOf(secret), {
+        alg: 'HS256',
+        exp: false,
+        nbf: false,
+        iat: false,
+      });
+      return { payload, secret };
     } catch {
       // The next secret may fit. Hono's error quotes the token, so it goes no further.
     }
@@ -52,8 +66,20 @@ async function signedPayload(token: string, secrets: string[]): Promise<unknown>
 
 /** Throws `unauthorized` unless one of the secrets signed the token and it is in force. */
 export async function readToken(token: string, secrets: string[], nowMs: number): Promise<Rights> {
-  const payload = await signedPayload(token, secrets);
-  const { prefix, admin, exp, nbf = 0 } = isRecord(payload) ? payload : ({} as Record<string, unknown>);
+  const { payload, secret } = await signedPayload(token, secrets);
+  const {
+    prefix,
+    admin,
+    exp,
+    nbf = 0,
+    aud = AUDIENCE,
+  } = isRecord(payload) ? payload : ({} as Record<string, unknown>);
+  if (![aud].flat().includes(AUDIENCE)) {
+    throw new LockError(
+      'unauthorized',
+      `The token is meant for another service: its claim "aud" must name "${AUDIENCE}", or be left out.`,
+    );
+  }
   if (typeof prefix !== 'string' || typeof exp !== 'number' || !Number.isFinite(exp * 1000)) {
     throw new LockError(
       'unauthorized',
@@ -63,5 +89,5 @@ export async function readToken(token: string, secrets: string[], nowMs: number)
   if (typeof nbf !== 'number' || nowMs < nbf * 1000)
     throw new LockError('unauthorized', 'The token is not valid yet. See its claim "nbf".');
   if (nowMs >= exp * 1000) throw new LockError('unauthorized', TOKEN_EXPIRED.message);
-  return { prefix, admin: admin === true, untilMs: Math.floor(exp * 1000) };
+  return { prefix, admin: admin === true, untilMs: Math.floor(exp * 1000), secret };
 }

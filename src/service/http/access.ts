@@ -6,7 +6,6 @@ import { type Rights, readToken } from '../token.ts';
 
 const PROTOCOL = 'herdlock.v1';
 const TOKEN_PROTOCOL = 'bearer.';
-const EVERY_RIGHT: Rights = { prefix: '', admin: true };
 
 function offeredProtocols(headers: Headers): string[] {
   return (headers.get('sec-websocket-protocol') ?? '').split(',').map((offer) => offer.trim());
@@ -54,7 +53,8 @@ export function authorize(
   const token = tokenOf(headers);
   if (!token)
     throw new LockError('unauthorized', 'No token. Send the header "Authorization: Bearer <token>".');
-  if (secrets.map((secret) => isSame(token, secret)).includes(true)) return EVERY_RIGHT;
+  if (secrets.map((secret) => isSame(token, secret)).includes(true))
+    return { prefix: '', admin: true, secret: token };
   return readToken(token, secrets, clock.wallMs());
 }
 

@@ -7,8 +7,9 @@ import { bodies, targetsOf, toAcquire, toRelease } from '../../protocol/requests
 import { quote } from '../../protocol/text.ts';
 import { callBoard } from '../board/board-stub.ts';
 import { HUNG_UP } from '../key/key-server.ts';
-import { type KeyNamespace, KeyStubs } from '../key/key-stubs.ts';
+import { KeyStubs } from '../key/key-stubs.ts';
 import { log, rationed } from '../log.ts';
+import { checkPlacement, type KeyNamespace, type Placement, placed } from '../placement.ts';
 import type { Rights } from '../token.ts';
 import { authorize, checkAdmin, checkKey, chosenProtocol, narrowPrefix } from './access.ts';
 import { openApi } from './openapi.ts';
@@ -16,7 +17,7 @@ import { checkOrigin } from './origins.ts';
 import { readBody, readQuery, TooLarge } from './read-input.ts';
 import { acquireAll, joinReplies } from './several-keys.ts';
 
-export interface Env {
+export interface Env extends Placement {
   LOCKS: KeyNamespace;
   /** The secret. Commas separate several, for rotation. */
   HERDLOCK_TOKEN?: string;
@@ -45,13 +46,18 @@ function failureOf(error: unknown, request: Request): Failure {
   return { status: 'internal', message: "The service failed. Try again, and see the service's log." };
 }
 
+function locksOf(env: Env): KeyNamespace {
+  if (!env.LOCKS)
+    throw new LockError('unavailable', 'The service has no LOCKS binding. Bind LockObject as LOCKS.');
+  checkPlacement(env.LOCKS, env);
+  return placed(env.LOCKS, env);
+}
+
 /** The only way to a key, so no route can skip the token's prefix. One key outside it refuses them all. */
 function stubsFor(c: Call, keys: string[]): KeyStubs {
   const rights = c.get('rights');
   for (const key of keys) checkKey(rights, key);
-  if (!c.env.LOCKS)
-    throw new LockError('unavailable', 'The service has no LOCKS binding. Bind LockObject as LOCKS.');
-  return new KeyStubs(c.env.LOCKS, rights.untilMs);
+  return new KeyStubs(locksOf(c.env), rights);
 }
 
 async function callKey(c: Call, key: string, request: KeyRequest, signal?: AbortSignal): Promise<Response> {
@@ -78,7 +84,11 @@ export function createRouter(runtime: Runtime): Hono<Routing> {
 
   router.use(checkOrigin);
 
-  router.get('/healthz', () => respond({ status: 'ok' }));
+  router.get('/healthz', ({ env }) => {
+    // A wrong placement refuses every lock, so it fails the check that follows a deploy too.
+    if (env?.LOCKS) checkPlacement(env.LOCKS, env);
+    return respond({ status: 'ok' });
+  });
   router.get('/openapi.json', () => Response.json(openApi(), { headers: { vary: 'Origin' } }));
 
   router.use('/v1/*', (c, next) => {
@@ -128,7 +138,8 @@ export function createRouter(runtime: Runtime): Hono<Routing> {
 
   router.get('/v1/keys', async (c) => {
     const prefix = narrowPrefix(c.get('rights'), readQuery(c.req.raw, bodies.prefixQuery).prefix ?? '');
-    return respond(await callBoard(c.env.BOARD, { op: 'list', prefix }, runtime.clock));
+    const board = c.env.BOARD && placed(c.env.BOARD, c.env);
+    return respond(await callBoard(board, { op: 'list', prefix }, runtime.clock));
   });
 
   router.get('/v1/socket', async (c) => {

@@ -6,8 +6,16 @@ import { readFrame } from '../../protocol/frames.ts';
 import { DEFAULT_WAIT_MS, MAX_IDS_PER_SOCKET } from '../../protocol/limits.ts';
 import { type Failure, isAcquire, isFailure, type KeyRequest, type Reply } from '../../protocol/messages.ts';
 import { TOKEN_EXPIRED } from '../token.ts';
+import { admit, SECRET_REMOVED } from './admission.ts';
 import { HolderTable, type Rows, UnknownFormat } from './holder-table.ts';
-import { type Attachment, KeySockets, type ServerSocket, type SocketHost, sendFrame } from './key-sockets.ts';
+import {
+  ATTACHMENT_FORMAT,
+  type Attachment,
+  KeySockets,
+  type ServerSocket,
+  type SocketHost,
+  sendFrame,
+} from './key-sockets.ts';
 
 /** Everything that the object gets from the platform, so that a simulation can stand in for it. */
 export interface KeyHost {
@@ -20,6 +28,8 @@ export interface KeyHost {
   erase(): void;
   log(line: Record<string, unknown>): void;
   watcher?: KeyWatcher;
+  /** Names each secret that the deployment has now. */
+  secretIds?: string[];
 }
 
 /** Hears what happens on the key, and decides nothing. */
@@ -72,11 +82,14 @@ export class KeyServer {
     });
   }
 
-  opened(socket: ServerSocket, key: string, untilMs?: number): void {
+  opened(socket: ServerSocket, key: string, untilMs?: number, secretId?: string): void {
+    const nowMs = this.#host.nowMs();
     const attachment: Attachment = {
+      format: ATTACHMENT_FORMAT,
+      ...admit(secretId, this.#host.secretIds ?? [], nowMs),
       name: newId(this.#host),
       key,
-      heardAtMs: this.#host.nowMs(),
+      heardAtMs: nowMs,
       untilMs,
       waiters: [],
     };
@@ -91,8 +104,11 @@ export class KeyServer {
       const frame = readFrame(data, key, () => newId(this.#host));
       ref = frame.ref;
       const nowMs = this.#host.nowMs();
-      this.#load().sockets.heard(socket, nowMs);
-      if ('refusal' in frame) this.#send({ socket: name, ref: frame.ref, message: frame.refusal }, nowMs);
+      const { sockets } = this.#load();
+      if (!sockets.heard(socket, nowMs)) return;
+      const from = { socket: name, ref: frame.ref };
+      if (sockets.hasLostSecret(name, nowMs)) this.#send({ ...from, message: SECRET_REMOVED }, nowMs);
+      else if ('refusal' in frame) this.#send({ ...from, message: frame.refusal }, nowMs);
       else this.#request({ socket: name, ref: frame.ref }, frame.request, untilMs);
     });
     if (failure) sendFrame(socket, { ref, ...failure });
@@ -134,7 +150,7 @@ export class KeyServer {
   #load(): Loaded {
     if (!this.#loaded) {
       const table = new HolderTable(this.#host.rows);
-      const sockets = new KeySockets(this.#host.sockets);
+      const sockets = new KeySockets(this.#host.sockets, this.#host.secretIds ?? [], this.#host.nowMs());
       this.#loaded = { table, sockets, state: new KeyState({ ...table.stored, waiters: sockets.waiters }) };
     }
     return this.#loaded;
@@ -164,7 +180,10 @@ export class KeyServer {
   #send({ socket, ref, message: given }: Send, nowMs: number, sockets = this.#load().sockets): void {
     const call = socket === null ? this.#calls.get(ref as number) : undefined;
     const untilMs = (socket === null ? call?.untilMs : sockets.untilMsOf(socket)) ?? Infinity;
-    const message = given.status === 'timeout' && untilMs <= nowMs ? TOKEN_EXPIRED : given;
+    let message = given.status === 'timeout' && untilMs <= nowMs ? TOKEN_EXPIRED : given;
+    // However such a socket's wait ends, it learns nothing more of the key. A holder must still hear of a loss.
+    if (socket !== null && given.status !== 'lost' && sockets.hasLostSecret(socket, nowMs))
+      message = SECRET_REMOVED;
     if (isFailure(message)) this.#host.watcher?.refused(message);
     if (socket !== null) sockets.send({ socket, ref, message });
     else {

@@ -2,11 +2,13 @@ import type { Waiter } from '../../core/key-state.ts';
 import type { Change, Send } from '../../core/turn.ts';
 import { MAX_SILENCE_MS } from '../../protocol/limits.ts';
 import { withKey } from '../../protocol/messages.ts';
+import { type Admission, admit, standingOf } from './admission.ts';
 
 /** The part of a hibernatable WebSocket that the object uses. */
 export interface ServerSocket {
   readonly readyState: number;
   send(text: string): void;
+  close(code: number, reason: string): void;
   serializeAttachment(attachment: unknown): void;
   deserializeAttachment(): unknown;
 }
@@ -17,8 +19,15 @@ export interface SocketHost {
   lastPingAtMs(socket: ServerSocket): number | undefined;
 }
 
-/** Survives hibernation and costs no write. A deploy drops every socket, so it needs no format version. */
-export interface Attachment {
+export const ATTACHMENT_FORMAT = 2;
+
+/**
+ * Survives hibernation and costs no write. It survives a deploy and a rollback too, so it is a stored format.
+ * Release 0.1.0 reads it without looking at `format`, so the fields that it knows must keep their meaning.
+ */
+export interface Attachment extends Admission {
+  /** Format 1 had neither this nor the fields of `Admission`. */
+  format?: number;
   name: string;
   key: string;
   heardAtMs: number;
@@ -28,16 +37,36 @@ export interface Attachment {
 }
 
 const OPEN = 1;
+/** The close code that asks a client to connect again. */
+const SERVICE_RESTART = 1012;
 
 /** A key's open sockets, and the waiters that are kept in their attachments. */
 export class KeySockets {
   readonly #host: SocketHost;
   readonly #attachments = new Map<ServerSocket, Attachment>();
   readonly #byName = new Map<string, ServerSocket>();
+  readonly #secretIds: string[];
 
-  constructor(host: SocketHost) {
+  constructor(host: SocketHost, secretIds: string[], nowMs: number) {
     this.#host = host;
-    for (const socket of host.list()) if (socket.readyState === OPEN) this.attachmentOf(socket);
+    this.#secretIds = secretIds;
+    for (const socket of host.list()) if (socket.readyState === OPEN) this.#adopt(socket, nowMs);
+  }
+
+  /** Takes over a socket that an earlier instance accepted, which may have run another release. */
+  #adopt(socket: ServerSocket, nowMs: number): void {
+    const attachment = this.attachmentOf(socket);
+    const { format = 1 } = attachment;
+    if (format === 1) {
+      Object.assign(attachment, { format: ATTACHMENT_FORMAT }, admit(undefined, this.#secretIds, nowMs));
+      socket.serializeAttachment(attachment);
+    } else if (format !== ATTACHMENT_FORMAT) {
+      this.remove(socket);
+      socket.close(
+        SERVICE_RESTART,
+        `This socket is in format ${format}, of a newer Herdlock. Connect again.`,
+      );
+    }
   }
 
   get waiters(): Waiter[] {
@@ -54,7 +83,7 @@ export class KeySockets {
     return attachment;
   }
 
-  /** Gives the name that the socket had. */
+  /** Returns the name that the socket had. */
   remove(socket: ServerSocket): string {
     const { name } = this.attachmentOf(socket);
     this.#attachments.delete(socket);
@@ -62,15 +91,30 @@ export class KeySockets {
     return name;
   }
 
-  heard(socket: ServerSocket, nowMs: number): void {
+  /** Notes that a frame came. Returns false if we have closed the socket, and the frame is to be ignored. */
+  heard(socket: ServerSocket, nowMs: number): boolean {
     const attachment = this.attachmentOf(socket);
+    if (attachment.format !== ATTACHMENT_FORMAT) {
+      this.remove(socket);
+      return false;
+    }
+    if (standingOf(attachment, this.#secretIds, nowMs) === 'recheck') {
+      socket.close(SERVICE_RESTART, 'The token must be checked anew. Connect again.');
+      return false;
+    }
     attachment.heardAtMs = nowMs;
     if (attachment.waiters.length > 0) socket.serializeAttachment(attachment);
+    return true;
+  }
+
+  hasLostSecret(name: string, nowMs: number): boolean {
+    const socket = this.#byName.get(name);
+    return !!socket && standingOf(this.attachmentOf(socket), this.#secretIds, nowMs) === 'removed';
   }
 
   isLive(name: string, nowMs: number): boolean {
     const socket = this.#byName.get(name);
-    if (socket?.readyState !== OPEN) return false;
+    if (socket?.readyState !== OPEN || this.hasLostSecret(name, nowMs)) return false;
     const isRecent = (atMs = -Infinity) => nowMs - atMs < MAX_SILENCE_MS;
     return isRecent(this.attachmentOf(socket).heardAtMs) || isRecent(this.#host.lastPingAtMs(socket));
   }

@@ -2,48 +2,67 @@ import { Channel, type Transport } from '../../leasing/transport.ts';
 import { type Failure, isAcquire, type KeyRequest, type Reply } from '../../protocol/messages.ts';
 import { isRecord } from '../../protocol/schema.ts';
 import { log } from '../log.ts';
+import type { KeyNamespace } from '../placement.ts';
+import type { Rights } from '../token.ts';
+import { idOfSecret } from './admission.ts';
 
-/** The part of a Durable Object namespace that the router uses. */
-export interface KeyNamespace {
-  getByName(name: string): { fetch(url: string, init: RequestInit): Promise<Response> };
-}
+export type { KeyNamespace };
 
 const OBJECT_URL = 'https://lock-object/';
-const ATTEMPTS = 2;
+
+/** How often a request is sent to an object that fails. */
+interface Retries {
+  /** By the platform, which pauses between them, starts none after 10 s, and never lets a request run twice. */
+  maxRetries: number;
+  /** By us, for a request that failed after it may have reached the object. */
+  attempts: number;
+}
+
+/** An object that moves is out of reach for some seconds, so this is as many retries as the platform allows. */
+const REPEATABLE: Retries = { maxRetries: 10, attempts: 2 };
+/** A repeated wait would outlast its deadline. */
+const AT_MOST_ONCE: Retries = { ...REPEATABLE, attempts: 1 };
+/** A forced release that came late could hit the next holder, or follow the caller's own second try. */
+const NOW_OR_NEVER: Retries = { maxRetries: 0, attempts: 1 };
+
 /** Tells the object when the caller's token expires, since a wait or a socket may outlast it. */
 export const UNTIL_HEADER = 'herdlock-until';
+/** Tells the object which secret admitted a socket. Cloudflare's logs redact a header with this word in its name. */
+export const SECRET_ID_HEADER = 'herdlock-secret-id';
 
 /** The router's way to each key's object. */
 export class KeyStubs {
   readonly #namespace: KeyNamespace;
   readonly #expiry: Record<string, string> | undefined;
+  readonly #secret: string | undefined;
 
-  constructor(namespace: KeyNamespace, untilMs?: number) {
+  /** The service's own calls come with no rights. */
+  constructor(namespace: KeyNamespace, { untilMs, secret }: Partial<Rights> = {}) {
     this.#namespace = namespace;
+    this.#secret = secret;
     this.#expiry = untilMs === undefined ? undefined : { [UNTIL_HEADER]: String(untilMs) };
   }
 
   async call(key: string, request: KeyRequest, signal?: AbortSignal): Promise<Reply> {
-    // A repeated forced release could hit the next holder, and a repeated wait would outlast its deadline.
-    const repeatable = request.op !== 'force-release' && !mayWait(request);
     // An acquire-all that outlasts its token must still give its keys back.
     const headers = request.op === 'release' && !request.done ? undefined : this.#expiry;
     const init = { method: 'POST', headers, body: JSON.stringify(request), signal };
     return this.#reach(
       key,
-      repeatable,
+      retriesFor(request),
       async (stub) => (await stub.fetch(OBJECT_URL, init)).json() as Promise<Reply>,
     );
   }
 
   /** The request is made afresh, so the caller's token and headers never reach the object. */
-  openSocket(key: string, protocol: string | undefined): Promise<Response | Failure> {
+  async openSocket(key: string, protocol: string | undefined): Promise<Response | Failure> {
     const headers = {
       upgrade: 'websocket',
+      ...(this.#secret && { [SECRET_ID_HEADER]: await idOfSecret(this.#secret) }),
       ...this.#expiry,
       ...(protocol && { 'sec-websocket-protocol': protocol }),
     };
-    return this.#reach(key, true, (stub) =>
+    return this.#reach(key, REPEATABLE, (stub) =>
       stub.fetch(`${OBJECT_URL}?${new URLSearchParams({ key })}`, { headers }),
     );
   }
@@ -60,17 +79,17 @@ export class KeyStubs {
 
   async #reach<T>(
     key: string,
-    repeatable: boolean,
+    { maxRetries, attempts }: Retries,
     use: (stub: ReturnType<KeyNamespace['getByName']>) => Promise<T>,
   ): Promise<T | Failure> {
     for (let attempt = 1; ; attempt++) {
       try {
         // A stub that has thrown is broken, so each attempt makes its own.
-        return await use(this.#namespace.getByName(key));
+        return await use(this.#namespace.getByName(key, { retry: { maxRetries } }));
       } catch (error) {
         const { overloaded, retryable, name } = isRecord(error) ? error : ({} as Record<string, unknown>);
         if (overloaded) return { status: 'queue_full', message: 'The key is overloaded. Try again later.' };
-        if (retryable && repeatable && attempt < ATTEMPTS) continue;
+        if (retryable && attempt < attempts) continue;
         if (name !== 'AbortError') log({ event: 'error', key, error: String(error) });
         return { status: 'unavailable', message: 'The key could not be reached. Send the request again.' };
       }
@@ -96,6 +115,11 @@ class StubChannel extends Channel {
   }
 
   close(): void {}
+}
+
+function retriesFor(request: KeyRequest): Retries {
+  if (request.op === 'force-release') return NOW_OR_NEVER;
+  return mayWait(request) ? AT_MOST_ONCE : REPEATABLE;
 }
 
 function mayWait(request: KeyRequest): boolean {

@@ -1,10 +1,13 @@
 import { DurableObject } from 'cloudflare:workers';
 import { systemRandomBytes } from '../../leasing/runtime.ts';
 import type { KeyRequest } from '../../protocol/messages.ts';
+import { secretsIn } from '../../protocol/secrets.ts';
 import type { Env } from '../http/router.ts';
 import { log } from '../log.ts';
+import { placed } from '../placement.ts';
+import { idOfSecret } from './admission.ts';
 import { type KeyHost, KeyServer } from './key-server.ts';
-import { UNTIL_HEADER } from './key-stubs.ts';
+import { SECRET_ID_HEADER, UNTIL_HEADER } from './key-stubs.ts';
 import { watchKey } from './key-watcher.ts';
 
 function hostOf(ctx: DurableObjectState): KeyHost {
@@ -36,8 +39,9 @@ export class LockObject extends DurableObject<Env> {
     super(ctx, env);
     ctx.setWebSocketAutoResponse(new WebSocketRequestResponsePair('ping', 'pong'));
     void ctx.blockConcurrencyWhile(async () => {
-      const watcher = watchKey(ctx.id.name, env.BOARD, () => this.#server.tick());
-      this.#server = new KeyServer({ ...hostOf(ctx), watcher }, await ctx.storage.getAlarm());
+      const watcher = watchKey(ctx.id.name, env.BOARD && placed(env.BOARD, env), () => this.#server.tick());
+      const secretIds = await Promise.all(secretsIn(env.HERDLOCK_TOKEN).map(idOfSecret));
+      this.#server = new KeyServer({ ...hostOf(ctx), watcher, secretIds }, await ctx.storage.getAlarm());
     });
   }
 
@@ -50,7 +54,8 @@ export class LockObject extends DurableObject<Env> {
     }
     const { 0: client, 1: server } = new WebSocketPair();
     this.ctx.acceptWebSocket(server);
-    this.#server.opened(server, new URL(request.url).searchParams.get('key') as string, untilMs);
+    const key = new URL(request.url).searchParams.get('key') as string;
+    this.#server.opened(server, key, untilMs, request.headers.get(SECRET_ID_HEADER) ?? undefined);
     const protocol = request.headers.get('sec-websocket-protocol');
     const headers = protocol === null ? undefined : { 'sec-websocket-protocol': protocol };
     return new Response(null, { status: 101, webSocket: client, headers });
