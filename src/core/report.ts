@@ -14,8 +14,9 @@ export function report(state: KeyState, nowMs: number): KeyReport {
     expiresInMs: span(nowMs, Math.max(holder.ended ? 0 : holder.expiresAtMs, minHoldEndMs(holder))),
   }));
   const waiters: KeyReport['waiters'] = [];
-  for (const { owner, mode, weight, sinceMs } of state.queue) {
-    if (waiters.push({ owner, mode, weight, waitedMs: span(sinceMs, nowMs) }) === LISTED_WAITERS) break;
+  for (const { owner, mode, weight, limit, sinceMs } of state.queue) {
+    waiters.push({ owner, mode, weight, ...(limit !== 1 && { limit }), waitedMs: span(sinceMs, nowMs) });
+    if (waiters.length === LISTED_WAITERS) break;
   }
   return { holders, waiting: state.queue.size, waiters };
 }

@@ -73,7 +73,14 @@ export interface KeyReport {
   }[];
   waiting: number;
   /** The first 100. */
-  waiters: { owner: string | null; mode: 'me' | 'any'; weight: number; waitedMs: number }[];
+  waiters: {
+    owner: string | null;
+    mode: 'me' | 'any';
+    weight: number;
+    /** Absent for the default of 1, as in a request, and `null` for a shared waiter. */
+    limit?: number | null;
+    waitedMs: number;
+  }[];
 }
 
 export const HTTP_CODES = {

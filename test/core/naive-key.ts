@@ -174,10 +174,11 @@ export class NaiveKey {
         expiresInMs: Math.max(holder.over ? 0 : holder.expires, holder.keptUntil) - this.now,
       })),
       waiting: this.queue.length,
-      waiters: this.queue.slice(0, 100).map(({ owner = null, op, weight = 1, since }) => ({
+      waiters: this.queue.slice(0, 100).map(({ owner = null, op, weight = 1, limit = 1, shared, since }) => ({
         owner,
         mode: op === 'acquire-for-any' ? 'any' : 'me',
         weight,
+        ...(shared ? { limit: null } : limit > 1 && { limit }),
         waitedMs: this.now - since,
       })),
     });

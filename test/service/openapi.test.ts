@@ -87,7 +87,7 @@ test('real requests and their replies match it, and a request that it rules out 
   await post('acquire-for-me', { key, waitMs: 0 }, 'timeout');
   await post('acquire-for-me', { key, ttlMs: 99 }, 'invalid');
   await post('acquire-for-me', { key, ttl: 500 }, 'invalid');
-  const done = post('acquire-for-any', { key }, 'done');
+  const done = post('acquire-for-any', { key, limit: 2 }, 'done');
   await untilWaiting(key, 1);
   expectDescribed(api.paths['/v1/status'].get, await raw(`/v1/status?key=${key}`));
   await post('release', { ...(await post('renew', held, 'renewed')), done: true, value: [{}] }, 'released');

@@ -91,7 +91,7 @@ test('status shows holders and waiters, and neither it nor the log shows an id',
       { owner: null, fence: reader.fence, weight: 1, limit: null, ...times },
     ],
     waiting: 1,
-    waiters: [{ owner: 'bob', mode: 'any', weight: 2, waitedMs: number }],
+    waiters: [{ owner: 'bob', mode: 'any', weight: 2, limit: 2, waitedMs: number }],
   });
   await post('force-release', { key });
   await wait;

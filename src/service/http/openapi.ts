@@ -6,6 +6,7 @@ import { type JsonSchema, schemaOf } from './json-schema.ts';
 
 const whole = { type: 'integer' };
 const owner = { type: ['string', 'null'] };
+const wholeOrNull = { type: ['integer', 'null'] };
 const lease = { key: schemaOf(key), id: schemaOf(id), fence: schemaOf(fence) };
 const validity = { ttlMs: whole, validForMs: whole };
 
@@ -14,7 +15,10 @@ const object = (always: JsonSchema, sometimes: JsonSchema = {}) => ({
   properties: { ...always, ...sometimes },
   required: Object.keys(always),
 });
-const listOf = (fields: JsonSchema) => ({ type: 'array', items: object(fields) });
+const listOf = (always: JsonSchema, sometimes?: JsonSchema) => ({
+  type: 'array',
+  items: object(always, sometimes),
+});
 const reply = (status: string, always: JsonSchema = {}, sometimes: JsonSchema = {}) =>
   object({ status: { const: status }, ...always }, sometimes);
 const held = (status: string) => reply(status, { ...lease, ...validity });
@@ -26,12 +30,15 @@ const report = reply('ok', {
     owner,
     fence: schemaOf(fence),
     weight: whole,
-    limit: { type: ['integer', 'null'] },
+    limit: wholeOrNull,
     heldMs: whole,
     expiresInMs: whole,
   }),
   waiting: whole,
-  waiters: listOf({ owner, mode: { enum: ['me', 'any'] }, weight: whole, waitedMs: whole }),
+  waiters: listOf(
+    { owner, mode: { enum: ['me', 'any'] }, weight: whole, waitedMs: whole },
+    { limit: wholeOrNull },
+  ),
 });
 
 const busyKey = object(
