@@ -6,7 +6,7 @@ export { type EdgeOptions, edge } from './backends/edge/edge.ts';
 export { memory } from './backends/memory/memory.ts';
 export { createLocks } from './client/create-locks.ts';
 export type { Lease, MultiLease } from './client/lease.ts';
-export type { ForAnyResult, KeyStatus, Locks, LocksOptions } from './client/locks.ts';
+export type { CloseOptions, ForAnyResult, KeyStatus, Locks, LocksOptions } from './client/locks.ts';
 export type { AcquireOptions, ResumeOptions } from './client/options.ts';
 export type { SingleflightOptions } from './client/singleflight.ts';
 export type { LockEvent } from './layers/events.ts';

@@ -47,7 +47,7 @@ export function acquireKey(
   override?: Partial<WaitOptions>,
 ): Promise<LeaseHandle | Done> {
   const request = requestFor(client, key, mode, options);
-  return runWait(client, options, async (wait) => {
+  return runWait(client, [key], options, async (wait) => {
     const outcome = await client.locker.acquire(request, { ...wait, ...override });
     return isDone(outcome) ? outcome : toHandle(client, [key], [outcome], options, wait);
   });
@@ -62,7 +62,7 @@ export function acquireKeys(
     requestFor(client, key, 'me', { ...options, limit, weight, shared }),
   );
   const keys = requests.map(({ key }) => key);
-  return runWait(client, options, async (wait) =>
+  return runWait(client, keys, options, async (wait) =>
     toHandle(client, keys, await acquireInOrder(client.locker, requests, wait, client.host), options, wait),
   );
 }
@@ -80,7 +80,7 @@ export function resumeKeys(
     );
   }
   const keys = tickets.map(({ key }) => key.slice(prefix.length));
-  return runWait(client, options, async (wait) => {
+  return runWait(client, keys, options, async (wait) => {
     const grants: Grant[] = [];
     try {
       for (const ticket of tickets) grants.push(await locker.resume(ticket, wait));
@@ -95,6 +95,7 @@ export function resumeKeys(
 
 function runWait<T>(
   { lifetime, host }: ClientContext,
+  keys: string[],
   { waitMs = DEFAULT_WAIT_MS, signal: callerSignal, onQueued }: AcquireOptions,
   run: (wait: WaitOptions) => Promise<T>,
 ): Promise<T> {
@@ -108,7 +109,7 @@ function runWait<T>(
     const running = lifetime.track(() => run(wait));
     // After an abort, each layer waits briefly for its own clean-up. The caller waits that long only once.
     return new Promise<T>((resolve, reject) => {
-      running.then(resolve, reject);
+      running.then(resolve, (error) => reject(signal.aborted ? error : lifetime.explain(keys, error)));
       onAbort(signal, (reason) => waitBriefly(host, running).then(() => reject(reason)));
     });
   });

@@ -1,6 +1,6 @@
 import { isDone } from '../../src/leasing/locker.ts';
 import { withPrefix } from '../../src/leasing/prefix.ts';
-import { fence as fenceField, text } from '../../src/protocol/fields.ts';
+import { fence as fenceField, flag, milliseconds, text } from '../../src/protocol/fields.ts';
 import { MAX_KEY_BYTES } from '../../src/protocol/limits.ts';
 import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
 import { callback, optional, parse, readOptions, record } from '../../src/protocol/schema.ts';
@@ -13,11 +13,12 @@ import { withMinScope } from '../layers/min-scope.ts';
 import { hostOn } from '../platform/host.ts';
 import type { Platform } from '../platform/platform.ts';
 import { acquireKey, acquireKeys, resumeKeys } from './acquire.ts';
+import { chainOn } from './chain.ts';
 import type { ClientContext } from './context.ts';
 import type { Lease, MultiLease } from './lease.ts';
 import { asyncDispose, type LeaseHandle } from './lease-handle.ts';
 import { Lifetime } from './lifetime.ts';
-import type { Locks, LocksOptions } from './locks.ts';
+import type { CloseOptions, Locks, LocksOptions } from './locks.ts';
 import {
   type AcquireOptions,
   acquireOptions,
@@ -35,10 +36,12 @@ const locksOptions = record({
   failsafe: optional(failsafeField),
   prefix: optional(text(0, MAX_KEY_BYTES - 1)),
   defaults: optional(defaultOptions),
+  reentrant: optional(flag),
   onEvent: optional(callback<Emit>()),
 });
 
 const workField = callback();
+const drainField = milliseconds(0, Infinity);
 
 /** `createLocks`, on a platform that is passed in. */
 export function createLocksOn(
@@ -52,6 +55,7 @@ export function createLocksOn(
     failsafe,
     prefix = '',
     defaults,
+    reentrant,
     onEvent,
   } = readOptions(locksOptions, given);
   if (!backend) {
@@ -73,10 +77,12 @@ export function createLocksOn(
   // The layers, from the backend outwards. A call goes through them in the opposite order.
   const watched = withHealth(main.connect(host), host, emit);
   const backedUp = withFallback(withMinScope(watched), spare?.connect(host), host, emitUnprefixed);
-  const locker = withPrefix(withFailsafe(backedUp, host, emitUnprefixed), prefix);
+  const prefixed = withPrefix(withFailsafe(backedUp, host, emitUnprefixed), prefix);
+  const chain = reentrant ? chainOn(prefixed, host) : undefined;
+  const locker = chain?.locker ?? prefixed;
 
-  const lifetime = new Lifetime(host);
-  const client: ClientContext = { locker, prefix, host, lifetime, emit };
+  const lifetime = new Lifetime(host, chain && (() => chain.holderOf() !== undefined));
+  const client: ClientContext = { locker, prefix, host, lifetime, emit, chain };
   const singleflight = new Singleflight(client);
   const base: AcquireOptions = { owner: host.defaultOwner, failsafe, ...defaults };
   let closing: Promise<void> | undefined;
@@ -99,10 +105,9 @@ export function createLocksOn(
     const handle = await (isMulti
       ? acquireKeys(client, keys, read(options))
       : acquireForMe(keys as string, read(options)));
-    handle.isWorking = true;
     let result: unknown;
     try {
-      result = await work((isMulti ? handle.asMultiLease() : handle.asLease()) as never);
+      result = await handle.run(work, (isMulti ? handle.asMultiLease() : handle.asLease()) as never);
     } finally {
       await handle.release({});
     }
@@ -110,8 +115,10 @@ export function createLocksOn(
     throw handle.loss;
   }
 
-  function close(): Promise<void> {
-    closing ??= lifetime.close().then(() => locker.close());
+  // Programs hand this to `process.on` and its like, which pass arguments of their own. So nothing else is refused.
+  async function close(options?: CloseOptions): Promise<void> {
+    const drained = lifetime.close(parse(drainField, options?.drainMs ?? 0, 'drainMs'));
+    closing ??= drained.then(() => locker.close());
     host.keepAlive(closing);
     return closing;
   }

@@ -1,6 +1,7 @@
 import type { Locker } from '../../src/leasing/locker.ts';
 import type { Emit } from '../layers/events.ts';
 import type { Host } from '../platform/host.ts';
+import type { Chain } from './chain.ts';
 import type { Lifetime } from './lifetime.ts';
 
 /** What the calls and the leases of one client have in common. */
@@ -11,4 +12,6 @@ export interface ClientContext {
   host: Host;
   lifetime: Lifetime;
   emit: Emit;
+  /** Present with `reentrant`. */
+  chain: Chain | undefined;
 }

@@ -8,6 +8,7 @@ import { optional, readOptions, record } from '../../src/protocol/schema.ts';
 import { duration, quote } from '../../src/protocol/text.ts';
 import type { ClientContext } from './context.ts';
 import type { Lease, MultiLease } from './lease.ts';
+import { isLoan, loanOf } from './loan.ts';
 import type { HoldOptions } from './options.ts';
 import { writeTicket } from './ticket.ts';
 
@@ -17,7 +18,7 @@ export const asyncDispose: typeof Symbol.asyncDispose =
   Symbol.asyncDispose ?? Symbol.for('Symbol.asyncDispose');
 
 /** Returns the value as a waiter would get it, or nothing if it cannot be sent. */
-export function toSendable(value: unknown): Json | undefined {
+function toSendable(value: unknown): Json | undefined {
   try {
     const json: Json = JSON.parse(JSON.stringify(value));
     return json !== null && isSendable(json) ? json : undefined;
@@ -36,7 +37,12 @@ export class LeaseHandle {
   readonly #abort = new AbortController();
   readonly #cancelMaxHold: Cancel;
   #loss: LockError | undefined;
+  /** Set once this holder has let go. The grant itself is kept while any nested call still uses it. */
   #released: Promise<boolean> | undefined;
+  #ending: ReleaseOptions | undefined;
+  #ended: Promise<boolean> | undefined;
+  /** For each nested call, how to tell it of a loss. */
+  #loans: Set<AbortController> | undefined;
 
   constructor(client: ClientContext, grants: Map<string, Grant>, options: HoldOptions) {
     const parts = [...grants.values()];
@@ -52,7 +58,8 @@ export class LeaseHandle {
         this.#firstKey,
         new LockError('lease_lost', `Given up after maxHoldMs, ${duration(maxHoldMs)}.`),
       );
-      void this.release({});
+      // The holder may have let go already, and left the grant to a nested call.
+      void (this.#released ? this.#end() : this.release({}));
     });
     for (const [key, part] of grants) onAbort(part.lost, (error) => this.#lose(key, error));
   }
@@ -63,6 +70,42 @@ export class LeaseHandle {
       this.#loss ??
       aboutKey(this.#firstKey, new LockError('lease_lost', 'The lease had ended before its release.'))
     );
+  }
+
+  get signal(): AbortSignal {
+    // After a pause, this notices a deadline whose timer has not run yet.
+    this.#isHeld();
+    return this.#abort.signal;
+  }
+
+  /** Returns nothing for another key, or after the release. */
+  grantOn(key: string): Grant | undefined {
+    return this.#released ? undefined : this.#grants.get(key);
+  }
+
+  get isReleased(): boolean {
+    return this.#released !== undefined;
+  }
+
+  /** Runs the user's work. Whoever calls this releases the lease afterwards. */
+  run<L, T>(work: (lease: L) => T, lease: L): T {
+    const { chain } = this.#client;
+    this.isWorking = true;
+    return chain ? chain.run(this, () => work(lease)) : work(lease);
+  }
+
+  /** Returns a nested call's use of one of this lease's grants. The lease lasts until that is released too. */
+  lend(grant: Grant): Grant {
+    this.#isHeld();
+    this.#loans ??= new Set();
+    const loans = this.#loans;
+    const loan = new AbortController();
+    if (this.#loss) throw this.#loss;
+    loans.add(loan);
+    return loanOf(grant, loan.signal, () => {
+      loans.delete(loan);
+      return this.#end();
+    });
   }
 
   asLease(): Lease {
@@ -89,16 +132,25 @@ export class LeaseHandle {
   /** Releases once. Every call returns whether the lease was held until then. */
   release(options: ReleaseOptions): Promise<boolean> {
     if (!this.#released) {
-      const wasHeld = this.#isHeld();
-      // That check may have noticed a loss, and a listener to the loss may have released already.
-      this.#released ??= this.grant.release(wasHeld ? options : {}).then((held) => {
-        this.#client.lifetime.remove(this);
-        return held && wasHeld;
-      });
-      this.#cancelMaxHold();
-      this.#client.host.keepAlive(this.#released);
+      this.#ending ??= options;
+      this.#released = this.#end();
     }
     return this.#released;
+  }
+
+  /** Releases the grant, if the holder has let go and no nested call can still use it. */
+  #end(): Promise<boolean> {
+    if (this.#ended) return this.#ended;
+    const wasHeld = this.#isHeld();
+    if (!this.#ending || (wasHeld && this.#loans?.size)) return Promise.resolve(wasHeld);
+    // That check may have noticed a loss, and a listener to the loss may have released already.
+    this.#ended ??= this.grant.release(wasHeld ? this.#ending : {}).then((held) => {
+      this.#client.lifetime.remove(this);
+      return held && wasHeld;
+    });
+    this.#cancelMaxHold();
+    this.#client.host.keepAlive(this.#ended);
+    return this.#ended;
   }
 
   #isHeld(): boolean {
@@ -110,11 +162,7 @@ export class LeaseHandle {
       const isFirst = !this.#released;
       return (await this.release(options)) && isFirst;
     };
-    const signal = () => {
-      // After a pause, this notices a deadline whose timer has not run yet.
-      this.#isHeld();
-      return this.#abort.signal;
-    };
+    const signal = () => this.signal;
     return {
       scope: this.grant.scope,
       get signal() {
@@ -146,8 +194,10 @@ export class LeaseHandle {
         'Only a lease with a fence can be detached. Set minScope to be sure of one.',
       );
     }
+    if (this.#loans?.size || [...this.#grants.values()].some(isLoan))
+      throw new LockError('invalid', 'A lease that nested calls share cannot be detached.');
     const tickets = this.grant.detach();
-    this.#released = Promise.resolve(true);
+    this.#ended = this.#released = Promise.resolve(true);
     this.#cancelMaxHold();
     this.#client.lifetime.remove(this);
     return writeTicket(isMulti ? tickets : (tickets[0] as (typeof tickets)[0]));
@@ -160,9 +210,11 @@ export class LeaseHandle {
   }
 
   #lose(key: string, error: unknown): void {
-    if (this.#loss || this.#released) return;
+    if (this.#loss || this.#ended) return;
     this.#loss = aboutKey(key, error) as LockError;
     this.#abort.abort(this.#loss);
-    this.#client.emit({ type: 'lost', key, error: this.#loss });
+    for (const loan of this.#loans ?? []) loan.abort(error);
+    if (!isLoan(this.#grants.get(key) as Grant)) this.#client.emit({ type: 'lost', key, error: this.#loss });
+    this.#client.lifetime.checkIdle();
   }
 }

@@ -1,13 +1,15 @@
 import type { Grant } from '../../src/leasing/locker.ts';
 import { onAbort, type Runtime } from '../../src/leasing/runtime.ts';
-import { LockError } from '../../src/protocol/lock-error.ts';
+import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
 import type { ReleaseOptions } from '../../src/protocol/messages.ts';
+import { quote } from '../../src/protocol/text.ts';
 
 /** What the lifetime needs of a lease. */
 interface OpenLease {
   readonly grant: Grant;
   /** Whether its `work` is running. The call that runs the work will release it. */
   readonly isWorking: boolean;
+  grantOn(key: string): Grant | undefined;
   interrupt(error: LockError): void;
   release(options: ReleaseOptions): Promise<boolean>;
 }
@@ -16,23 +18,32 @@ interface OpenLease {
 const ABANDONED_MS = 60_000;
 const FIRST_SWEEP_SIZE = 64;
 
-/** Keeps track of a client's calls and leases, so that `close()` can end them. */
+/**
+ * Keeps track of a client's calls and leases, so that `close()` can end them. A close has two stages: it drains,
+ * which refuses calls and ends waits but leaves the holders alone, and then it aborts.
+ */
 export class Lifetime {
   readonly #runtime: Runtime;
-  readonly #waits = new Set<AbortController>();
+  readonly #isNested: (() => boolean) | undefined;
+  /** Each with whether it is nested. */
+  readonly #waits = new Map<AbortController, boolean | undefined>();
   readonly #leases = new Set<OpenLease>();
   #calls = 0;
   #sweepSize = FIRST_SWEEP_SIZE;
   #closed: LockError | undefined;
+  #isAborted = false;
+  #idle: Promise<void> | undefined;
   #onIdle: (() => void) | undefined;
 
-  constructor(runtime: Runtime) {
+  /** `isNested` tells whether the current call comes from running work, and so is a part of what drains. */
+  constructor(runtime: Runtime, isNested?: () => boolean) {
     this.#runtime = runtime;
+    this.#isNested = isNested;
   }
 
   /** Every public call runs in here, so that it rejects rather than throws, and keeps the process alive. */
   call<T>(run: () => Promise<T>): Promise<T> {
-    if (this.#closed) return Promise.reject(this.#closed);
+    if (this.#refuses()) return Promise.reject(this.#closed);
     return this.track(run);
   }
 
@@ -44,17 +55,18 @@ export class Lifetime {
       this.#runtime.keepAlive(running);
       return await running;
     } finally {
-      if (--this.#calls === 0) this.#onIdle?.();
+      this.#calls--;
+      this.checkIdle();
     }
   }
 
   /** Passes `run` a signal that aborts with the caller's, or when the client closes. */
   async wait<T>(signal: AbortSignal | undefined, run: (signal: AbortSignal) => Promise<T>): Promise<T> {
-    if (this.#closed) throw this.#closed;
+    if (this.#refuses()) throw this.#closed;
     signal?.throwIfAborted();
     const controller = new AbortController();
     const unlisten = onAbort(signal, (reason) => controller.abort(reason));
-    this.#waits.add(controller);
+    this.#waits.set(controller, this.#isNested?.());
     try {
       return await run(controller.signal);
     } finally {
@@ -65,7 +77,7 @@ export class Lifetime {
 
   add(lease: OpenLease): void {
     this.#leases.add(lease);
-    if (this.#closed) lease.interrupt(this.#closed);
+    if (this.#isAborted) lease.interrupt(this.#closed as LockError);
     if (this.#leases.size < this.#sweepSize) return;
     const longAgoMs = this.#runtime.clock.nowMs() - ABANDONED_MS;
     for (const each of this.#leases) if (each.grant.partlyHeldUntilMs < longAgoMs) this.#leases.delete(each);
@@ -74,22 +86,55 @@ export class Lifetime {
 
   remove(lease: OpenLease): void {
     this.#leases.delete(lease);
+    this.checkIdle();
   }
 
-  async close(): Promise<void> {
-    const closed = new LockError('closed', 'The client is closed. Make another with createLocks().');
-    this.#closed = closed;
-    for (const wait of [...this.#waits]) wait.abort(closed);
+  /** A call that waits for its own caller's lease looks like any other timeout, so the error points that out. */
+  explain(keys: string[], error: unknown): unknown {
+    if (this.#isNested || !hasCode(error, 'timeout')) return error;
+    const isOwn = (key: string) =>
+      error.message.startsWith(`Lock ${quote(key)}`) && [...this.#leases].some((lease) => lease.grantOn(key));
+    if (!keys.some(isOwn)) return error;
+    return new LockError(
+      'timeout',
+      `${error.message} This client itself holds the key. If the call is nested, set reentrant in createLocks(), or take several keys at once.`,
+    );
+  }
+
+  /** A later call may shorten the drain. */
+  async close(drainMs: number): Promise<void> {
+    this.#closed ??= new LockError('closed', 'The client is closed. Make another with createLocks().');
+    this.#idle ??= new Promise((resolve) => {
+      this.#onIdle = resolve;
+    });
+    for (const [wait, isNested] of [...this.#waits]) if (!isNested) wait.abort(this.#closed);
+    const cancel = this.#runtime.clock.after(drainMs, () => this.#abort());
+    if (drainMs === 0) this.#abort();
+    this.checkIdle();
+    await this.#idle;
+    cancel();
+    this.#abort();
+    await Promise.all([...this.#leases].map((lease) => lease.release({})));
+  }
+
+  /** Lets a close go on if nothing is left to wait for. A drain also waits for the leases that are still held. */
+  checkIdle(): void {
+    if (!this.#onIdle || this.#calls > 0) return;
+    if (this.#isAborted || [...this.#leases].every((lease) => lease.grant.lost.aborted)) this.#onIdle();
+  }
+
+  #refuses(): boolean | undefined {
+    return this.#closed && (this.#isAborted || !this.#isNested?.());
+  }
+
+  #abort(): void {
+    this.#isAborted = true;
+    for (const wait of [...this.#waits.keys()]) wait.abort(this.#closed);
     for (const lease of [...this.#leases]) {
-      lease.interrupt(closed);
+      lease.interrupt(this.#closed as LockError);
       // These go first, because running work may be waiting for one of their keys.
       if (!lease.isWorking) void lease.release({});
     }
-    if (this.#calls > 0) {
-      await new Promise<void>((resolve) => {
-        this.#onIdle = resolve;
-      });
-    }
-    await Promise.all([...this.#leases].map((lease) => lease.release({})));
+    this.checkIdle();
   }
 }

@@ -19,7 +19,14 @@ export interface LocksOptions {
   prefix?: string;
   /** Options for every call. */
   defaults?: DefaultOptions;
+  /** Lets a call inside `work` use a key that its own chain of calls holds. It needs `AsyncLocalStorage`. */
+  reentrant?: boolean;
   onEvent?: (event: LockEvent) => void;
+}
+
+export interface CloseOptions {
+  /** How long running work and held leases may go on before they are aborted. Default 0; `Infinity` is allowed. */
+  drainMs?: number;
 }
 
 export type ForAnyResult = { status: 'locked'; lease: Lease } | { status: 'done'; value: Json | undefined };
@@ -57,10 +64,10 @@ export interface Locks extends AsyncDisposable {
     options?: AcquireOptions,
   ): Promise<T>;
   /** Returns the result of one run of `work`, whoever ran it. It saves work, and does not promise to run it only once. */
-  singleflight<T>(
+  singleflight<T, Encoded = Json>(
     key: string,
     work: (lease: Lease) => T | PromiseLike<T>,
-    options?: SingleflightOptions<T>,
+    options?: SingleflightOptions<T, Encoded>,
   ): Promise<T>;
 
   /** Picks up the lease that `detach()` gave up, and renews it. */
@@ -69,6 +76,8 @@ export interface Locks extends AsyncDisposable {
   inspect(key: string): Promise<KeyStatus>;
   /** Ends the lease with this fence, or every lease of the key. Returns the number ended. */
   forceRelease(key: string, fence?: number): Promise<number>;
+  /** Like `close()`, but the leases are aborted only if they are still held after `drainMs`. */
+  close(options: CloseOptions | undefined): Promise<void>;
   /** Rejects waits, aborts leases, lets running `work` end, releases and disconnects. */
   close(): Promise<void>;
 }

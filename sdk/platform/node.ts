@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { hostname } from 'node:os';
 import { MessageChannel, type MessagePort } from 'node:worker_threads';
 import { type ClientOptions, WebSocket } from 'ws';
@@ -29,6 +30,7 @@ export const platform: Platform = {
   fetch: (url, init) => fetch(url, init),
   userAgent: USER_AGENT,
   defaultOwner: `${hostname().slice(0, 40)}:${process.pid}`,
+  asyncStorage: () => AsyncLocalStorage,
   env: (name) => process.env[name],
 
   keepAlive(work) {

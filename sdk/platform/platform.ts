@@ -17,6 +17,14 @@ export interface RawSocket {
 /** `url` is `http:` or `https:`. No event comes before it returns, and the socket keeps no process alive. */
 export type OpenSocket = (url: string, token: string, events: SocketEvents) => RawSocket;
 
+/** The part of `AsyncLocalStorage` that every runtime with one has. */
+export interface AsyncStorage<Store> {
+  getStore(): Store | undefined;
+  run<T>(store: Store, work: () => T): T;
+}
+
+export type AsyncStorageClass = new <Store>() => AsyncStorage<Store>;
+
 /** What differs between Node, browsers and Workers. `#platform` picks one by export condition. */
 export interface Platform extends Runtime {
   /** False in Workers, where requests must share no promise, socket or timer. */
@@ -27,5 +35,7 @@ export interface Platform extends Runtime {
   /** Absent in browsers, where the header would cost a CORS preflight. */
   userAgent?: string;
   defaultOwner?: string;
+  /** Returns the runtime's `AsyncLocalStorage`, if it has one. */
+  asyncStorage?(): AsyncStorageClass | undefined;
   env(name: string): string | undefined;
 }

@@ -1,12 +1,14 @@
 import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
 import { toBase64Url } from '../../src/protocol/text.ts';
-import type { Platform } from './platform.ts';
+import type { AsyncStorageClass, Platform } from './platform.ts';
 
 export const platform: Platform = {
   clock: systemClock,
   randomBytes: systemRandomBytes,
   keepAlive() {},
   sharesIo: true,
+  // Browsers have none, but the edge runtime of Next.js has it as a global.
+  asyncStorage: () => (globalThis as { AsyncLocalStorage?: AsyncStorageClass }).AsyncLocalStorage,
   fetch: (url, init) => fetch(url, init),
   env: () => undefined,
 

@@ -1,13 +1,20 @@
 import { env, waitUntil } from 'cloudflare:workers';
 import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
 import { USER_AGENT } from '../../src/protocol/version.ts';
-import type { Platform } from './platform.ts';
+import type { AsyncStorageClass, Platform } from './platform.ts';
+
+interface NodeGlobals {
+  process?: { getBuiltinModule?(name: string): { AsyncLocalStorage: AsyncStorageClass } | undefined };
+}
 
 export const platform: Platform = {
   clock: systemClock,
   randomBytes: systemRandomBytes,
   keepAlive: (work) => waitUntil(work.catch(() => {})),
   sharesIo: false,
+  // An import would keep a Worker without Node compatibility from loading.
+  asyncStorage: () =>
+    (globalThis as NodeGlobals).process?.getBuiltinModule?.('async_hooks')?.AsyncLocalStorage,
   fetch: (url, init) => fetch(url, init),
   userAgent: USER_AGENT,
 

@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { describe, expect, vi } from 'vitest';
 import { crowd, failsWith, heldWork, NOBODY } from '../support/lock-checks.ts';
 import { advance, follow, inTime, test } from './clock-test.ts';
@@ -94,6 +95,25 @@ describe('the result', () => {
     for (const result of [...changed, ...hidden, ...exotic, 'x'.repeat(33_000)]) {
       expect(await resultForWaiter({ locks, rival, key }, result)).toBe('worked again');
     }
+  });
+
+  test('an error from encode or decode reaches the caller, and frees the key', async ({
+    locks,
+    rival,
+    key,
+  }) => {
+    const broken = () => Promise.reject('broken');
+    await expect(
+      locks.singleflight(key, () => 1, { share: { encode: broken, decode: Number } }),
+    ).rejects.toBe('broken');
+    const share = { encode: String, decode: broken };
+    const { finish, call } = await lead(rival, key, { share });
+    const waiters = [locks, rival].map((each) => follow(each.singleflight(key, vi.fn(), { share })));
+    await advance(0);
+    finish(1);
+    await advance(0);
+    expect([call, ...waiters]).toMatchObject([{ value: 1 }, { error: 'broken' }, { error: 'broken' }]);
+    expect(await crowd(locks, key)).toEqual(NOBODY);
   });
 
   test('stays behind with share: false', async ({ locks, rival, key }) => {
@@ -214,6 +234,98 @@ describe('callers on one client', () => {
       { value: 'work 0' },
     ]);
     expect(behind.value).toEqual({ status: 'done', value: { result: 'work 0' } });
+  });
+
+  test.for([
+    ['its own work', {}, { list: [1] }],
+    ['work that is not shared', { share: false }, { list: [1] }],
+    ['work that is too large to travel', {}, { list: [1], text: 'x'.repeat(40_000) }],
+  ])('each get a copy of the result of %s', async ([, options, result], { locks, key }) => {
+    const before = structuredClone(result);
+    const change = (got) => got.list.push(2) && got;
+    const calls = [1, 2, 3].map(() => locks.singleflight(key, () => result, options).then(change));
+    const results = await Promise.all(calls);
+    expect(results).toEqual(Array(3).fill({ ...before, list: [1, 2] }));
+    expect(results[0]).toBe(result);
+  });
+
+  test.for(['another client', 'the cache'])(
+    'each get a copy of a result from %s',
+    async (from, { locks, rival, key }) => {
+      const { finish } = await lead(rival, key);
+      const cached = from === 'the cache' ? reads(null, [1]) : undefined;
+      const calls = [{ cached }, {}].map((options) => locks.singleflight(key, vi.fn(), options));
+      await advance(0);
+      finish([1]);
+      const [first, second] = await Promise.all(calls);
+      first.push(2);
+      expect(second).toEqual([1]);
+    },
+  );
+
+  test('share the very result if JSON would change it', async ({ locks, key }) => {
+    const result = new Map();
+    const calls = [1, 2].map(() => locks.singleflight(key, () => result));
+    for (const got of await Promise.all(calls)) expect(got).toBe(result);
+  });
+
+  test("are not failed by the first one's abort, whatever error its work makes of it", async ({
+    locks,
+    key,
+  }) => {
+    const stop = new AbortController();
+    const { fail, call } = await lead(locks, key, { signal: stop.signal });
+    const others = [2, 3].map((n) => follow(locks.singleflight(key, () => `work ${n}`)));
+    await advance(0);
+    stop.abort();
+    fail('query cancelled');
+    await advance(0);
+    expect([call, ...others]).toMatchObject([
+      { error: 'query cancelled' },
+      { value: 'work 2' },
+      { value: 'work 2' },
+    ]);
+  });
+
+  test("keep their deadline when they ask again after the first one's abort", async ({
+    locks,
+    rival,
+    key,
+  }) => {
+    const stop = new AbortController();
+    const { fail } = await lead(locks, key, { signal: stop.signal });
+    const second = follow(locks.singleflight(key, vi.fn(), { waitMs: 1000 }));
+    void rival.acquire(key);
+    await advance(600);
+    stop.abort();
+    fail(stop.signal.reason);
+    await advance(399);
+    expect(second.state).toBe('pending');
+    await advance(1);
+    expect(second.error).toMatchObject({ code: 'timeout' });
+  });
+
+  test("keep the place when the first aborts in the queue, and the next one's work runs in its own context", async ({
+    locks,
+    rival,
+    key,
+  }) => {
+    const lease = await rival.acquire(key);
+    const request = new AsyncLocalStorage();
+    const stop = new AbortController();
+    const abandoned = vi.fn();
+    const calls = [
+      request.run('first', () => follow(locks.singleflight(key, abandoned, { signal: stop.signal }))),
+      request.run('second', () => follow(locks.singleflight(key, () => request.getStore()))),
+    ];
+    await advance(0);
+    void rival.acquire(key);
+    stop.abort('enough');
+    await advance(0);
+    await lease.release();
+    await advance(0);
+    expect(calls).toMatchObject([{ error: 'enough' }, { value: 'second' }]);
+    expect(abandoned).not.toHaveBeenCalled();
   });
 
   test('give up the place when the last has left', async ({ locks, rival, key }) => {

@@ -1,0 +1,21 @@
+import type { Grant } from '../../src/leasing/locker.ts';
+
+/** A nested call's use of a grant. Only the grant's owner decides how it is renewed and how it ends. */
+export function loanOf(grant: Grant, lost: AbortSignal, release: () => Promise<boolean>): Grant {
+  const own = {
+    isLoan: true,
+    stopRenewing() {},
+    renew: (ttlMs?: number) => grant.renew(ttlMs),
+    release,
+    get lost() {
+      // Reading the grant's signal makes it check its deadline.
+      void grant.lost;
+      return lost;
+    },
+  };
+  return new Proxy(grant, { get: (_, name) => Reflect.get(name in own ? own : grant, name) });
+}
+
+export function isLoan(grant: Grant): boolean {
+  return (grant as { isLoan?: true }).isLoan === true;
+}
