@@ -22,7 +22,7 @@ const hold = (key) => using(SECRET).post('acquire-for-me', { key, ttlMs: HOUR_MS
 const cli = (args, token = `${SECRET},${OLD_SECRET}`) =>
   herdlock(['token', ...args], { env: { HERDLOCK_TOKEN: token } }).ended;
 
-/** The HTTP status of a call on `key` to each route under /v1. */
+/** The HTTP status of a call on `key` to each route under /v1 that takes a key. */
 async function tryEveryRoute(token, key) {
   const api = using(token);
   const lease = { key, id: newId() };
@@ -38,8 +38,8 @@ async function tryEveryRoute(token, key) {
     keys: await api.raw(`/v1/keys?${query}`),
     socket: { code: await handshake(service.url, key, { authorization: `Bearer ${token}` }) },
   };
-  const listed = Object.keys((await api.raw('/openapi.json')).paths).filter((path) =>
-    path.startsWith('/v1/'),
+  const listed = Object.keys((await api.raw('/openapi.json')).paths).filter(
+    (path) => path.startsWith('/v1/') && path !== '/v1/token',
   );
   expect(Object.keys(replies).map((route) => `/v1/${route}`)).toEqual(listed);
   const offer = `bearer.${Buffer.from(token).toString('base64url')}`;
@@ -65,6 +65,7 @@ test.each([
   ['is no JWT', 'a.b.c'],
 ])('a token that %s is unauthorized on every route', async (_, token) => {
   expect(new Set(await tryEveryRoute(token, 'a:1'))).toEqual(new Set([401]));
+  expect((await using(token).raw('/v1/token')).code).toBe(401);
 });
 
 test.each(['b:1', 'A:1', 'xa:1', 'a;'])(
@@ -95,6 +96,14 @@ test('one key outside the prefix refuses a whole acquire-all, renew or release, 
   for (const { key } of leases) {
     expect((await using(SECRET).status(key)).holders[0].expiresInMs).toBeLessThanOrEqual(HOUR_MS);
   }
+});
+
+test('a token is told what it allows, and nothing of the secret', async () => {
+  const ok = { code: 200, status: 'ok' };
+  expect(await using(SECRET).raw('/v1/token')).toEqual({ ...ok, prefix: '', admin: true, expiresInMs: null });
+  const { expiresInMs, ...rights } = await scoped({ prefix: 'e:' }).raw('/v1/token');
+  expect(rights).toEqual({ ...ok, prefix: 'e:', admin: false });
+  expect(expiresInMs).toSatisfy((ms) => Number.isInteger(ms) && ms > HOUR_MS / 2 && ms <= HOUR_MS);
 });
 
 test('only the secret and an admin token may force a release', async () => {

@@ -103,5 +103,6 @@ test('real requests and their replies match it, and a request that it rules out 
   await post('renew', all, 'renewed');
   await post('force-release', { key }, 'released');
   await post('release', all, 'not_held');
+  expectDescribed(api.paths['/v1/token'].get, await raw('/v1/token'));
   expectDescribed(api.paths['/healthz'].get, await raw('/healthz'));
 });

@@ -89,6 +89,10 @@ const routes: Record<string, Route> = {
     query: bodies.prefixQuery,
     reply: busyKeys,
   },
+  '/v1/token': {
+    summary: "Show what the caller's token allows",
+    reply: reply('ok', { prefix: { type: 'string' }, admin: { type: 'boolean' }, expiresInMs: wholeOrNull }),
+  },
   '/v1/socket': { summary: 'Open a WebSocket to a key', query: bodies.keyQuery },
   '/healthz': { summary: 'Check that the service answers', reply: reply('ok') },
 };

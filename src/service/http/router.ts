@@ -142,6 +142,14 @@ export function createRouter(runtime: Runtime): Hono<Routing> {
     return respond(await callBoard(board, { op: 'list', prefix }, runtime.clock));
   });
 
+  router.get('/v1/token', (c) => {
+    const { prefix, admin, untilMs } = c.get('rights');
+    const expiresInMs =
+      untilMs === undefined ? null : Math.max(0, Math.floor(untilMs - runtime.clock.wallMs()));
+    const reply = { status: 'ok', prefix, admin, expiresInMs };
+    return respond(reply);
+  });
+
   router.get('/v1/socket', async (c) => {
     const { key } = readQuery(c.req.raw, bodies.keyQuery);
     if (c.req.header('upgrade')?.toLowerCase() !== 'websocket') {
