@@ -3,6 +3,7 @@ import { systemClock } from '../../leasing/runtime.ts';
 import { messageOf } from '../../protocol/lock-error.ts';
 import type { Env } from '../http/router.ts';
 import { KeyStubs } from '../key/key-stubs.ts';
+import { placed } from '../placement.ts';
 import { Board, type BoardHost } from './board.ts';
 import type { BoardRequest } from './board-stub.ts';
 
@@ -12,7 +13,7 @@ function hostOf({ storage }: DurableObjectState, env: Env): BoardHost {
     rows: storage.kv,
     setAlarm: (atMs) => void storage.setAlarm(atMs),
     erase: () => void storage.deleteAll(),
-    statusOf: (key) => new KeyStubs(env.LOCKS).call(key, { op: 'status' }),
+    statusOf: (key) => new KeyStubs(placed(env.LOCKS, env)).call(key, { op: 'status' }),
   };
 }
 
