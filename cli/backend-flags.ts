@@ -3,6 +3,7 @@ import { localBackend } from '../sdk/backends/sqlite/default-file.ts';
 import { nodeDriver } from '../sdk/backends/sqlite/source.ts';
 import { type Backend, edge } from '../sdk/index.ts';
 import { sqlite } from '../sdk/sqlite.ts';
+import { secretsIn } from '../src/protocol/secrets.ts';
 import { UsageError } from './exit.ts';
 import { readToken } from './read-token.ts';
 import { quoted } from './terminal.ts';
@@ -36,7 +37,7 @@ export function readService(values: BackendValues): { url: string; token: string
     throw new UsageError('--token-file needs a service: give --url or set HERDLOCK_URL.');
   }
   // The service's own list of secrets will do: a client shows the first.
-  const token = readToken(values['token-file'])?.split(',')[0]?.trim();
+  const [token] = secretsIn(readToken(values['token-file']));
   if (!token) throw new UsageError('The service needs a token: give --token-file or set HERDLOCK_TOKEN.');
   return { url, token };
 }

@@ -84,6 +84,12 @@ test('a signal during the wait leaves the queue, and the command never runs', as
   await expect.poll(() => status('leave')).toMatchObject({ waiting: 0 });
 });
 
+test('a list of secrets that starts with a comma works as it does for the service', async () => {
+  const options = { env: { ...env, HERDLOCK_TOKEN: `, ${env.HERDLOCK_TOKEN} ,older` } };
+  const result = await herdlock(['run', 'list', '--', 'echo', 'ran'], options).ended;
+  expect(result).toEqual({ code: 0, stdout: 'ran\n', stderr: '' });
+});
+
 test.each([
   ['a wrong token', { HERDLOCK_TOKEN: 'wrong' }],
   ['no backend in production', { HERDLOCK_URL: undefined, NODE_ENV: 'production' }],
