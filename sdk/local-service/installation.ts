@@ -1,15 +1,17 @@
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
 
-const require = createRequire(import.meta.url);
+// It is made on demand, because `import.meta.url` is empty in a user's CommonJS bundle.
+const ownRequire = (): NodeJS.Require => createRequire(import.meta.url);
 
 /** A file of the build. Found from the package's root, so that source and bundle agree on it. */
 export function builtFile(name: string): string {
-  return join(dirname(require.resolve('herdlock/package.json')), 'dist', name);
+  return join(dirname(ownRequire().resolve('herdlock/package.json')), 'dist', name);
 }
 
 /** Loads an optional peer dependency, or says how to get it. */
 export function loadPeer<Exports>(name: string, neededBy: string): Exports {
+  const require = ownRequire();
   try {
     require.resolve(name);
   } catch (cause) {
