@@ -1,7 +1,8 @@
 /** What wrangler.toml tells Cloudflare, for those who run the service without wrangler. */
 export const manifest = {
   compatibilityDate: '2026-12-08',
-  compatibilityFlags: [],
+  /** Without this flag, workerd never tells the service that an HTTP caller hung up. */
+  compatibilityFlags: ['enable_request_signal'],
   /** Each is backed by SQLite. */
   objects: [
     { binding: 'LOCKS', className: 'LockObject' },
