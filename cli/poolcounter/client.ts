@@ -1,6 +1,8 @@
 import type { Lease, Locks } from '../../sdk/index.ts';
 import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
+import { quote } from '../../src/protocol/text.ts';
 import type { Acquire } from './commands.ts';
+import { errorReply } from './error-reply.ts';
 import type { Stats } from './stats.ts';
 
 /** The daemon's limit for one connection, in which a wait counts as a lock. */
@@ -107,14 +109,24 @@ export class Client {
     await Promise.all(dropped.map(({ lease }) => lease.release()));
   }
 
+  /**
+   * Returns whether there was anything to end. A lock that was lost counts too, because MediaWiki goes on
+   * believing that it holds a lock until it hears RELEASED.
+   */
   async #releaseNewest(): Promise<boolean> {
     if (this.#wait) {
       await this.#wait.cancel();
       return true;
     }
     const hold = this.#holds.pop();
-    hold?.uncount('finished');
-    return (await hold?.lease.complete()) ?? false;
+    if (!hold) return false;
+    hold.uncount('finished');
+    // The reply hides a loss, so the log must show it. One that was known before is there already.
+    if (!(await hold.lease.complete()) && !hold.lease.signal.aborted) {
+      const message = `The lock on ${quote(hold.key)} was lost before its RELEASE.`;
+      this.#shared.onFailure(new LockError('lease_lost', message));
+    }
+    return true;
   }
 
   // A lost lease stays among the holds, or its RELEASE would free the lock beneath it.
@@ -135,8 +147,7 @@ export class Client {
     } catch (error) {
       if (hasCode(error, 'timeout', 'queue_full')) return error.code.toUpperCase();
       if (!signal.aborted) onFailure(error);
-      // The cause goes to the log only: MediaWiki may show a reply's text to its readers.
-      return `ERROR ${error instanceof LockError ? error.code.toUpperCase() : 'INTERNAL'}`;
+      return errorReply(error);
     }
   }
 }

@@ -54,16 +54,16 @@ test('a key is the one that SDK users know by the same text', async () => {
   expect(await outcome).toMatchObject({ status: 'done' });
 });
 
-test('the RELEASE of a lost lock gets NOT_LOCKED, and leaves the older lock alone', async () => {
+test('the RELEASE of a lost lock gets RELEASED, and leaves the older lock alone', async () => {
   const gateway = await startGateway(service);
   const client = await dial(gateway);
   await client.ask('ACQ4ME outer 1 1');
   await client.ask('ACQ4ME inner\x1b[2J 1 1');
   await locks.forceRelease('inner\x1b[2J');
   await expect.poll(gateway.log).toContain('inner\\u001b[2J');
-  expect(await client.ask('RELEASE')).toBe('NOT_LOCKED');
-  expect((await locks.inspect('outer')).holders).toHaveLength(1);
   expect(await client.ask('RELEASE')).toBe('RELEASED');
+  expect((await locks.inspect('outer')).holders).toHaveLength(1);
+  expect([await client.ask('RELEASE'), await client.ask('RELEASE')]).toEqual(['RELEASED', 'NOT_LOCKED']);
 });
 
 test('a lock taken on the fallback still excludes others when the service is back', async () => {
@@ -84,7 +84,7 @@ test('a lock taken on the fallback still excludes others when the service is bac
   expect([await holder.ask('RELEASE'), await waiter.read()]).toEqual(['RELEASED', 'LOCKED']);
 });
 
-test('a lock goes to the next waiter when the link of its gateway breaks, and its RELEASE says so', async () => {
+test('a lock goes to the next waiter when the link of its gateway breaks', async () => {
   const proxy = await faultProxy(service);
   onTestFinished(proxy.stop);
   const gateways = await Promise.all([startGateway({ ...service, url: proxy.url }), startGateway(service)]);
@@ -94,10 +94,12 @@ test('a lock goes to the next waiter when the link of its gateway breaks, and it
   proxy.cut();
   expect(await waiter.read()).toBe('LOCKED');
   await expect.poll(gateways[0].log).toContain('"cut"');
-  expect(await holder.ask('RELEASE')).toBe('NOT_LOCKED');
+  expect(await holder.ask('RELEASE')).toBe('RELEASED');
 });
 
 describe('without the service', () => {
+  const UNAVAILABLE = 'ERROR UNAVAILABLE The Herdlock gateway cannot reach its lock service.';
+
   test('an acquire that was held back until its client had gone is not sent', async () => {
     const proxy = await faultProxy(service);
     onTestFinished(proxy.stop);
@@ -107,11 +109,11 @@ describe('without the service', () => {
     await first.write('ACQ4ME slow 1 9 600\n');
     await gone.ask('STATS UPTIME');
     gone.socket.end('ACQ4ME slow 1 9 600\n');
-    expect([await first.read(), await gone.read()]).toEqual(['ERROR UNAVAILABLE', 'TIMEOUT']);
+    expect([await first.read(), await gone.read()]).toEqual([UNAVAILABLE, 'TIMEOUT']);
   });
 
   test.each([
-    [[], ['ERROR UNAVAILABLE', 'ERROR UNAVAILABLE']],
+    [[], [UNAVAILABLE, UNAVAILABLE]],
     [
       ['--failsafe', 'grant'],
       ['LOCKED', 'LOCKED'],
@@ -153,7 +155,8 @@ describe('without the service', () => {
     const token = sign({ prefix: 'wiki:' }, service.token);
     const gateway = await startGateway({ ...service, token }, '--failsafe', 'grant');
     const client = await dial(gateway);
-    for (const key of 'abc') expect(await client.ask(`ACQ4ME ${key} 1 1`)).toBe('ERROR FORBIDDEN');
+    for (const key of 'abc')
+      expect(await client.ask(`ACQ4ME ${key} 1 1`)).toMatch(/^ERROR FORBIDDEN .*token does not cover/);
     expect(await client.ask('ACQ4ME wiki:a 1 1')).toBe('LOCKED');
     await gateway.kill('SIGTERM');
     expect(gateway.log()).toMatch(/^herdlock: .*token.*\n$/i);
