@@ -11,6 +11,7 @@ export function watchKey(
   key: string | undefined,
   board: KeyNamespace | undefined,
   tick: () => void,
+  onStep?: (forgetAtMs: number | null) => void,
 ): KeyWatcher {
   const keyLog = new KeyLog(({ event, ...fields }) => log({ event, key, ...fields }), systemClock.wallMs);
   const reporter =
@@ -25,6 +26,7 @@ export function watchKey(
       : undefined;
   return {
     stepped(state, effects, nowMs) {
+      onStep?.(state.forgetAtMs);
       keyLog.stepped(effects, nowMs);
       return reporter?.stepped(state, effects, nowMs) ?? Infinity;
     },

@@ -10,16 +10,20 @@ import { type KeyHost, KeyServer } from './key-server.ts';
 import { SECRET_ID_HEADER, UNTIL_HEADER } from './key-stubs.ts';
 import { watchKey } from './key-watcher.ts';
 
+export function rowsOf(storage: DurableObjectStorage): KeyHost['rows'] {
+  return {
+    list: () => storage.kv.list(),
+    put: (name, row) => storage.kv.put(name, row),
+    transaction: (work) => storage.transactionSync(work),
+  };
+}
+
 function hostOf(ctx: DurableObjectState): KeyHost {
   const { storage } = ctx;
   return {
     nowMs: () => Date.now(),
     randomBytes: systemRandomBytes,
-    rows: {
-      list: () => storage.kv.list(),
-      put: (name, row) => storage.kv.put(name, row),
-      transaction: (work) => storage.transactionSync(work),
-    },
+    rows: rowsOf(storage),
     sockets: {
       list: () => ctx.getWebSockets(),
       lastPingAtMs: (socket) => ctx.getWebSocketAutoResponseTimestamp(socket as WebSocket)?.getTime(),
@@ -35,11 +39,13 @@ function hostOf(ctx: DurableObjectState): KeyHost {
 export class LockObject extends DurableObject<Env> {
   #server!: KeyServer;
 
-  constructor(ctx: DurableObjectState, env: Env) {
+  /** `onStep` is for `herdlock serve`. It hears when the key will be erased, or `null` while the key is held. */
+  constructor(ctx: DurableObjectState, env: Env, onStep?: (forgetAtMs: number | null) => void) {
     super(ctx, env);
     ctx.setWebSocketAutoResponse(new WebSocketRequestResponsePair('ping', 'pong'));
     void ctx.blockConcurrencyWhile(async () => {
-      const watcher = watchKey(ctx.id.name, env.BOARD && placed(env.BOARD, env), () => this.#server.tick());
+      const board = env.BOARD && placed(env.BOARD, env);
+      const watcher = watchKey(ctx.id.name, board, () => this.#server.tick(), onStep);
       const secretIds = await Promise.all(secretsIn(env.HERDLOCK_TOKEN).map(idOfSecret));
       this.#server = new KeyServer({ ...hostOf(ctx), watcher, secretIds }, await ctx.storage.getAlarm());
     });
