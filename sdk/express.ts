@@ -1,0 +1,2 @@
+export { lock } from './middleware/express.ts';
+export type { LockOptions } from './middleware/guard.ts';

@@ -1,0 +1,2 @@
+export type { LockOptions } from './middleware/guard.ts';
+export { lock } from './middleware/hono.ts';

@@ -1,0 +1,54 @@
+import type { NextFunction, Request, RequestHandler, Response } from 'express';
+import type { Lease } from '../client/lease.ts';
+import type { Locks } from '../client/locks.ts';
+import { createGuard, type LockOptions, REFUSAL } from './guard.ts';
+
+/** Express middleware that holds a request's key until its response has ended. The lease is `res.locals.lease`. */
+export function lock<Params = Request['params']>(
+  locks: Locks,
+  options: LockOptions<Request<Params>>,
+  // biome-ignore lint/suspicious/noExplicitAny: these are Express's defaults, which the route's other handlers inherit.
+): RequestHandler<Params, any, any, Request['query'], { lease: Lease } & Record<string, any>> {
+  const guard = createGuard(locks, options);
+  return (request, response, next) => {
+    guard(request, hangUpOf(response), (lease) => handle(response, lease, next))
+      .then((isHandled) => {
+        if (isHandled || response.headersSent) return;
+        response.status(REFUSAL.status).set(REFUSAL.headers).send(REFUSAL.body);
+      })
+      .catch(next);
+  };
+}
+
+function hangUpOf(response: Response): AbortSignal {
+  const hungUp = new AbortController();
+  const connection = response.req.socket;
+  const abort = () => {
+    hungUp.abort();
+    // A kept-alive connection outlives the response.
+    if (isPipelined) connection.off('close', abort);
+  };
+  // A response that waits behind another on its connection has no socket yet, and is not told when that closes.
+  const isPipelined = !response.socket;
+  if (isPipelined) connection.once('close', abort);
+  response.once('close', abort);
+  if (response.destroyed || connection.destroyed) abort();
+  return hungUp.signal;
+}
+
+/**
+ * `next()` does not wait for the handler, and no event follows a hang-up. The call to `end` is the one sign that
+ * the handler has finished.
+ */
+function handle(response: Response, lease: Lease, next: NextFunction): Promise<void> {
+  return new Promise((resolve) => {
+    const { end } = response;
+    response.end = (...args: unknown[]) => {
+      const result = Reflect.apply(end, response, args);
+      resolve();
+      return result;
+    };
+    response.locals.lease = lease;
+    next();
+  });
+}

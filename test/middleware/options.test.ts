@@ -1,0 +1,71 @@
+import { Hono } from 'hono';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { lock as expressLock } from '../../sdk/express.ts';
+import { lock } from '../../sdk/hono.ts';
+import { createLocks, memory } from '../../sdk/index.ts';
+import { testBackend } from '../../sdk/testing.ts';
+
+const key = () => 'k';
+const holders = async (locks) => (await locks.inspect('k')).holders.length;
+const appOn = (locks, options, handler = (c) => c.text('ran')) =>
+  new Hono().get('/', lock(locks, { key, ...options }), handler);
+
+test.for([lock, expressLock])('bad options are refused when the middleware is made', (make) => {
+  const locks = createLocks({ backend: memory() });
+  expect(() => make({ key })).toThrow('locks must be the result of createLocks()');
+  expect(() => make(locks)).toThrow('options must be a plain object');
+  expect(() => make(locks, { key: 'k' })).toThrow('key must be a function');
+  expect(() => make(locks, { key, timeout: 5 })).toThrow('unknown field "timeout"');
+  expect(() => make(locks, { key, signal: AbortSignal.abort() })).toThrow('unknown field "signal"');
+  expect(() => make(locks, { key, limit: 2, weight: 3 })).toThrow('weight must be at most limit');
+});
+
+test('a full queue, an outage and a closed client each get 503', async () => {
+  const backend = testBackend();
+  const locks = createLocks({ backend });
+  const app = appOn(locks, { maxQueue: 0 });
+  const statuses = [];
+  for (const step of [() => locks.acquire('k'), () => backend.setReachable(false), () => locks.close()]) {
+    await step();
+    statuses.push((await app.request('/')).status);
+  }
+  expect(statuses).toEqual([503, 503, 503]);
+});
+
+test('the key may come from a promise', async () => {
+  const app = appOn(createLocks({ backend: memory() }), { key: async () => 'late' }, (c) =>
+    c.text(c.var.lease.key),
+  );
+  expect(await (await app.request('/')).text()).toBe('late');
+});
+
+test('a whole response comes after the release, whether or not its body is read', async () => {
+  const locks = createLocks({ backend: memory() });
+  await appOn(locks).request('/');
+  expect(await holders(locks)).toBe(0);
+});
+
+test('a body that fails frees the key, and fails for its reader too', async () => {
+  const locks = createLocks({ backend: memory() });
+  const body = new ReadableStream({
+    pull: (controller) => controller.error(new Error('The source failed.')),
+  });
+  const response = await appOn(locks, {}, (c) => c.body(body)).request('/');
+  await expect(response.text()).rejects.toThrow('The source failed.');
+  await expect.poll(() => holders(locks)).toBe(0);
+});
+
+test('a long body that is dropped unread does not keep the key for ever', async () => {
+  vi.useFakeTimers();
+  onTestFinished(() => void vi.useRealTimers());
+  const locks = createLocks({ backend: memory() });
+  let chunks = 0;
+  const body = new ReadableStream({
+    pull: (controller) => (++chunks < 100 ? controller.enqueue(new Uint8Array(1)) : controller.close()),
+  });
+  void appOn(locks, {}, (c) => c.body(body)).request('/');
+  await vi.advanceTimersByTimeAsync(29_000);
+  expect([await holders(locks), chunks < 20]).toEqual([1, true]);
+  await vi.advanceTimersByTimeAsync(2000);
+  expect([await holders(locks), chunks]).toEqual([0, 100]);
+});
