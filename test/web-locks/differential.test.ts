@@ -1,0 +1,83 @@
+import { join } from 'node:path';
+import { setImmediate } from 'node:timers/promises';
+import { isDeepStrictEqual } from 'node:util';
+import { expect, vi } from 'vitest';
+import { edge, memory } from '../../sdk/index.ts';
+import { sqlite } from '../../sdk/sqlite.ts';
+import { webLocks } from '../../sdk/web-locks.ts';
+import { test } from '../sdk/service-test.ts';
+import { player, scripts } from './script.ts';
+
+test.for([
+  { name: 'memory', count: 150, backend: () => memory() },
+  { name: 'SQLite', count: 15, backend: ({ folder }) => sqlite({ path: join(folder, 'locks.db') }) },
+  { name: 'the service', count: 6, backend: ({ address }) => edge(address) },
+])(
+  "on $name, $count random scripts end as on Node's own locks",
+  { timeout: 240_000 },
+  async ({ count, backend }, { key, folder, address, connect }) => {
+    const locks = connect({ backend: backend({ folder, address }), defaults: { ttlMs: 600_000 } });
+    const seen = new Set();
+    for (const [index, script] of (await scripts(count, count)).entries()) {
+      const prefix = `${key}/${index}/`;
+      const [theirs, ours] = [navigator.locks, webLocks(locks)].map((manager) => player(manager, prefix));
+      for (const [at, step] of script.entries()) {
+        theirs.play(step);
+        ours.play(step);
+        await setImmediate();
+        const expected = await theirs.observe();
+        const agrees = async () =>
+          expect(await ours.observe(), `script ${index}, step ${at}`).toEqual(expected);
+        await setImmediate();
+        if (!isDeepStrictEqual(await ours.observe(), expected))
+          await vi.waitFor(agrees, { timeout: 20_000, interval: 2 });
+        for (const name of ['a', 'b']) {
+          const isQueued = async () =>
+            expect((await locks.inspect(prefix + name)).waiting).toBe(theirs.waiting(name));
+          await vi.waitFor(isQueued, { timeout: 20_000, interval: 2 });
+        }
+        for (const state of expected.states) seen.add(state);
+      }
+    }
+    expect([...seen].sort()).toEqual([
+      'AbortError',
+      'RangeError',
+      'held',
+      'pending',
+      'returned',
+      'unavailable',
+    ]);
+  },
+);
+
+const run = () => 'ran';
+const aborted = AbortSignal.abort(new RangeError());
+const { signal } = new AbortController();
+
+test.for(
+  [
+    [],
+    ['name'],
+    ['name', {}],
+    ['name', 'callback'],
+    ['name', 5, run],
+    ['name', null, run],
+    ['name', undefined, run],
+    [42, (lock) => lock.name],
+    [Symbol('name'), run],
+    ['-name', run],
+    ['name', { mode: 'other' }, run],
+    ['name', { mode: null }, run],
+    ['name', { unknown: true, ifAvailable: 1 }, run],
+    ['name', { steal: true, ifAvailable: true }, run],
+    ['name', { steal: true, mode: 'shared' }, run],
+    ['name', { signal, steal: true }, run],
+    ['name', { signal, ifAvailable: true }, run],
+    ['name', { signal: {} }, run],
+    ['name', { signal: aborted }, run],
+    ['name', () => JSON.parse('{')],
+  ].map((args) => ({ args })),
+)("request(...$args) ends as on Node's own locks", async ({ args }, { connect }) => {
+  const outcome = (manager) => manager.request(...args).catch((error) => error.name);
+  expect(await outcome(webLocks(connect({ backend: memory() })))).toBe(await outcome(navigator.locks));
+});
