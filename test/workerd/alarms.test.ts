@@ -64,14 +64,14 @@ test.for([
   ['released', (lock, held) => lock.post('release', held), HOUR_MS],
   ['forced', (lock) => lock.post('force-release'), HOUR_MS],
   ['left to expire', () => {}, 1000],
-])('a key that was %s has no storage or alarm after ten minutes, and its fences go on', async (row) => {
+])('a key that was %s has no storage or alarm after about ten minutes, and its fences go on', async (row) => {
   const [, end, ttlMs] = row;
   const lock = keyObject();
   const startMs = lock.clock.nowMs;
   const held = await lock.post('acquire-for-me', { ttlMs });
   await end(lock, held);
   for (let { alarmAtMs } = await lock.stored(); alarmAtMs; { alarmAtMs } = await lock.stored()) {
-    expect(alarmAtMs - startMs).toBeLessThanOrEqual(600_000);
+    expect(alarmAtMs - startMs).toBeLessThanOrEqual(610_000);
     lock.clock.nowMs = alarmAtMs;
     await lock.evict();
     await lock.ring();
@@ -79,7 +79,7 @@ test.for([
   expect(await lock.stored()).toEqual(NOTHING);
   expect(await lock.tables()).toEqual([]);
   expect((await lock.post('acquire-for-me')).fence).toBeGreaterThan(held.fence);
-  expect((await lock.stored()).alarmAtMs).toBe(lock.clock.nowMs + 10_000);
+  expect((await lock.stored()).alarmAtMs).toBe(lock.clock.nowMs + 310_000);
 });
 
 test('a socket that stayed open through the clean-up still works', async () => {

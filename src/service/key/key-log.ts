@@ -14,8 +14,10 @@ export class KeyLog {
 
   stepped({ losses, waiters }: Effects, nowMs: number): void {
     for (const { holder, reason } of losses) {
-      const { owner, fence, grantedAtMs } = holder;
-      this.#write({ event: reason, owner, fence, heldMs: nowMs - grantedAtMs });
+      const { owner, fence, grantedAtMs, expiresAtMs } = holder;
+      // An expiry may be noticed long after it happened.
+      const endMs = reason === 'expired' ? expiresAtMs : nowMs;
+      this.#write({ event: reason, owner, fence, heldMs: endMs - grantedAtMs });
     }
     for (const { kind, item } of waiters) {
       if (kind === 'put' || item.deadlineMs > nowMs) continue;

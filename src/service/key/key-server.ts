@@ -7,6 +7,7 @@ import { DEFAULT_WAIT_MS, MAX_IDS_PER_SOCKET } from '../../protocol/limits.ts';
 import { type Failure, isAcquire, isFailure, type KeyRequest, type Reply } from '../../protocol/messages.ts';
 import { TOKEN_EXPIRED } from '../token.ts';
 import { admit, SECRET_REMOVED } from './admission.ts';
+import { alarmFor } from './alarm.ts';
 import { HolderTable, type Rows, UnknownFormat } from './holder-table.ts';
 import {
   ATTACHMENT_FORMAT,
@@ -173,7 +174,14 @@ export class KeyServer {
     if (mayErase && forgetAtMs !== null && forgetAtMs <= nowMs) {
       this.#host.erase();
       this.#loaded = undefined;
-    } else this.#wakeBy(Math.min(effects.wakeAtMs ?? forgetAtMs ?? Infinity, watchAtMs));
+    } else {
+      const { atMs, latestMs } = alarmFor(
+        state,
+        { deadlineMs: effects.wakeAtMs, forgetAtMs, watchAtMs },
+        nowMs,
+      );
+      this.#wakeBy(atMs, latestMs);
+    }
     for (const send of effects.sends) this.#send(send, nowMs, sockets);
   }
 
@@ -192,11 +200,11 @@ export class KeyServer {
     }
   }
 
-  /** Setting an alarm costs a write. One that is due sooner is left alone: it will set the next. */
-  #wakeBy(atMs: number): void {
+  /** Setting an alarm costs a write. One that is due by `latestMs` is left alone: it will set the next. */
+  #wakeBy(atMs: number, latestMs = atMs): void {
     if (atMs === Infinity) return;
     const setAtMs = this.#alarmAtMs;
-    if (setAtMs !== null && setAtMs <= atMs && setAtMs > this.#host.nowMs() - LATEST_ALARM_MS) return;
+    if (setAtMs !== null && setAtMs <= latestMs && setAtMs > this.#host.nowMs() - LATEST_ALARM_MS) return;
     this.#host.setAlarm(atMs);
     this.#alarmAtMs = atMs;
   }

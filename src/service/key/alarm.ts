@@ -1,0 +1,39 @@
+/** When a key's alarm must come. Setting one costs as much as a grant, so this asks for as few as it can. */
+import type { KeyState } from '../../core/key-state.ts';
+import { KEEP_IDLE_KEY_MS } from '../../protocol/limits.ts';
+
+/** How late an idle key may be erased. A lease that is released within this time leaves its alarm as it is. */
+const ERASE_SLACK_MS = 10_000;
+
+interface Reasons {
+  /** The next end of a lease or a wait. */
+  deadlineMs: number | null;
+  /** When the key may be erased, if it is idle. */
+  forgetAtMs: number | null;
+  watchAtMs: number;
+}
+
+/**
+ * Whether the key's only holder has just been granted, over HTTP. Nobody waits for its end and it has no socket to
+ * hear of it on, and whoever comes next settles the deadline first. So its end needs no alarm.
+ */
+function isLoneNewGrant({ holders, queue }: KeyState, nowMs: number): boolean {
+  if (holders.size !== 1 || queue.size > 0) return false;
+  const [holder] = holders.values();
+  return holder?.socket === null && holder.grantedAtMs === nowMs;
+}
+
+/** Returns the time to set the alarm to, unless one is already due by `latestMs`. Both may be `Infinity`. */
+export function alarmFor(
+  state: KeyState,
+  { deadlineMs, forgetAtMs, watchAtMs }: Reasons,
+  nowMs: number,
+): { atMs: number; latestMs: number } {
+  if (isLoneNewGrant(state, nowMs)) {
+    // If the key is used only once, this one alarm will erase it.
+    const atMs = Math.min(nowMs + KEEP_IDLE_KEY_MS + ERASE_SLACK_MS, watchAtMs);
+    return { atMs, latestMs: atMs };
+  }
+  const atMs = Math.min(deadlineMs ?? forgetAtMs ?? Infinity, watchAtMs);
+  return { atMs, latestMs: atMs === forgetAtMs ? Math.min(atMs + ERASE_SLACK_MS, watchAtMs) : atMs };
+}
