@@ -1,6 +1,7 @@
 // The figures in docs/deployment.md for a key that is used once.
 import { env } from 'cloudflare:workers';
 import { expect, test, vi } from 'vitest';
+import { KeyLog } from '../../src/service/key/key-log.ts';
 import { keyObject } from './key-object.ts';
 
 test.for([
@@ -60,12 +61,12 @@ test('a lone holder on a socket has an alarm at its end, since it must be told',
   expect((await lock.stored()).alarmAtMs).toBe(lock.clock.nowMs + 1000);
 });
 
-test('a lease that nobody watched is logged with its true length, however late its end is noticed', async () => {
-  const lock = keyObject();
-  await lock.post('acquire-for-me', { ttlMs: 1000 });
-  lock.clock.nowMs = (await lock.stored()).alarmAtMs;
-  await lock.ring();
-  expect(console.log.mock.calls.map(([line]) => JSON.parse(line))).toMatchObject([
-    { event: 'expired', heldMs: 1000 },
-  ]);
+test('a lease whose end is noticed late is logged with its true length', () => {
+  const lines = [];
+  const holder = { owner: 'ann', fence: 1, grantedAtMs: 5000, expiresAtMs: 6000 };
+  new KeyLog((line) => lines.push(line), Date.now).stepped(
+    { losses: [{ holder, reason: 'expired' }], waiters: [] },
+    315_000,
+  );
+  expect(lines).toMatchObject([{ event: 'expired', heldMs: 1000 }]);
 });

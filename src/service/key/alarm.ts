@@ -1,9 +1,9 @@
 /** When a key's alarm must come. Setting one costs as much as a grant, so this asks for as few as it can. */
 import type { KeyState } from '../../core/key-state.ts';
-import { KEEP_IDLE_KEY_MS } from '../../protocol/limits.ts';
+import { DEFAULT_TTL_MS, KEEP_IDLE_KEY_MS } from '../../protocol/limits.ts';
 
-/** How late an idle key may be erased. A lease that is released within this time leaves its alarm as it is. */
-const ERASE_SLACK_MS = 10_000;
+/** How late an idle key may be erased. A lease of up to this length needs only one alarm, whenever it is released. */
+const ERASE_SLACK_MS = DEFAULT_TTL_MS;
 
 interface Reasons {
   /** The next end of a lease or a wait. */
@@ -29,7 +29,7 @@ export function alarmFor(
   { deadlineMs, forgetAtMs, watchAtMs }: Reasons,
   nowMs: number,
 ): { atMs: number; latestMs: number } {
-  if (isLoneNewGrant(state, nowMs)) {
+  if (isLoneNewGrant(state, nowMs) && (deadlineMs ?? Infinity) <= nowMs + ERASE_SLACK_MS) {
     // If the key is used only once, this one alarm will erase it.
     const atMs = Math.min(nowMs + KEEP_IDLE_KEY_MS + ERASE_SLACK_MS, watchAtMs);
     return { atMs, latestMs: atMs };
