@@ -1,7 +1,8 @@
 import { count, key, milliseconds } from '../../src/protocol/fields.ts';
 import { MAX_HOLDERS } from '../../src/protocol/limits.ts';
 import { LockError } from '../../src/protocol/lock-error.ts';
-import { callback, field, isRecord, optional, parse, record } from '../../src/protocol/schema.ts';
+import { locksField } from '../../src/protocol/locks-field.ts';
+import { callback, isRecord, optional, parse, record } from '../../src/protocol/schema.ts';
 import type { Locks } from '../client/locks.ts';
 import { acquireFields } from '../client/options.ts';
 
@@ -24,8 +25,6 @@ export interface PoolOptions<T> {
   guard?: { locks: Locks; key: string; limit: number };
 }
 
-const locks = field('the result of createLocks()', (input) => isRecord(input) && 'acquire' in input);
-
 const poolOptions = record({
   create: callback(),
   destroy: optional(callback()),
@@ -34,7 +33,7 @@ const poolOptions = record({
   max: count(1, Infinity),
   idleMs: optional(milliseconds(0, Infinity)),
   waitMs: optional(milliseconds(0, Infinity)),
-  guard: optional(record({ locks, key, limit: count(1, MAX_HOLDERS) })),
+  guard: optional(record({ locks: locksField, key, limit: count(1, MAX_HOLDERS) })),
 });
 
 export function readPoolOptions<T>(options: PoolOptions<T>): PoolOptions<T> {
