@@ -1,8 +1,7 @@
 /** What wrangler.toml tells Cloudflare, for those who run the service without wrangler. */
 export const manifest = {
   compatibilityDate: '2026-12-08',
-  /** Without this flag, workerd never tells the service that an HTTP caller hung up. */
-  compatibilityFlags: ['enable_request_signal'],
+  compatibilityFlags: [],
   /** Each is backed by SQLite. */
   objects: [
     { binding: 'LOCKS', className: 'LockObject' },
