@@ -8,6 +8,8 @@ import { isRecord } from '../protocol/schema.ts';
 export interface Rights {
   /** Only keys that start with this. */
   prefix: string;
+  /** Only this key. A pass has it. */
+  onlyKey?: string;
   /** May force a release. */
   admin: boolean;
   /** When the rights end, on the wall clock. The secret's never do. */
@@ -33,17 +35,22 @@ function keyOf(secret: string): Promise<Parameters<typeof sign>[1]> {
   ]);
 }
 
-export async function signToken(
-  { prefix, admin, untilMs }: Required<Omit<Rights, 'secret'>>,
-  secret: string,
-): Promise<string> {
-  return sign({ exp: untilMs / 1000, prefix, admin }, await keyOf(secret), 'HS256');
+export async function signClaims(claims: Record<string, unknown>, secret: string): Promise<string> {
+  return sign(claims, await keyOf(secret), 'HS256');
 }
 
-async function signedPayload(
+export function signToken(
+  { prefix, admin, untilMs }: Required<Pick<Rights, 'prefix' | 'admin' | 'untilMs'>>,
+  secret: string,
+): Promise<string> {
+  return signClaims({ exp: untilMs / 1000, prefix, admin }, secret);
+}
+
+/** Returns nothing unless one of the secrets signed the JWT. */
+export async function signedPayload(
   token: string,
   secrets: string[],
-): Promise<{ payload: unknown; secret: string }> {
+): Promise<{ payload: unknown; secret: string } | undefined> {
   for (const secret of secrets) {
     try {
       // The times are checked afterwards, by the caller's clock.
@@ -58,15 +65,19 @@ async function signedPayload(
       // The next secret may fit. Hono's error quotes the token, so it goes no further.
     }
   }
-  throw new LockError(
-    'unauthorized',
-    `The token is wrong. Send the service's HERDLOCK_TOKEN, or one that "herdlock token" signed with it.`,
-  );
+  return undefined;
 }
 
 /** Throws `unauthorized` unless one of the secrets signed the token and it is in force. */
 export async function readToken(token: string, secrets: string[], nowMs: number): Promise<Rights> {
-  const { payload, secret } = await signedPayload(token, secrets);
+  const signed = await signedPayload(token, secrets);
+  if (!signed) {
+    throw new LockError(
+      'unauthorized',
+      `The token is wrong. Send the service's HERDLOCK_TOKEN, or one that "herdlock token" signed with it.`,
+    );
+  }
+  const { payload, secret } = signed;
   const {
     prefix,
     admin,

@@ -10,8 +10,7 @@ import { HTTP_CODES } from '../../src/protocol/messages.ts';
 import { docBlocks } from '../support/doc-blocks.ts';
 import { served } from './served.ts';
 
-// In base64, this token has each of the characters that a subprotocol may not.
-const { url, token, post, status, untilWaiting } = await served({ token: 'old>>>secret???0123456789' });
+const { url, token, post, status, untilWaiting } = await served();
 const variables = { HERDLOCK_URL: url, HERDLOCK_TOKEN: token };
 const blockUnder = (word) => docBlocks('docs/http.md').find(({ heading }) => heading.includes(word)).code;
 

@@ -101,6 +101,7 @@ test('real requests and their replies match it, and a request that it rules out 
   await post('acquire-all', { keys: [] }, 'invalid');
   expectDescribed(api.paths['/v1/status'].get, await raw(`/v1/status?key=${key}`));
   await post('renew', all, 'renewed');
+  await post('pass', { key }, 'ok');
   await post('force-release', { key }, 'released');
   await post('release', all, 'not_held');
   expectDescribed(api.paths['/v1/token'].get, await raw('/v1/token'));

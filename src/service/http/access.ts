@@ -1,26 +1,31 @@
 import type { Clock } from '../../leasing/runtime.ts';
 import { LockError } from '../../protocol/lock-error.ts';
 import { secretsIn } from '../../protocol/secrets.ts';
+import { PASS_PROTOCOL, PROTOCOL, TOKEN_PROTOCOL } from '../../protocol/subprotocols.ts';
 import { fromBase64Url, quote } from '../../protocol/text.ts';
 import { type Rights, readToken } from '../token.ts';
-
-const PROTOCOL = 'herdlock.v1';
-const TOKEN_PROTOCOL = 'bearer.';
+import { readPass } from './pass.ts';
 
 function offeredProtocols(headers: Headers): string[] {
   return (headers.get('sec-websocket-protocol') ?? '').split(',').map((offer) => offer.trim());
 }
 
-/** The subprotocol to answer with. It is never the one that carries the token. */
+function offeredAfter(start: string, headers: Headers): string | undefined {
+  return offeredProtocols(headers)
+    .find((offer) => offer.startsWith(start))
+    ?.slice(start.length);
+}
+
+/** The subprotocol to answer with. It is never one that carries a token or a pass. */
 export function chosenProtocol(headers: Headers): string | undefined {
   return offeredProtocols(headers).find((offer) => offer === PROTOCOL);
 }
 
 function tokenOf(headers: Headers): string | undefined {
   const bearer = /^bearer\s+(.+)$/i.exec(headers.get('authorization') ?? '')?.[1];
-  const offer = offeredProtocols(headers).find((each) => each.startsWith(TOKEN_PROTOCOL));
+  const offer = offeredAfter(TOKEN_PROTOCOL, headers);
   try {
-    return (bearer ?? (offer && fromBase64Url(offer.slice(TOKEN_PROTOCOL.length))))?.trim();
+    return (bearer ?? (offer && fromBase64Url(offer)))?.trim();
   } catch {
     return undefined;
   }
@@ -36,12 +41,13 @@ function isSame(token: string, secret: string): boolean {
 
 /**
  * Throws `unauthorized` unless the request carries one of the secrets, which commas separate, or a token that
- * one of them signed. Only the second takes a promise.
+ * one of them signed. A handshake may carry a pass instead. Only a secret is checked without a promise.
  */
 export function authorize(
   headers: Headers,
   secretList: string | undefined,
   clock: Clock,
+  isHandshake = false,
 ): Rights | Promise<Rights> {
   const secrets = secretsIn(secretList);
   if (secrets.length === 0) {
@@ -50,6 +56,8 @@ export function authorize(
       'The service has no token yet. Set one with "wrangler secret put HERDLOCK_TOKEN", or in .dev.vars for wrangler dev.',
     );
   }
+  const pass = isHandshake && offeredAfter(PASS_PROTOCOL, headers);
+  if (pass) return readPass(pass, secrets, clock.wallMs());
   const token = tokenOf(headers);
   if (!token)
     throw new LockError('unauthorized', 'No token. Send the header "Authorization: Bearer <token>".');
@@ -58,7 +66,12 @@ export function authorize(
   return readToken(token, secrets, clock.wallMs());
 }
 
-export function checkKey({ prefix }: Rights, key: string): void {
+export function checkKey({ prefix, onlyKey }: Rights, key: string): void {
+  if (onlyKey !== undefined && key !== onlyKey)
+    throw new LockError(
+      'forbidden',
+      `This pass is for ${quote(onlyKey)}, not ${quote(key)}. Get one for each key.`,
+    );
   if (key.startsWith(prefix)) return;
   throw new LockError(
     'forbidden',

@@ -2,6 +2,7 @@ import { fence, id, key } from '../../protocol/fields.ts';
 import { HTTP_CODES } from '../../protocol/messages.ts';
 import { bodies } from '../../protocol/requests.ts';
 import type { Field } from '../../protocol/schema.ts';
+import { PASS_PROTOCOL, PROTOCOL } from '../../protocol/subprotocols.ts';
 import { type JsonSchema, schemaOf } from './json-schema.ts';
 
 const whole = { type: 'integer' };
@@ -58,6 +59,7 @@ interface Route {
   query?: Field<unknown>;
   /** Absent for the upgrade to a WebSocket. */
   reply?: JsonSchema;
+  takesPass?: boolean;
 }
 
 const routes: Record<string, Route> = {
@@ -93,7 +95,12 @@ const routes: Record<string, Route> = {
     summary: "Show what the caller's token allows",
     reply: reply('ok', { prefix: { type: 'string' }, admin: { type: 'boolean' }, expiresInMs: wholeOrNull }),
   },
-  '/v1/socket': { summary: 'Open a WebSocket to a key', query: bodies.keyQuery },
+  '/v1/pass': {
+    summary: "Get a short-lived pass for the handshake of one key's socket",
+    body: bodies.keyQuery,
+    reply: reply('ok', { pass: { type: 'string' }, validForMs: whole }),
+  },
+  '/v1/socket': { summary: 'Open a WebSocket to a key', query: bodies.keyQuery, takesPass: true },
   '/healthz': { summary: 'Check that the service answers', reply: reply('ok') },
 };
 
@@ -101,7 +108,7 @@ function json(schema: object): object {
   return { content: { 'application/json': { schema } } };
 }
 
-function operationOf(path: string, { summary, body, query, reply }: Route): object {
+function operationOf(path: string, { summary, body, query, reply, takesPass }: Route): object {
   const { properties = {}, required = [] } = (query ? schemaOf(query) : {}) as {
     properties?: JsonSchema;
     required?: string[];
@@ -109,7 +116,7 @@ function operationOf(path: string, { summary, body, query, reply }: Route): obje
   return {
     summary,
     operationId: path.split('/').at(-1),
-    security: path.startsWith('/v1/') ? [{ bearer: [] }] : [],
+    security: path.startsWith('/v1/') ? [{ bearer: [] }, ...(takesPass ? [{ pass: [] }] : [])] : [],
     parameters: Object.entries(properties).map(([name, schema]) => ({
       name,
       in: 'query',
@@ -134,7 +141,15 @@ export function openApi(): object {
     info: { title: 'Herdlock', version: '1' },
     paths: Object.fromEntries(paths),
     components: {
-      securitySchemes: { bearer: { type: 'http', scheme: 'bearer' } },
+      securitySchemes: {
+        bearer: { type: 'http', scheme: 'bearer' },
+        pass: {
+          type: 'apiKey',
+          in: 'header',
+          name: 'Sec-WebSocket-Protocol',
+          description: `"${PROTOCOL}, ${PASS_PROTOCOL}" and then a pass from POST /v1/pass`,
+        },
+      },
       schemas: { Failure: failure },
     },
   };

@@ -14,6 +14,7 @@ import type { Rights } from '../token.ts';
 import { authorize, checkAdmin, checkKey, chosenProtocol, narrowPrefix } from './access.ts';
 import { openApi } from './openapi.ts';
 import { checkOrigin } from './origins.ts';
+import { issuePass } from './pass.ts';
 import { readBody, readQuery, TooLarge } from './read-input.ts';
 import { acquireAll, joinReplies } from './several-keys.ts';
 
@@ -96,7 +97,12 @@ export function createRouter(runtime: Runtime): Hono<Routing> {
       c.set('rights', rights);
       return next();
     };
-    const rights = authorize(c.req.raw.headers, c.env.HERDLOCK_TOKEN, runtime.clock);
+    const rights = authorize(
+      c.req.raw.headers,
+      c.env.HERDLOCK_TOKEN,
+      runtime.clock,
+      c.req.path === '/v1/socket',
+    );
     return rights instanceof Promise ? rights.then(proceed) : proceed(rights);
   });
 
@@ -148,6 +154,12 @@ export function createRouter(runtime: Runtime): Hono<Routing> {
       untilMs === undefined ? null : Math.max(0, Math.floor(untilMs - runtime.clock.wallMs()));
     const reply = { status: 'ok', prefix, admin, expiresInMs };
     return respond(reply);
+  });
+
+  router.post('/v1/pass', async (c) => {
+    const { key } = await readBody(c.req.raw, bodies.keyQuery);
+    checkKey(c.get('rights'), key);
+    return respond(await issuePass(key, c.get('rights'), runtime.clock.wallMs()));
   });
 
   router.get('/v1/socket', async (c) => {

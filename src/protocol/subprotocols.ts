@@ -1,0 +1,6 @@
+/** What a client that cannot set headers offers in `Sec-WebSocket-Protocol`, and what the service answers with. */
+export const PROTOCOL = 'herdlock.v1';
+/** The client offers this too, with a pass after it. */
+export const PASS_PROTOCOL = 'pass.';
+/** Clients of 0.1.0 offer this in place of a pass, with their token in base64url after it. */
+export const TOKEN_PROTOCOL = 'bearer.';
