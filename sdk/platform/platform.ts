@@ -30,8 +30,10 @@ export interface Platform extends Runtime {
   /** False in Workers, where requests must share no promise, socket or timer. */
   sharesIo: boolean;
   fetch: Fetch;
-  /** Absent where sockets are opened through `fetch`. */
-  openSocket?: OpenSocket;
+  /** True where `fetch` throws if it is passed `cache`. */
+  refusesCacheOption?: boolean;
+  /** An `OpenSocket` that may use the client's `fetch` first. Absent where sockets are opened through `fetch`. */
+  openSocket?: (url: string, token: string, events: SocketEvents, fetch: Fetch) => RawSocket;
   /** Absent in browsers, where the header would cost a CORS preflight. */
   userAgent?: string;
   defaultOwner?: string;

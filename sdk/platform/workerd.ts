@@ -2,6 +2,7 @@ import { env, waitUntil } from 'cloudflare:workers';
 import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
 import { USER_AGENT } from '../../src/protocol/version.ts';
 import type { AsyncStorageClass, Platform } from './platform.ts';
+import { processEnv } from './process-env.ts';
 
 interface NodeGlobals {
   process?: { getBuiltinModule?(name: string): { AsyncLocalStorage: AsyncStorageClass } | undefined };
@@ -16,10 +17,12 @@ export const platform: Platform = {
   asyncStorage: () =>
     (globalThis as NodeGlobals).process?.getBuiltinModule?.('async_hooks')?.AsyncLocalStorage,
   fetch: (url, init) => fetch(url, init),
+  // That is so under a compatibility date before 2024-11-11. Cloudflare's cache still obeys the service's `no-store`.
+  refusesCacheOption: !('cache' in Request.prototype),
   userAgent: USER_AGENT,
 
   env(name) {
     const value = (env as Record<string, unknown>)[name];
-    return typeof value === 'string' ? value : undefined;
+    return typeof value === 'string' ? value : processEnv(name);
   },
 };

@@ -3,7 +3,8 @@ import { TransportLocker } from '../../../src/leasing/transport-locker.ts';
 import { milliseconds, text } from '../../../src/protocol/fields.ts';
 import { LockError } from '../../../src/protocol/lock-error.ts';
 import { field, isRecord, oneOf, optional, record } from '../../../src/protocol/schema.ts';
-import type { Fetch } from '../../platform/platform.ts';
+import type { Fetch, OpenSocket } from '../../platform/platform.ts';
+import { uncached } from '../../platform/uncached.ts';
 import { type Backend, defineBackend } from '../backend.ts';
 import { EdgeChannel } from './edge-channel.ts';
 import type { Endpoint } from './endpoint.ts';
@@ -77,8 +78,11 @@ export function edge(options: EdgeOptions): Backend {
   return defineBackend({
     name: given.name ?? (given.url && url),
     connect(host) {
-      const fetch = ownFetch ?? host.fetch;
-      const openSocket = (given.url && host.openSocket) || socketsThrough(fetch);
+      const fetch = uncached(ownFetch ?? host.fetch, host);
+      const direct = given.url && host.openSocket;
+      const openSocket: OpenSocket = direct
+        ? (to, token, events) => direct(to, token, events, fetch)
+        : socketsThrough(fetch, host.userAgent);
       const heard = new RecentKeys(host, Math.max(2 * timeoutMs, REPEAT_MS));
       const endpoint = {
         host,

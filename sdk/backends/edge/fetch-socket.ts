@@ -1,20 +1,22 @@
 import type { Fetch, OpenSocket } from '../../platform/platform.ts';
+import { listenTo, type StandardSocket } from '../../platform/standard-socket.ts';
 
-interface UpgradedSocket {
+interface UpgradedSocket extends StandardSocket {
   accept(): void;
-  send(text: string): void;
-  close(code: number): void;
-  addEventListener(type: string, listener: (event: { data?: unknown }) => void): void;
 }
 
 /** Opens sockets the way that Workers do: by a `fetch` whose response carries one. Service bindings need this. */
-export function socketsThrough(fetch: Fetch): OpenSocket {
+export function socketsThrough(fetch: Fetch, userAgent?: string): OpenSocket {
   return (url, token, events) => {
     const handshake = new AbortController();
     let socket: UpgradedSocket | undefined;
 
     async function open(): Promise<void> {
-      const headers = { upgrade: 'websocket', authorization: `Bearer ${token}` };
+      const headers = {
+        upgrade: 'websocket',
+        authorization: `Bearer ${token}`,
+        ...(userAgent && { 'user-agent': userAgent }),
+      };
       const response = await fetch(url, { headers, redirect: 'manual', signal: handshake.signal });
       socket = (response as { webSocket?: UpgradedSocket | null }).webSocket ?? undefined;
       if (!socket) {
@@ -22,9 +24,8 @@ export function socketsThrough(fetch: Fetch): OpenSocket {
         return response.body?.cancel();
       }
       socket.accept();
-      socket.addEventListener('message', (event) => events.received(String(event.data)));
-      socket.addEventListener('close', () => events.closed());
-      socket.addEventListener('error', () => events.closed());
+      // It is open already, so it has no `open` event to come.
+      listenTo(socket, { ...events, opened() {} });
       if (handshake.signal.aborted) socket.close(1000);
       else events.opened();
     }

@@ -45,7 +45,14 @@ class TestChannel extends Channel {
   }
 }
 
-let made = 0;
+const MADE = Symbol.for('herdlock.testBackends');
+
+/** Counts on the global object, so that two copies of the package never make the same name. */
+function nextName(): string {
+  const counts = globalThis as { [MADE]?: number };
+  counts[MADE] = (counts[MADE] ?? 0) + 1;
+  return `test-${counts[MADE]}`;
+}
 
 /** Stands in for the service in an application's tests: in memory, with scope `global`, and with outages on demand. */
 export function testBackend(): TestBackend {
@@ -54,7 +61,7 @@ export function testBackend(): TestBackend {
 
   const backend = defineBackend({
     // A member of a failover or quorum needs a name.
-    name: `test-${++made}`,
+    name: nextName(),
     connect(platform) {
       const inner = transportFor(platform);
       const open = (key: string) => new TestChannel(inner.open(key), network);
