@@ -1,4 +1,12 @@
 import { defineConfig } from 'vitest/config';
 
 // Apart from `npm test`, because it needs the registry, and takes the committed state for the install from git.
-export default defineConfig({ test: { testTimeout: 600_000, expect: { poll: { timeout: 60_000 } } } });
+export default defineConfig({
+  test: {
+    globalSetup: './pack.ts',
+    maxWorkers: 2,
+    testTimeout: 600_000,
+    hookTimeout: 600_000,
+    expect: { poll: { timeout: 120_000 } },
+  },
+});
