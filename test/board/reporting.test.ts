@@ -183,5 +183,25 @@ test('a full board says so, keeps the longest queues first, and does not grow', 
   await pass(1000);
   const { keys, full } = await list();
   expect(keys.slice(0, 3).map((each) => each.key)).toEqual(['queue:3', 'queue:2', 'queue:1']);
-  expect([full, keys.length, storage.rows.list().size]).toEqual([true, MAX_BOARD_KEYS, MAX_BOARD_KEYS]);
+  expect([full, keys.length, storage.rows.list().size]).toEqual([true, MAX_BOARD_KEYS, MAX_BOARD_KEYS + 1]);
 });
+
+test.each([
+  ['turned away', [0, 11_000]],
+  ['dropped', [11_000, 0]],
+])(
+  'a board that has emptied says that it is full for as long as a key that it %s may be stuck',
+  async (_, pausesMs) => {
+    const { key, storage, list, restartBoard } = deployment();
+    await key('stuck').acquire({ ttlMs: HOUR_MS });
+    await pass(pausesMs[0]);
+    for (let count = 0; count < 2 * MAX_BOARD_KEYS; count++)
+      key(`queue:${count >> 1}`).acquire({ ttlMs: 20_000, waitMs: 19_000 });
+    await pass(pausesMs[1] + TEN_MINUTES_MS);
+    restartBoard();
+    expect(await list()).toMatchObject({ keys: [], full: true });
+    await pass(HOUR_MS);
+    expect(await list()).toMatchObject({ keys: [], full: false });
+    expect(storage.isEmpty()).toBe(true);
+  },
+);

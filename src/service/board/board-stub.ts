@@ -4,10 +4,10 @@ import type { Clock } from '../../leasing/runtime.ts';
 import type { Failure } from '../../protocol/messages.ts';
 import type { KeyNamespace } from '../key/key-stubs.ts';
 import { log } from '../log.ts';
-import type { BusyKey, BusyKeys } from './busy-key.ts';
+import type { BusyKeys, Summary } from './busy-key.ts';
 
 export type BoardRequest =
-  { op: 'report'; key: string; summary: BusyKey | null } | { op: 'list'; prefix: string };
+  { op: 'report'; key: string; summary: Summary | null } | { op: 'list'; prefix: string };
 
 const TIMEOUT_MS = 5000;
 

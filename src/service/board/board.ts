@@ -1,6 +1,6 @@
 import type { Clock } from '../../leasing/runtime.ts';
 import type { Reply } from '../../protocol/messages.ts';
-import { type BusyKey, type BusyKeys, byUrgency, summarize } from './busy-key.ts';
+import { type BusyKey, type BusyKeys, byUrgency, REPEAT_MS, type Summary, summarize } from './busy-key.ts';
 
 export interface BoardHost {
   clock: Pick<Clock, 'wallMs' | 'after'>;
@@ -25,12 +25,19 @@ const ANSWER_MS = 1500;
 const SWEEP_MS = 300_000;
 /** An empty board waits this long before it erases itself, so that a key that comes and goes writes little. */
 const LINGER_MS = 15_000;
+/** The row that remembers that keys are missing. No key has this name, and 0.1.0 takes it for one that has left. */
+const MISSING_ROW = '';
 
 interface Entry {
   /** `null` once the key is no longer busy. Its row stays until the next sweep. */
-  summary: BusyKey | null;
+  summary: Summary | null;
   heardAtMs: number;
   asking?: Promise<void>;
+}
+
+interface Row extends Omit<Entry, 'asking'> {
+  format: unknown;
+  missingUntilMs?: number;
 }
 
 /**
@@ -43,22 +50,25 @@ export class Board {
   readonly #host: BoardHost;
   readonly #entries = new Map<string, Entry>();
   #alarmAtMs: number | null;
+  /** By this time, every key that found no room has reported again or stopped being busy. */
+  #missingUntilMs = 0;
 
   /** Throws if a newer release wrote the rows. */
   constructor(host: BoardHost, alarmAtMs: number | null) {
     this.#host = host;
     this.#alarmAtMs = alarmAtMs;
-    for (const [key, row] of host.rows.list() as Iterable<[string, Entry & { format: unknown }]>) {
+    for (const [key, row] of host.rows.list() as Iterable<[string, Row]>) {
       if (row.format !== FORMAT) {
         throw new Error(
           `The board is stored in format ${row.format}, and this Herdlock reads format ${FORMAT}. Deploy the newer release.`,
         );
       }
-      this.#entries.set(key, { summary: row.summary, heardAtMs: row.heardAtMs });
+      if (key === MISSING_ROW) this.#missingUntilMs = row.missingUntilMs ?? 0;
+      else this.#entries.set(key, { summary: row.summary, heardAtMs: row.heardAtMs });
     }
   }
 
-  heard(key: string, summary: BusyKey | null): void {
+  heard(key: string, summary: Summary | null): void {
     const heardAtMs = this.#host.clock.wallMs();
     if (!this.#entries.has(key)) {
       if (!summary || !this.#makeRoomFor(summary)) return;
@@ -73,14 +83,15 @@ export class Board {
     const keys = this.#busy(prefix).map(
       ([, entry]): BusyKey => ({ ...this.#aged(entry), ...(isStale(entry) && { stale: true }) }),
     );
-    return { status: 'ok', keys: keys.sort(byUrgency), full: this.#busy().length >= MAX_BOARD_KEYS };
+    const full = this.#busy().length >= MAX_BOARD_KEYS || this.#mayMissKeys();
+    return { status: 'ok', keys: keys.sort(byUrgency), full };
   }
 
   /** The alarm's work: it clears away what nobody is looking at. */
   async sweep(): Promise<void> {
     this.#alarmAtMs = null;
     await this.#askQuietKeys('');
-    if (this.#busy().length === 0) {
+    if (this.#isIdle()) {
       this.#entries.clear();
       this.#alarmAtMs = null;
       this.#host.erase();
@@ -94,14 +105,22 @@ export class Board {
     return [...this.#entries].filter(([key, { summary }]) => summary && key.startsWith(prefix));
   }
 
+  #mayMissKeys(): boolean {
+    return this.#host.clock.wallMs() < this.#missingUntilMs;
+  }
+
+  #isIdle(): boolean {
+    return this.#busy().length === 0 && !this.#mayMissKeys();
+  }
+
   /** A busy entry's figures as of now. */
   #aged({ summary, heardAtMs }: Entry): BusyKey {
-    const busy = summary as BusyKey;
+    const { expiresInMs: _, ...busy } = summary as Summary;
     const ageMs = Math.max(0, this.#host.clock.wallMs() - heardAtMs);
     return { ...busy, heldMs: busy.heldMs + ageMs, waitedMs: busy.waiting > 0 ? busy.waitedMs + ageMs : 0 };
   }
 
-  /** Gives a test for the entries that were asked in vain. One slow key must not hold up the listing. */
+  /** Returns a test for the entries that were asked in vain. One slow key must not hold up the listing. */
   async #askQuietKeys(prefix: string): Promise<(entry: Entry) => boolean> {
     const { clock } = this.#host;
     const quiet = this.#busy(prefix).filter(
@@ -125,15 +144,27 @@ export class Board {
     if (reply.status === 'ok' && this.#entries.get(key) === entry) this.heard(key, summarize(key, reply));
   }
 
-  #makeRoomFor(newcomer: BusyKey): boolean {
+  #makeRoomFor(newcomer: Summary): boolean {
     if (this.#entries.size < MAX_BOARD_KEYS) return true;
-    let least = newcomer;
+    let least: BusyKey = newcomer;
     for (const [key, entry] of this.#entries) {
       if (!entry.summary) return this.#drop(key);
       const busy = this.#aged(entry);
       if (byUrgency(busy, least) > 0) least = busy;
     }
+    this.#noteMissing(this.#entries.get(least.key)?.summary ?? newcomer);
     return least !== newcomer && this.#drop(least.key);
+  }
+
+  /** A key that is left out repeats its report when it next wakes, and its lease's end or renewal wakes it. */
+  #noteMissing({ expiresInMs = 0 }: Summary): void {
+    const heardAtMs = this.#host.clock.wallMs();
+    const untilMs = heardAtMs + expiresInMs + REPEAT_MS;
+    if (untilMs <= this.#missingUntilMs) return;
+    // The time to spare keeps a stream of such keys from costing a write each.
+    const missingUntilMs = untilMs + REPEAT_MS;
+    this.#host.rows.put(MISSING_ROW, { format: FORMAT, summary: null, heardAtMs, missingUntilMs });
+    this.#missingUntilMs = missingUntilMs;
   }
 
   #drop(key: string): boolean {
@@ -143,7 +174,7 @@ export class Board {
 
   #planSweep(): void {
     const nowMs = this.#host.clock.wallMs();
-    const atMs = nowMs + (this.#busy().length > 0 ? SWEEP_MS : LINGER_MS);
+    const atMs = nowMs + (this.#isIdle() ? LINGER_MS : SWEEP_MS);
     // An alarm that is long overdue was lost.
     if (this.#alarmAtMs !== null && this.#alarmAtMs <= atMs && this.#alarmAtMs > nowMs - SWEEP_MS) return;
     this.#host.setAlarm(atMs);

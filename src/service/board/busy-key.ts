@@ -4,6 +4,9 @@ import type { KeyReport } from '../../protocol/messages.ts';
 /** The default TTL. The key's alarm is due by then anyway, so noticing a long hold mostly costs no write. */
 export const LONG_HELD_MS = 10_000;
 
+/** How soon a report that failed is sent again, and how soon one that the board may have dropped is. */
+export const REPEAT_MS = 30_000;
+
 export interface BusyKey {
   key: string;
   holding: number;
@@ -17,18 +20,25 @@ export interface BusyKey {
   stale?: true;
 }
 
+/** What a key reports. */
+export interface Summary extends BusyKey {
+  /** What is left of the longest-held lease. The key may say nothing for that long. Release 0.1.0 did not send it. */
+  expiresInMs?: number;
+}
+
 export interface BusyKeys {
   status: 'ok';
   keys: BusyKey[];
-  /** The board has no room left, and may have dropped keys with shorter queues. */
+  /** The board has no room left, or had none for a key that may still be busy. */
   full: boolean;
 }
 
-/** Gives `null` for a key that is not busy. */
-export function summarize(key: string, { holders, waiting, waiters }: KeyReport): BusyKey | null {
-  const { owner = null, heldMs = 0 } = holders[0] ?? {};
+/** Returns `null` for a key that is not busy. */
+export function summarize(key: string, { holders, waiting, waiters }: KeyReport): Summary | null {
+  const { owner = null, heldMs = 0, expiresInMs } = holders[0] ?? {};
   if (waiting === 0 && heldMs < LONG_HELD_MS) return null;
-  return { key, holding: holders.length, waiting, owner, heldMs, waitedMs: waiters[0]?.waitedMs ?? 0 };
+  const waitedMs = waiters[0]?.waitedMs ?? 0;
+  return { key, holding: holders.length, waiting, owner, heldMs, waitedMs, expiresInMs };
 }
 
 /** The longest queue first, then the longest hold. */

@@ -3,20 +3,18 @@ import { report } from '../../core/report.ts';
 import type { Effects } from '../../core/turn.ts';
 import type { Cancel, Clock } from '../../leasing/runtime.ts';
 import { KEEP_IDLE_KEY_MS } from '../../protocol/limits.ts';
-import { type BusyKey, LONG_HELD_MS, summarize } from './busy-key.ts';
+import { LONG_HELD_MS, REPEAT_MS, type Summary, summarize } from './busy-key.ts';
 
 export interface ReporterHost {
   key: string;
   after: Clock['after'];
   /** Steps the key with no request, which leads to `stepped`. */
   tick(): void;
-  /** Gives whether the board took the report. It never rejects. */
-  send(summary: BusyKey | null): Promise<boolean>;
+  /** Returns whether the board took the report. It never rejects. */
+  send(summary: Summary | null): Promise<boolean>;
 }
 
 const INTERVAL_MS = 1000;
-/** How soon a report that failed is sent again, and how soon one that the board may have dropped is. */
-const REPEAT_MS = 30_000;
 const NOT_BUSY = '';
 
 /**
@@ -40,7 +38,7 @@ export class Reporter {
     this.#host = host;
   }
 
-  /** Gives when the key's alarm must come by, for the board's sake. */
+  /** Returns when the key's alarm must come by, for the board's sake. */
   stepped(state: KeyState, effects: Effects, stepAtMs: number): number {
     // A timer may fire a hair early by the key's clock.
     const nowMs = Math.max(stepAtMs, this.#firedAtMs ?? -Infinity);
@@ -80,7 +78,7 @@ export class Reporter {
     return Math.max(this.#firstDueAtMs, this.#sentAtMs + INTERVAL_MS);
   }
 
-  async #send(news: string, summary: BusyKey | null, nowMs: number): Promise<void> {
+  async #send(news: string, summary: Summary | null, nowMs: number): Promise<void> {
     this.#state = 'sending';
     this.#sentAtMs = nowMs;
     const isTaken = await this.#host.send(summary);
