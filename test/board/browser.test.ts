@@ -2,21 +2,15 @@ import { once } from 'node:events';
 import { createServer, request } from 'node:http';
 import { fileURLToPath } from 'node:url';
 import { Rolldown } from 'tsdown';
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { createLocks, edge } from '../../sdk/index.ts';
-import { systemClock } from '../../src/leasing/runtime.ts';
-import { callBoard } from '../../src/service/board/board-stub.ts';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { inSeconds, sign } from '../access/sign.ts';
 import { serve } from '../support/serve.ts';
-import { chromiumPath, launchChromium, NO_CHROMIUM } from './chromium.ts';
-
-const skipped = !chromiumPath && process.env.CI !== 'true';
-if (skipped) process.stderr.write(`Skipped the tests in a browser. ${NO_CHROMIUM}\n`);
+import { crowd, fakeList, manyKeys, PHONE, skipped, useChromium } from './visit.ts';
 
 const HOSTILE = '<img src=x onerror=alert(1)>';
 
 describe.skipIf(skipped)('in Chromium', () => {
-  let browser: Awaited<ReturnType<typeof launchChromium>>;
+  const visit = useChromium();
   let service: Awaited<ReturnType<typeof serve>>;
   let listed: string;
   let unlisted: string;
@@ -40,7 +34,6 @@ describe.skipIf(skipped)('in Chromium', () => {
   });
 
   beforeAll(async () => {
-    browser = await launchChromium();
     await once(site.listen(0, '127.0.0.1'), 'listening');
     listed = `http://127.0.0.1:${site.address().port}`;
     unlisted = `http://localhost:${site.address().port}`;
@@ -50,70 +43,35 @@ describe.skipIf(skipped)('in Chromium', () => {
   });
 
   afterAll(async () => {
-    await browser?.close();
     site.close();
     await service?.stop();
   });
 
-  async function visit(url, options = {}) {
-    const page = await browser.newPage(options);
-    onTestFinished(() => page.close());
-    const seen = { urls: [], faults: [] };
-    page.on('request', (each) => seen.urls.push(each.url()));
-    page.on('pageerror', (error) => seen.faults.push(error.message));
-    page.on('dialog', (dialog) => seen.faults.push('a script opened a dialog') && dialog.dismiss());
-    page.on(
-      'console',
-      (line) => /Content Security|Trusted/i.test(line.text()) && seen.faults.push(line.text()),
-    );
-    await page.goto(url);
-    async function signIn(token) {
-      await page.getByLabel('Token').fill(token);
-      await page.keyboard.press('Enter');
-    }
-    const focused = () => page.evaluate(() => document.activeElement.textContent);
-    const rows = (id) => page.locator(`#${id} tr`).allInnerTexts();
-    return { page, seen, signIn, focused, rows };
-  }
-
-  /** Takes the key, with `waiters` behind it. `join` adds more, and gives the first one's promise. */
-  async function crowd(key, owner, waiters) {
-    const locks = createLocks({
-      backend: edge({ url: service.url, token: service.token, timeoutMs: 30_000 }),
-    });
-    onTestFinished(() => locks.close());
-    const lease = await locks.acquire(key, { owner, ttlMs: 600_000 });
-    function join(count) {
-      const waits = Array.from({ length: count }, () =>
-        locks.acquire(key, { owner: 'next', waitMs: Infinity }),
-      );
-      return Promise.any(waits).catch(() => {});
-    }
-    return { lease, join, next: join(waiters) };
-  }
+  const adminOf = (prefix) => sign({ prefix, admin: true }, service.token);
 
   test('someone with only a keyboard signs in, sees a queue grow and forces a release, and markup stays text', async () => {
-    const { page, seen, signIn, focused, rows } = await visit(service.url);
+    const { page, urls, signIn, focused, rows, expectText } = await visit(service.url);
     await signIn('wrong');
     await page.getByRole('alert').getByText('The token is wrong').waitFor();
     await signIn(service.token);
     await page.getByText('No key has waiters').waitFor();
+    await expectText('#rights', 'all keys · may force releases · never expires');
 
-    const stuck = await crowd(HOSTILE, '<b>web-1</b>', 1);
-    await crowd('other', 'web-2', 2);
+    const stuck = await crowd(service, HOSTILE, 1, { owner: '<b>web-1</b>' });
+    await crowd(service, 'other', 2, { owner: 'web-2' });
     await expect
       .poll(() => rows('keys'))
       .toEqual([expect.stringMatching(/^other\s+web-2\s+2\s/), expect.stringContaining(HOSTILE)]);
     for (let tabs = 0; tabs < 3; tabs++) await page.keyboard.press('Tab');
-    expect(await focused()).toBe(HOSTILE);
+    expect(await focused()).toContain(HOSTILE);
 
     // The focused row moves to the top.
     stuck.join(4);
     await expect
       .poll(async () => (await rows('keys'))[0])
       .toMatch(/^<img src=x onerror=alert\(1\)>\s+<b>web-1<\/b>\s+5\s/);
-    expect(await page.getByRole('img').getAttribute('aria-label')).toContain('7 now');
-    expect(await focused()).toBe(HOSTILE);
+    await expect.poll(() => page.getByRole('img').getAttribute('aria-label')).toContain('7 now');
+    expect(await focused()).toContain(HOSTILE);
     await page.keyboard.press('Enter');
     await expect.poll(() => rows('waiters')).toHaveLength(5);
 
@@ -127,75 +85,190 @@ describe.skipIf(skipped)('in Chromium', () => {
 
     for (const key of ['Enter', 'Tab', 'Enter']) await page.keyboard.press(key);
     const { fence } = await stuck.next;
-    await page.getByText(`Released fence ${stuck.lease.fence}.`).waitFor();
+    await expectText(
+      '#outcomes',
+      new RegExp(`Released\\.\\s+<b>web-1</b> on .*, fence ${stuck.lease.fence}`),
+    );
     await expect.poll(() => rows('holders')).toEqual([expect.stringContaining(`${fence}`)]);
     await expect.poll(() => stuck.lease.signal.aborted).toBe(true);
 
     expect(await page.locator('img, b').count()).toBe(0);
-    expect(seen.faults).toEqual([]);
-    expect(seen.urls.filter((url) => !url.startsWith(service.url) || url.includes(service.token))).toEqual(
-      [],
-    );
+    expect(urls.filter((url) => !url.startsWith(service.url) || url.includes(service.token))).toEqual([]);
+    await page.clock.fastForward(15_000);
+    await expectText('#outcomes', /^$/);
   });
 
   test('a release that is confirmed late spares the next holder', async () => {
-    const { lease, next } = await crowd('late', 'web-1', 2);
-    const { page, signIn } = await visit(service.url);
-    await signIn(sign({ prefix: 'late', admin: true }, service.token));
+    const { lease, next } = await crowd(service, 'late', 2);
+    const { page, signIn, expectText, askToForce, confirm } = await visit(service.url);
+    await signIn(adminOf('late'));
     await page.getByRole('button', { name: 'late' }).click();
-    await page.getByRole('button', { name: 'Force release' }).click();
+    await askToForce();
     await lease.release();
     const successor = await next;
-    await page.getByRole('dialog').getByRole('button', { name: 'Force release' }).click();
-    await page.getByText('had ended already').waitFor();
+    await expectText('#confirm-forecast', 'This lease has ended');
+    await confirm();
+    await expectText('#outcomes', 'had ended already');
     await successor.renew();
   });
 
-  test('under a path and on a phone, a scoped token sees its own keys and cannot force them', async () => {
-    await crowd(`team:${'long'.repeat(60)}`, 'h'.repeat(128), 1);
-    await crowd('elsewhere', 'web-2', 1);
-    const { page, seen, signIn, rows } = await visit(`${listed}/ops/locks`, {
-      viewport: { width: 320, height: 640 },
-    });
-    await signIn(sign({ prefix: 'team:' }, service.token));
-    await page.getByRole('button', { name: 'team:' }).click();
-    await page.getByRole('button', { name: 'Force release' }).click();
-    await page.getByRole('dialog').getByRole('button', { name: 'Force release' }).click();
-    await page.getByRole('alert').getByText('may not force a release').waitFor();
-    expect(await rows('keys')).toHaveLength(1);
-    expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(320);
+  test('weights and limits are shown, and the dialog says who would fit as that changes', async () => {
+    const { hold, join } = await crowd(service, 'pool', 0, { limit: 4 });
+    const heavy = await hold({ owner: '', limit: 4, weight: 2 });
+    const { signIn, enter, rows, expectText, askToForce } = await visit(service.url);
+    await signIn(adminOf('pool'));
+    await enter('pool');
+    await askToForce();
+    await expectText('#confirm-forecast', 'Nobody is waiting');
+
+    join(1, { owner: 'big', limit: 3, weight: 2 });
+    await expectText(
+      '#confirm-forecast',
+      'big, would still not fit. It needs weight 2, the other holders keep 2, and the limit is 3.',
+    );
+    join(1, { shared: true });
+    await expectText('#key-note', '2 holding · weight 3 of limit 4 · 2 waiting');
+    expect([...(await rows('holders')), ...(await rows('waiters'))]).toEqual(
+      [
+        /web-1\s+weight 1, limit 4/,
+        /\(empty owner\)\s+weight 2, limit 4/,
+        /big\s+weight 2, limit 3/,
+        /shared/,
+      ].map((row) => expect.stringMatching(row)),
+    );
+    await heavy.release();
+    await expectText('#confirm-forecast', 'next would get the key at once');
+  });
+
+  test('the filter says what is so of a prefix, of a name with escapes, and of keys that the token cannot see', async () => {
+    const spelled = {
+      'f:pad': 'f:pad',
+      'f:pad ': 'f:pad\\u0020',
+      'f:pad\u200b': 'f:pad\\u200b',
+      'f:café': 'f:café',
+      'f:cafe\u0301': 'f:cafe\\u0301',
+    };
+    for (const key of Object.keys(spelled)) await crowd(service, key, 1, { owner: key });
+    const { page, signIn, enter, names, text, expectText, isInSight } = await visit(service.url);
+    await signIn(adminOf('f:'));
+    await expect.poll(async () => (await names()).sort()).toEqual(Object.values(spelled).sort());
+
+    await enter('f:pa');
+    await expectText('#keys-note', '3 of 5 busy keys start with f:pa, but none has just that name.');
+    expect(await text('#key-title')).toBe('Choose a key');
+    await page.getByRole('button', { name: 'Open' }).click();
+    await expectText('#key-note', 'Nobody holds or waits for a key with exactly this name.');
+
+    for (const name of Object.values(spelled)) {
+      await enter(name);
+      await expectText('#holders [data-slot=owner]', name);
+      expect(await text('#key-title')).toBe(name);
+    }
+
+    for (const [filter, words] of [
+      ['f:x', 'No busy key starts with f:x. The filter hides 5 keys.'],
+      ['g:', 'This token sees only keys that start with f:.'],
+    ]) {
+      await page.getByLabel('Filter by prefix').fill(filter);
+      await expectText('#keys-note', words);
+      expect([await names(), await isInSight('#keys-note'), await text('#total-waiting')]).toEqual([
+        [],
+        true,
+        '5',
+      ]);
+    }
+  });
+
+  test.each([
+    [
+      'under the pointer',
+      {},
+      (page) => page.locator('#keys tr').nth(1).hover(),
+      (page) => page.mouse.move(0, 0),
+    ],
+    ['on a touch screen', PHONE, () => {}, (page) => page.getByRole('button', { name: 'Sort' }).tap()],
+  ])('%s, rows keep their places as keys come, go and overtake', async (_, options, aim, leave) => {
+    const { page, signIn, names, rows } = await visit(service.url, options);
+    const list = await fakeList(page, [{ key: 'a' }, { key: 'b' }, { key: 'c' }]);
+    await signIn(service.token);
+    await expect.poll(names).toEqual(['a', 'b', 'c']);
+    await aim(page);
+    const place = () => page.locator('#keys button').nth(2).boundingBox();
+    const before = await place();
+
+    list.keys = [
+      { key: 'd', waiting: 9999 },
+      { key: 'c', waiting: 5 },
+      { key: 'b', owner: 'long '.repeat(25) },
+    ];
+    await expect.poll(names).toEqual(['a', 'b', 'c', 'd']);
+    expect((await rows('keys')).slice(0, 3)).toEqual(
+      [/No longer listed/, /long/, /\s5\s/].map((row) => expect.stringMatching(row)),
+    );
+    expect(await place()).toEqual(before);
+    await leave(page);
+    await expect.poll(names).toEqual(['d', 'c', 'b']);
+  });
+
+  test('on a phone, the chosen key takes the place of the list, Back returns to it, and targets fit a finger', async () => {
+    await crowd(service, 'many:60', 1);
+    const { page, signIn, isInSight, expectText, askToForce } = await visit(service.url, PHONE);
+    const list = await fakeList(page, manyKeys(80));
+    const smallTargets = () =>
+      page
+        .locator('button:visible, input:visible')
+        .evaluateAll((all) =>
+          all
+            .filter((each) => Math.min(each.offsetWidth, each.offsetHeight) < 44)
+            .map((each) => each.outerHTML),
+        );
+    expect(await smallTargets()).toEqual([]);
+    await signIn(service.token);
+    const row = page.getByRole('button', { name: 'many:60' });
+    await row.scrollIntoViewIfNeeded();
+    expect(await smallTargets()).toEqual([]);
+    const rowPlace = await row.boundingBox();
+
+    await row.tap();
+    await expectText('#key-note', '1 holding · 1 waiting');
+    expect([await isInSight('#key-title'), await isInSight('#holders button')]).toEqual([true, true]);
+    const panelPlace = await page.locator('#holders button').boundingBox();
+    list.keys = manyKeys(90);
+    await expect.poll(() => page.locator('#keys tr').count()).toBe(90);
+    expect(await page.locator('#holders button').boundingBox()).toEqual(panelPlace);
+    await askToForce();
+    expect(await smallTargets()).toEqual([]);
+    await page.getByRole('button', { name: 'Cancel' }).tap();
+
+    for (const back of [() => page.getByRole('button', { name: 'Back' }).tap(), () => page.goBack()]) {
+      await page.locator('#panel').waitFor();
+      await back();
+      await expect.poll(() => row.boundingBox()).toEqual(rowPlace);
+      await row.tap();
+    }
+  });
+
+  test('under a path and on a phone, a scoped token sees its own keys and its limits, and is not offered force', async () => {
+    await crowd(service, `team:${'long'.repeat(60)}`, 1, { owner: 'h'.repeat(128) });
+    await crowd(service, 'elsewhere', 1);
+    const { page, signIn, rows, expectText } = await visit(`${listed}/ops/locks`, PHONE);
+    const width = () => page.evaluate(() => document.documentElement.scrollWidth);
+    await signIn(sign({ prefix: 'team:', exp: inSeconds(3000) }, service.token));
+    await expectText('#rights', /keys that start with team: · may not force releases · expires in 4\dm/);
+    await expect.poll(() => rows('keys')).toHaveLength(1);
+    expect(await width()).toBe(320);
+    await page.getByRole('button', { name: 'team:' }).tap();
+    await page.getByText('To force a release, sign in with').waitFor();
+    expect(await page.getByRole('button', { name: 'Force release' }).count()).toBe(0);
+    expect(await width()).toBe(320);
 
     const background = () => page.evaluate(() => getComputedStyle(document.documentElement).backgroundColor);
     const light = await background();
     await page.emulateMedia({ colorScheme: 'dark' });
     expect(await background()).not.toBe(light);
 
-    await page.getByRole('button', { name: 'Sign out' }).click();
-    expect(await page.content()).not.toContain('team:long');
-    expect(seen.faults).toEqual([]);
-  });
-
-  test('keys that differ only in their outer spaces look different', async () => {
-    for (const key of ['pad', 'pad ', 'pad\u00a0', ' pad']) await crowd(key, 'web-1', 1);
-    const { page, signIn } = await visit(service.url);
-    await signIn(service.token);
-    await expect
-      .poll(async () => (await page.getByRole('button', { name: 'pad' }).allInnerTexts()).sort())
-      .toEqual(['\\u0020pad', 'pad', 'pad\\u0020', 'pad\\u00a0']);
-  });
-
-  test('with no list of busy keys, a key is still opened by its name and forced', async () => {
-    const { lease } = await crowd('by name', 'web-1', 0);
-    const { page, signIn } = await visit(service.url);
-    const json = await callBoard(undefined, { op: 'list', prefix: '' }, systemClock);
-    await page.route('**/v1/keys?*', (route) => route.fulfill({ status: 503, json }));
-    await signIn(service.token);
-    await page.getByRole('alert').getByText('no BOARD binding').waitFor();
-    await page.getByLabel('Filter by prefix').fill('by name');
-    await page.keyboard.press('Enter');
-    await page.getByRole('button', { name: 'Force release' }).click();
-    await page.getByRole('dialog').getByRole('button', { name: 'Force release' }).click();
-    await page.getByText(`Released fence ${lease.fence}.`).waitFor();
+    await page.getByRole('button', { name: 'Sign out' }).tap();
+    expect(await page.content()).not.toMatch(/team:|hhhh/);
   });
 
   /** For each transport, what the built SDK gets in a page of `origin`: the lease's scope, or the error's code. */

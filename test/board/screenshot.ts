@@ -41,7 +41,9 @@ await page.getByLabel('Token').fill(service.token);
 await page.keyboard.press('Enter');
 await sleep(120_000);
 await page.getByRole('button', { name: STUCK }).click();
-await sleep(2500);
+await sleep(1500);
+await page.mouse.move(0, 0);
+await sleep(1000);
 await page.screenshot({ path: 'docs/board.png', fullPage: true });
 
 const [folder] = process.argv.slice(2);

@@ -1,6 +1,7 @@
 import { evictDurableObject, runDurableObjectAlarm, runInDurableObject } from 'cloudflare:test';
 import { env } from 'cloudflare:workers';
 import { expect, onTestFinished, test } from 'vitest';
+import { MAX_BOARD_KEYS } from '../../src/service/board/board.ts';
 import service from '../../src/service/worker.ts';
 import { HOUR_MS, routes } from '../support/wire.ts';
 import { keyObject } from './key-object.ts';
@@ -36,12 +37,33 @@ test('a stuck key stays listed while it and the board sleep, and an empty board 
   expect(await inBoard((storage) => storage.getAlarm())).toBeNull();
 });
 
+test('a board remembers through its sleep that it had no room for a key', async () => {
+  onTestFinished(async () => {
+    await inBoard((storage) => storage.deleteAll());
+    await evictDurableObject(board());
+  });
+  const figures = { holding: 1, waiting: 1, owner: null, heldMs: 0, waitedMs: 0, expiresInMs: HOUR_MS };
+  await runInDurableObject(board(), async (object) => {
+    for (const isBusy of [true, false]) {
+      for (let count = 0; count <= MAX_BOARD_KEYS; count++) {
+        const key = `key:${count}`;
+        const body = JSON.stringify({ op: 'report', key, summary: isBusy ? { key, ...figures } : null });
+        await object.fetch(new Request('https://board/', { method: 'POST', body }));
+      }
+    }
+  });
+  await runDurableObjectAlarm(board());
+  await evictDurableObject(board());
+  expect(await list()).toMatchObject({ keys: [], full: true });
+});
+
 test('the page is whole when it is built from source, and may run only its own script', async () => {
   const response = await service.fetch(new Request('https://locks.test/'), env);
   const [, nonce, script] = /<script type="module" nonce="([\w-]{24})">(.*)<\/script>/s.exec(
     await response.text(),
   );
   expect(script).toContain("byId('sign-in').addEventListener");
+  expect(script).not.toMatch(/^(import|export) /m);
   expect(response.headers.get('content-security-policy')).toContain(
     `default-src 'none'; script-src 'nonce-${nonce}';`,
   );

@@ -1,8 +1,9 @@
 /// <reference path="./text-modules.d.ts" />
 import elements from './elements.css';
 import layout from './layout.css';
-import script from './page.browser.js';
 import html from './page.html';
+import { script } from './script.ts';
+import states from './states.css';
 
 /** The board's page, whole. It may run its own script and style, call its own origin, and nothing else. */
 export function page(nonce: string): Response {
@@ -18,7 +19,7 @@ export function page(nonce: string): Response {
     "frame-ancestors 'none'",
     "require-trusted-types-for 'script'",
   ];
-  const assets = `<style nonce="${nonce}">${elements}${layout}</style><script type="module" nonce="${nonce}">${script}</script>`;
+  const assets = `<style nonce="${nonce}">${elements}${layout}${states}</style><script type="module" nonce="${nonce}">${script}</script>`;
   return new Response(
     html.replace('<!-- style and script -->', () => assets),
     {

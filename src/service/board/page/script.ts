@@ -1,0 +1,43 @@
+/// <reference path="./text-modules.d.ts" />
+import admission from './script/admission.browser.js';
+import api from './script/api.browser.js';
+import dom from './script/dom.browser.js';
+import feed from './script/feed.browser.js';
+import filter from './script/filter.browser.js';
+import forceDialog from './script/force-dialog.browser.js';
+import forcedRelease from './script/forced-release.browser.js';
+import format from './script/format.browser.js';
+import header from './script/header.browser.js';
+import keyList from './script/key-list.browser.js';
+import keyPanel from './script/key-panel.browser.js';
+import main from './script/main.browser.js';
+import names from './script/names.browser.js';
+import overview from './script/overview.browser.js';
+import session from './script/session.browser.js';
+import spelling from './script/spelling.browser.js';
+
+/** Each comes after those that it imports. */
+const modules = [
+  dom,
+  format,
+  spelling,
+  names,
+  api,
+  feed,
+  header,
+  overview,
+  filter,
+  keyList,
+  admission,
+  keyPanel,
+  forceDialog,
+  forcedRelease,
+  session,
+  main,
+];
+
+/**
+ * The page's modules as one script, so that the page is one response and needs no build step. They share a
+ * scope here, so their top-level names must differ, and an import cannot rename anything.
+ */
+export const script = modules.join('\n').replace(/^import [^;]+;|^export /gm, '');
