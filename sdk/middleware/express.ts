@@ -1,17 +1,28 @@
-import type { NextFunction, Request, RequestHandler, Response } from 'express';
+import type { NextFunction, Request, Response } from 'express';
 import type { Lease } from '../client/lease.ts';
 import type { Locks } from '../client/locks.ts';
 import { createGuard, type LockOptions, REFUSAL } from './guard.ts';
 
+declare global {
+  namespace Express {
+    interface Locals {
+      /** The request's lease, in the handlers that come after `lock`. */
+      lease: Lease;
+    }
+  }
+}
+
+/** It is generic so that the route's other handlers keep the parameters that Express infers from the path. */
+type Middleware = <Params>(request: Request<Params>, response: Response, next: NextFunction) => void;
+
 /** Express middleware that holds a request's key until its response has ended. The lease is `res.locals.lease`. */
-export function lock<Params = Request['params']>(
+export function lock<Params = Record<string, string>>(
   locks: Locks,
   options: LockOptions<Request<Params>>,
-  // biome-ignore lint/suspicious/noExplicitAny: these are Express's defaults, which the route's other handlers inherit.
-): RequestHandler<Params, any, any, Request['query'], { lease: Lease } & Record<string, any>> {
+): Middleware {
   const guard = createGuard(locks, options);
   return (request, response, next) => {
-    guard(request, hangUpOf(response), (lease) => handle(response, lease, next))
+    guard(request as unknown as Request<Params>, hangUpOf(response), (lease) => handle(response, lease, next))
       .then((isHandled) => {
         if (isHandled || response.headersSent) return;
         response.status(REFUSAL.status).set(REFUSAL.headers).send(REFUSAL.body);

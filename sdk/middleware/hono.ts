@@ -7,10 +7,10 @@ import { relay } from './relay.ts';
 
 /** Hono middleware that holds a request's key until its response has ended. The lease is `c.var.lease`. */
 // biome-ignore lint/suspicious/noExplicitAny: this is Hono's default for a context whose bindings are not declared.
-export function lock<E extends Env = any, Path extends string = string>(
+export function lock<E extends Env = any>(
   locks: Locks,
-  options: LockOptions<Context<E, Path>>,
-): MiddlewareHandler<{ Variables: { lease: Lease } }, Path> {
+  options: LockOptions<Context<E>>,
+): MiddlewareHandler<{ Variables: { lease: Lease } }> {
   const guard = createGuard(locks, options);
 
   // The middleware returns after the release, unless the body is still being written: then it must return first.
@@ -42,7 +42,7 @@ export function lock<E extends Env = any, Path extends string = string>(
         await ended;
       }
 
-      guard(c as unknown as Context<E, Path>, hungUp.signal, handle)
+      guard(c as unknown as Context<E>, hungUp.signal, handle)
         .then(() => resolve(isAnswered ? undefined : c.body(REFUSAL.body, REFUSAL.status, REFUSAL.headers)))
         .catch(reject)
         .finally(unlisten);
