@@ -31,13 +31,14 @@ export function lock<E extends Env = any>(
         const { body, ended } = relay(response.body, hangUp, givenUp);
         // A body that was whole from the start is sent as bytes, which keeps its Content-Length.
         const isWhole = await Promise.race([ended, sleep(systemClock, 0)]);
+        // Hono would drop the body of its answer to HEAD without cancelling it.
+        const isDropped = !isWhole && c.req.method === 'HEAD';
+        if (isDropped) body.cancel().catch(() => {});
         const content = isWhole ? await new Response(body).arrayBuffer() : body;
-        // Hono would merge the new response with the old one, and turn its bytes back into a stream.
+        // Without this, Hono would merge the new response with the old one, and turn its bytes back into a stream.
         c.res = undefined;
-        c.res = new Response(content, response);
+        c.res = new Response(isDropped ? null : content, response);
         if (isWhole) return;
-        // Hono drops the body of its answer to HEAD without cancelling it.
-        if (c.req.method === 'HEAD') void body.cancel().catch(() => {});
         resolve(undefined);
         await ended;
       }

@@ -69,3 +69,15 @@ test('a long body that is dropped unread does not keep the key for ever', async 
   await vi.advanceTimersByTimeAsync(2000);
   expect([await holders(locks), chunks]).toEqual([0, 100]);
 });
+
+test('a stream in answer to HEAD holds the key until its writer is done', async () => {
+  const locks = createLocks({ backend: memory() });
+  const { readable, writable } = new TransformStream();
+  const app = appOn(locks, {}, (c) => c.body(readable));
+  expect((await app.request('/', { method: 'HEAD' })).status).toBe(200);
+  const writer = writable.getWriter();
+  for (let chunks = 0; chunks < 50; chunks++) await writer.write(new Uint8Array(1));
+  expect(await holders(locks)).toBe(1);
+  await writer.close();
+  await expect.poll(() => holders(locks)).toBe(0);
+});
