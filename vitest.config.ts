@@ -17,7 +17,7 @@ export default defineConfig({
         test: {
           name: 'node',
           include: ['test/**/*.test.ts', 'examples/**/*.test.ts'],
-          exclude: ['test/workerd/**', 'test/package/**'],
+          exclude: ['test/workerd/**', 'test/package/**', 'test/deploy/**'],
           ...patience,
         },
       },

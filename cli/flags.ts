@@ -13,7 +13,8 @@ export function readFlags<const F extends Flags>(args: string[], options: F, max
     const { name, rawName, value, inlineValue } = token;
     if (!Object.hasOwn(options, name)) {
       const known = Object.keys(options).map((each) => `--${each}`);
-      throw new UsageError(`Unknown option ${rawName}. The options are ${known.join(', ')}.`);
+      const advice = known.length > 0 ? `The options are ${known.join(', ')}.` : 'This command has none.';
+      throw new UsageError(`Unknown option ${rawName}. ${advice}`);
     }
     if (options[name]?.type === 'boolean') {
       if (value !== undefined) throw new UsageError(`${rawName} takes no value.`);

@@ -13,6 +13,7 @@ interface Command {
 
 // Loaded on demand, so that no command waits for another's imports.
 const commands = new Map<string, [summary: string, load: () => Promise<Command>]>([
+  ['init', ['Write a project that deploys the lock service to Cloudflare', () => import('./init.ts')]],
   ['serve', ['Run the lock service on this machine', () => import('./serve.ts')]],
   ['run', ['Run a command under a lock', () => import('./run.ts')]],
   ['status', ['Show who holds a key and who waits', () => import('./status.ts')]],

@@ -12,6 +12,7 @@ import { dirname, join } from 'node:path';
 import { DatabaseSync } from 'node:sqlite';
 import { promisify } from 'node:util';
 import { expect, onTestFinished, test } from 'vitest';
+import { scratchFolder } from '../cli/herdlock.ts';
 import { docBlocks } from '../support/doc-blocks.ts';
 import { serve } from '../support/serve.ts';
 
@@ -65,11 +66,16 @@ test('every link in the docs leads to a file, and to a heading in it', () => {
   expect(broken).toEqual([]);
 });
 
-test("the README's program runs against the service", async () => {
-  const service = await serve();
-  onTestFinished(service.stop);
+test.for(['with no set-up', 'against the service'])("the README's program runs %s", async (way) => {
+  const service = way === 'against the service' ? await serve() : undefined;
+  onTestFinished(() => service?.stop());
   const { code } = blocks.find(({ page, language }) => page === 'README.md' && language === 'ts');
-  const env = { ...process.env, HERDLOCK_URL: service.url, HERDLOCK_TOKEN: service.token };
+  const env = {
+    ...process.env,
+    HERDLOCK_URL: service?.url,
+    HERDLOCK_TOKEN: service?.token,
+    TMPDIR: scratchFolder(),
+  };
   const { stdout } = await promisify(execFile)(process.execPath, ['--input-type=module', '--eval', code], {
     env,
   });

@@ -1,0 +1,36 @@
+/** What a new project depends on: the Herdlock that is running, and the wrangler that it was tested with. */
+import { existsSync, readFileSync } from 'node:fs';
+import { dirname, join, resolve, sep } from 'node:path';
+import { builtFile } from '../../sdk/local-service/installation.ts';
+
+interface PackageJson {
+  version?: string;
+  dependencies?: Record<string, string>;
+  devDependencies?: Record<string, string>;
+}
+
+function packageIn(folder: string): PackageJson {
+  const file = join(folder, 'package.json');
+  // TextDecoder drops a byte order mark, which npm allows.
+  return existsSync(file) ? JSON.parse(new TextDecoder().decode(readFileSync(file))) : {};
+}
+
+/**
+ * A copy that came from a git URL or a tarball may not be in the registry, so the new project takes it from the same
+ * place. The project that installed it says where that is, and so does the one that npx makes.
+ */
+function sourceOf(root: string): string | undefined {
+  const at = root.indexOf(`${sep}node_modules${sep}`);
+  if (at < 0) return `file:${root}`;
+  const installer = root.slice(0, at + 1);
+  const { dependencies, devDependencies } = packageIn(installer);
+  const spec = dependencies?.herdlock ?? devDependencies?.herdlock ?? '';
+  if (spec.startsWith('file:')) return `file:${resolve(installer, spec.slice('file:'.length))}`;
+  return spec.includes('/') ? spec : undefined;
+}
+
+export function dependencies(): { herdlock: string; wrangler: string } {
+  const root = dirname(dirname(builtFile('cli.js')));
+  const { version, devDependencies } = packageIn(root);
+  return { herdlock: sourceOf(root) ?? `^${version}`, wrangler: `^${devDependencies?.wrangler}` };
+}
