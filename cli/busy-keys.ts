@@ -50,6 +50,6 @@ export function describeBusyKeys({ keys, full }: Omit<BusyKeys, 'status'>): stri
   const list =
     rows.length > 0
       ? table([['WAITING', 'WAITED', 'HOLDING', 'HELD', 'HOLDER', 'KEY'], ...rows])
-      : 'No key is busy.';
-  return full ? `${list}\n\nThe board is full: keys with shorter queues may be missing.` : list;
+      : `No key is ${full ? 'listed' : 'busy'}.`;
+  return full ? `${list}\n\nThe board is full, or was: keys with shorter queues may be missing.` : list;
 }

@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { describeBusyKeys } from '../../cli/busy-keys.ts';
 import { herdlock, ONE_LINE } from '../cli/herdlock.ts';
 import { useService } from '../cli/service.ts';
 import { HOUR_MS, routes } from '../support/wire.ts';
@@ -22,6 +23,10 @@ test('herdlock status lists the busy keys, longest queue first, with no control 
   );
   const { stdout } = await cli('status', '--prefix', 'a&', '--json').ended;
   expect(JSON.parse(stdout)).toMatchObject({ keys: [{ key: 'a&b', holding: 1 }], full: false });
+});
+
+test('an empty list from a board that had no room is not called good news', () => {
+  expect(describeBusyKeys({ keys: [], full: true })).toMatch(/^No key is listed\.\n\n.*may be missing\.$/);
 });
 
 test.each([
