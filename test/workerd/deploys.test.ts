@@ -2,10 +2,11 @@
 import { runInDurableObject } from 'cloudflare:test';
 import { env, exports } from 'cloudflare:workers';
 import { expect, onTestFinished, test } from 'vitest';
+import { PASS_PROTOCOL, PROTOCOL } from '../../src/protocol/subprotocols.ts';
 import { RECHECK_AFTER_MS } from '../../src/service/key/admission.ts';
 import { signToken } from '../../src/service/token.ts';
 import service from '../../src/service/worker.ts';
-import { frames, HOUR_MS } from '../support/wire.ts';
+import { frames, HOUR_MS, routes } from '../support/wire.ts';
 import { keyObject } from './key-object.ts';
 
 const KEPT = env.HERDLOCK_TOKEN;
@@ -89,6 +90,19 @@ test.for([
     expect(await socket.next()).toMatchObject({ status: 'lost', id });
   },
 );
+
+test('a socket opened with a pass is refused once the secret behind the pass is removed', async () => {
+  const lock = deployed(`${KEPT},${OTHER}`);
+  const fetcher = (url, init) => exports.default.fetch(url, init);
+  const { pass } = await routes('https://locks.test', OTHER, fetcher).post('pass', { key: lock.key });
+  const headers = { upgrade: 'websocket', 'sec-websocket-protocol': `${PROTOCOL}, ${PASS_PROTOCOL}${pass}` };
+  const { webSocket } = await fetcher(`https://locks.test/v1/socket?key=${lock.key}`, { headers });
+  webSocket.accept();
+  const socket = frames(webSocket);
+  expect(await socket.ask('acquire-for-me')).toMatchObject({ status: 'locked' });
+  await lock.deploy(KEPT);
+  expect(await socket.ask('acquire-for-me')).toMatchObject(REMOVED);
+});
 
 test('a socket is refused once every secret is removed', async () => {
   const lock = deployed(KEPT);
