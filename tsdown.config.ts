@@ -60,21 +60,26 @@ const sdk: UserConfig = {
   dts: { entry: ['sdk/*.ts'] },
 };
 
+/** Each Worker is one file with no imports but the runtime's, which workerd loads as it is. */
+const worker: UserConfig = {
+  ...shared,
+  tsconfig: 'src/tsconfig.json',
+  plugins: [textModules],
+  deps: { neverBundle: [/^cloudflare:/], alwaysBundle: [/^hono/], onlyBundle: false },
+};
+
 export default defineConfig([
   { ...sdk, entry: { ...entriesFor('default'), cli: 'cli/main.ts', 'run-guard': 'cli/run/guard.ts' } },
   // This is for loaders that cannot require an ES module, such as Jest's.
   { ...sdk, entry: entriesFor('require'), format: 'cjs', platform: 'node' },
   {
-    ...shared,
-    // One file with no imports but the runtime's, which workerd loads as it is.
+    ...worker,
     entry: { worker: 'src/service/worker.ts' },
-    tsconfig: 'src/tsconfig.json',
-    plugins: [textModules],
     copy: ['hono', 'ws'].map((name) => ({
       from: `node_modules/${name}/LICENSE`,
       to: `dist/licenses/${name}`,
     })),
-    deps: { neverBundle: [/^cloudflare:/], alwaysBundle: [/^hono/], onlyBundle: false },
     dts: true,
   },
+  { ...worker, entry: { 'serve-worker': 'src/service/local/worker.ts' }, dts: false },
 ]);

@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { get } from 'node:http';
 import type { Server } from 'node:net';
 import { join, resolve } from 'node:path';
 import { loadPeer } from '../sdk/local-service/installation.ts';
@@ -7,8 +8,10 @@ import { printable } from '../src/protocol/text.ts';
 import { CommandError, EXIT, UsageError } from './exit.ts';
 import { readFlags, readPort } from './flags.ts';
 import { readToken, readTokenFile } from './read-token.ts';
+import { checkOpenFileLimit, checkWorkerdVersion } from './serve/checks.ts';
 import { claimWorkingDirectory } from './serve/claim-folder.ts';
 import { checkAddress, hostAndPort } from './serve/free-address.ts';
+import { keepRunning } from './serve/keep-running.ts';
 import { startWorkerd } from './serve/workerd.ts';
 import { quoted } from './terminal.ts';
 
@@ -99,36 +102,44 @@ export async function main(args: string[]): Promise<number> {
   const givenToken = readToken(values['token-file']);
   const keptFile = join(dataDir, TOKEN_FILE);
   const tokenFile = givenToken ? values['token-file'] && resolve(values['token-file']) : keptFile;
-  const binary = loadPeer<{ default: string }>('workerd', '"herdlock serve"').default;
+  const { default: binary, version } = loadPeer<{ default: string; version: string }>(
+    'workerd',
+    '"herdlock serve"',
+  );
+  checkWorkerdVersion(version);
+  const openFileLimit = checkOpenFileLimit();
 
   const claim = await takeFolder(dataDir);
   try {
     const host = await checkAddress(values.host, port);
     const token = givenToken ?? keptToken(keptFile);
-    const workerd = startWorkerd({ binary, address: hostAndPort(host, port), token, claim });
-    let asked = false;
-    for (const signal of STOP_SIGNALS) {
-      process.on(signal, () => {
-        asked = true;
-        workerd.stop();
-      });
-    }
-    process.on('exit', workerd.stop);
-    writeFileSync(PID_FILE, `${workerd.pid}\n`);
-    const [ending] = await Promise.all([
-      workerd.ended,
-      workerd.listening.then((actualPort) => {
-        if (actualPort === undefined) return;
+    const stop = new AbortController();
+    for (const signal of STOP_SIGNALS) process.on(signal, () => stop.abort());
+    await keepRunning(port, {
+      stop: stop.signal,
+      start(onPort) {
+        const workerd = startWorkerd({
+          binary,
+          address: hostAndPort(host, onPort),
+          token,
+          openFileLimit,
+          claim,
+        });
+        if (workerd.pid) writeFileSync(PID_FILE, `${workerd.pid}\n`);
+        return workerd;
+      },
+      onListening(actualPort, isFirst) {
         const reachableHost = host === '0.0.0.0' || host === '::' ? '127.0.0.1' : host;
         const url = `http://${hostAndPort(reachableHost, actualPort)}`;
+        // The first request starts the Worker's janitor. If this one fails, a client's will do.
+        get(`${url}/healthz`, { agent: false }, (response) => response.resume()).on('error', () => {});
+        if (!isFirst) return;
         console.log(
           values.json ? quoted({ url, dataDir, tokenFile }) : greeting(url, dataDir, token, tokenFile),
         );
-      }),
-    ]);
-    // A signal to the whole group may end workerd before this process hears of it.
-    if (asked || ending === 0 || STOP_SIGNALS.some((signal) => signal === ending)) return 0;
-    throw new CommandError(`workerd ended unexpectedly (${ending}).`, EXIT.unavailable);
+      },
+    });
+    return 0;
   } finally {
     rmSync(PID_FILE, { force: true });
     claim.close();

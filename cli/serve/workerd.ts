@@ -6,48 +6,19 @@ import { dirname } from 'node:path';
 import { createInterface } from 'node:readline';
 import type { Readable } from 'node:stream';
 import { builtFile } from '../../sdk/local-service/installation.ts';
-import { manifest, serviceVariables } from '../../sdk/local-service/manifest.ts';
+import { serviceVariables } from '../../sdk/local-service/manifest.ts';
+import { messageOf } from '../../src/protocol/lock-error.ts';
+import { config, KEY_FOLDER, WORKER_FILE } from './config.ts';
+import { dropAlarmsIfTooMany } from './drop-alarms.ts';
 
 const CONFIG_FILE = 'workerd.capnp';
-const OBJECTS_FOLDER = 'objects';
-
-// The values of the variables come from the environment, so that the token is in no file and no argv.
-// An object's uniqueKey names its folder and seeds its ids: changing one would forget every lease.
-function config(variables: string[]): string {
-  const bindings = [
-    ...manifest.objects.map(
-      (each) => `(name = "${each.binding}", durableObjectNamespace = "${each.className}")`,
-    ),
-    ...variables.map((name) => `(name = "${name}", fromEnvironment = "${name}")`),
-  ];
-  const namespaces = manifest.objects.map(
-    ({ className }) => `(className = "${className}", uniqueKey = "herdlock-${className}", enableSql = true)`,
-  );
-  return `# Written by "herdlock serve" at each start.
-using Workerd = import "/workerd/workerd.capnp";
-const config :Workerd.Config = (
-  sockets = [(name = "http", http = (), service = "herdlock")],
-  services = [
-    (name = "storage", disk = (path = "${OBJECTS_FOLDER}", writable = true)),
-    (name = "herdlock", worker = (
-      modules = [(name = "worker.js", esModule = embed "/worker.js")],
-      compatibilityDate = "${manifest.compatibilityDate}",
-      compatibilityFlags = ${JSON.stringify(manifest.compatibilityFlags)},
-      bindings = [${bindings.join(', ')}],
-      durableObjectNamespaces = [${namespaces.join(', ')}],
-      durableObjectStorage = (localDisk = "storage"),
-    )),
-  ],
-);
-`;
-}
 
 export interface Workerd {
   pid: number | undefined;
   /** The port once it accepts requests; nothing if it ends before that. */
   listening: Promise<number | undefined>;
-  /** Its exit code, or the signal that ended it. */
-  ended: Promise<number | NodeJS.Signals>;
+  /** Its exit code, the signal that ended it, or why it could not be run. */
+  ended: Promise<string>;
   stop(): void;
 }
 
@@ -69,10 +40,15 @@ export function startWorkerd(options: {
   binary: string;
   address: string;
   token: string;
+  openFileLimit: number;
   claim: Server;
 }): Workerd {
-  const variables = serviceVariables(options.token);
-  mkdirSync(OBJECTS_FOLDER, { recursive: true, mode: 0o700 });
+  mkdirSync(KEY_FOLDER, { recursive: true, mode: 0o700 });
+  const variables = {
+    ...serviceVariables(options.token),
+    OPEN_FILE_LIMIT: String(options.openFileLimit),
+    ALARMS_DROPPED: String(dropAlarmsIfTooMany(options.openFileLimit)),
+  };
   writeFileSync(CONFIG_FILE, config(Object.keys(variables)));
   // workerd inherits the claim, so that the folder stays taken if it outlives this process. On Windows
   // it cannot outlive it.
@@ -82,7 +58,7 @@ export function startWorkerd(options: {
     [
       'serve',
       CONFIG_FILE,
-      `--import-path=${dirname(builtFile('worker.js'))}`,
+      `--import-path=${dirname(builtFile(WORKER_FILE))}`,
       `--socket-addr=http=${options.address}`,
       '--control-fd=3',
     ],
@@ -94,7 +70,7 @@ export function startWorkerd(options: {
   return {
     pid: child.pid,
     listening: reportedPort(child.stdio[3] as Readable),
-    ended: once(child, 'exit').then(([code, signal]) => code ?? signal),
+    ended: once(child, 'exit').then(([code, signal]) => signal ?? `exit code ${code}`, messageOf),
     // On SIGTERM workerd waits for every socket to close. There is nothing to flush: whatever a client
     // has been told is on disk already.
     stop: () => child.kill('SIGKILL'),

@@ -2,18 +2,10 @@ import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { cpSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { WebSocket } from 'ws';
-import { serve } from '../support/serve.ts';
 import { herdlock, isRunning, ONE_LINE, scratchFolder, start, tryLock } from './herdlock.ts';
-
-async function served(options) {
-  const service = await serve(options);
-  onTestFinished(service.stop);
-  return service;
-}
-
-const workerdOf = ({ dataDir }) => Number(readFileSync(join(dataDir, 'workerd.pid'), 'utf8'));
+import { served, workerdOf } from './served.ts';
 
 async function pasteCurl(server, env) {
   const [curl] = await server.printed(/curl .*\n/);
@@ -100,14 +92,6 @@ test.each(['SIGINT', 'SIGTERM'])('%s stops it and workerd although a socket is o
   process.kill(service.pid, signal);
   await once(socket, 'close');
   await expect.poll(() => [service.pid, workerd].filter(isRunning)).toEqual([]);
-});
-
-test('it fails when workerd dies, so that a supervisor restarts it', async () => {
-  const dataDir = scratchFolder();
-  const server = herdlock(['serve', '--port', '0', '--data', dataDir]);
-  await server.printed(/serving at/);
-  process.kill(workerdOf({ dataDir }), 'SIGKILL');
-  expect(await server.ended).toMatchObject({ code: 69, stderr: expect.stringContaining('workerd ended') });
 });
 
 test('a missing workerd or miniflare gets the command that installs it', async () => {

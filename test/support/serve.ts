@@ -18,14 +18,22 @@ process.on('exit', () => {
  *
  * `kill()` signals the group, with SIGKILL by default, and leaves the data: give `port`, `token` and
  * `dataDir` to another `serve()` for a restart. `stop()` also removes a folder that this call made.
- * `output()` is all that it has printed, the worker's console included.
+ * `output()` is all that it has printed, the worker's console included. `openFiles` is its hard limit.
  */
 export async function serve(
-  options: { port?: number; token?: string; dataDir?: string; env?: NodeJS.ProcessEnv } = {},
+  options: {
+    port?: number;
+    token?: string;
+    dataDir?: string;
+    env?: NodeJS.ProcessEnv;
+    openFiles?: number;
+  } = {},
 ) {
   const token = options.token ?? randomUUID();
   const dataDir = options.dataDir ?? mkdtempSync(join(tmpdir(), 'herdlock-serve-'));
-  const child = spawn(process.execPath, [CLI, 'serve', '--port', `${options.port ?? 0}`, '--data', dataDir], {
+  const limited = options.openFiles ? ['sh', '-c', `ulimit -n ${options.openFiles} && exec "$@"`, 'sh'] : [];
+  const [program, ...args] = [...limited, process.execPath, CLI, 'serve'];
+  const child = spawn(program, [...args, '--port', `${options.port ?? 0}`, '--data', dataDir], {
     detached: true,
     stdio: ['ignore', 'pipe', 'pipe'],
     env: { ...process.env, HERDLOCK_TOKEN: token, ...options.env },
