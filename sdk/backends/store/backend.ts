@@ -1,0 +1,52 @@
+import type { Locker, Scope } from '../../../src/leasing/locker.ts';
+import type { Runtime } from '../../../src/leasing/runtime.ts';
+import { TransportLocker } from '../../../src/leasing/transport-locker.ts';
+import { milliseconds, text } from '../../../src/protocol/fields.ts';
+import { LockError } from '../../../src/protocol/lock-error.ts';
+import { optional } from '../../../src/protocol/schema.ts';
+import { type Backend, defineBackend } from '../backend.ts';
+import { Session } from './session.ts';
+import type { Store } from './store.ts';
+
+export interface StoreOptions {
+  /** How long the database may fail or say nothing before it counts as unreachable. Default 2,000. */
+  timeoutMs?: number;
+  /** What identifies this server in `failover` and `quorum`. Default: its `url`, less the login and the query. */
+  name?: string;
+}
+
+export const storeFields = { timeoutMs: optional(milliseconds(1)), name: optional(text(1, 1024)) };
+
+const DEFAULT_TIMEOUT_MS = 2000;
+/** A driver drops a connection that has been silent for this long after the engine has given up on it. */
+const DRIVER_MARGIN_MS = 1000;
+
+export interface StoreKind {
+  /** The product's name, for messages. */
+  product: string;
+  /** The server's address, with no secret in it, if it is known. */
+  address: string | undefined;
+  scope: Scope;
+  /** Makes one client's store, and does no I/O. The driver should drop a connection that is silent for `giveUpMs`. */
+  open(giveUpMs: number, runtime: Runtime): Store;
+  wrap?(locker: Locker): Locker;
+}
+
+export function storeBackend(kind: StoreKind, options: StoreOptions): Backend {
+  const { timeoutMs = DEFAULT_TIMEOUT_MS, name = kind.address } = options;
+  return defineBackend({
+    name,
+    connect(host) {
+      if (!host.sharesIo) {
+        throw new LockError(
+          'invalid',
+          `Locks in ${kind.product} need connections that outlive a request, which a Worker cannot have. Use edge().`,
+        );
+      }
+      const store = kind.open(2 * timeoutMs + DRIVER_MARGIN_MS, host);
+      const session = new Session(store, kind.address ?? name ?? kind.product, timeoutMs, host);
+      const locker = new TransportLocker(session, kind.scope, host);
+      return kind.wrap?.(locker) ?? locker;
+    },
+  });
+}

@@ -1,0 +1,46 @@
+import { createRequire } from 'node:module';
+import { join } from 'node:path';
+import { LockError } from '../../../src/protocol/lock-error.ts';
+
+/**
+ * Loads the first of these packages that is installed, next to Herdlock or in the working folder. The names are
+ * variables so that no bundler looks for them. `instead` is the option that needs no such search.
+ */
+export function loadDriver<T>(
+  names: string[],
+  product: string,
+  instead: string,
+): { name: string; driver: T } {
+  // A CommonJS bundle has no URL of its own.
+  for (const from of [import.meta.url, join(process.cwd(), 'package.json')].filter(Boolean)) {
+    const load = createRequire(from);
+    for (const name of names) {
+      try {
+        load.resolve(name);
+      } catch {
+        continue;
+      }
+      return { name, driver: load(name) };
+    }
+  }
+  throw new LockError(
+    'invalid',
+    `A ${product} URL needs its driver: run "npm install ${names[0]}". In a bundle, pass your own ${instead} instead.`,
+  );
+}
+
+export function ignore(): void {}
+
+/** Returns what tells one of a driver's errors from another. */
+export function codeOf(error: unknown): string {
+  return String((error as { code?: unknown } | undefined)?.code);
+}
+
+/** Returns a function that starts `task`, or joins the run of it that is under way. */
+export function oneAtATime<T>(task: () => Promise<T>): () => Promise<T> {
+  let running: Promise<T> | undefined;
+  return () =>
+    (running ??= task().finally(() => {
+      running = undefined;
+    }));
+}

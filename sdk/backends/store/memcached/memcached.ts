@@ -1,0 +1,84 @@
+import { SubstituteGrant } from '../../../../src/leasing/grant-set.ts';
+import { isDone, type Locker, layer } from '../../../../src/leasing/locker.ts';
+import { LockError } from '../../../../src/protocol/lock-error.ts';
+import { field, isRecord, optional, record } from '../../../../src/protocol/schema.ts';
+import type { Backend } from '../../backend.ts';
+import { type StoreOptions, storeBackend, storeFields } from '../backend.ts';
+import { addressOf, MEMCACHED, urlField } from '../database-url.ts';
+import { loadDriver } from '../driver.ts';
+import { MemcachedStore, type Server } from './memcached-store.ts';
+
+/** A `Memcache` from `memcache`, with one server. */
+export interface MemcachedClient {
+  readonly nodes: readonly unknown[];
+}
+
+export type MemcachedOptions = StoreOptions &
+  ({ url: string | URL; client?: undefined } | { client: MemcachedClient; url?: undefined });
+
+/** A key's whole state must fit in one item, which is 1 MB by default. */
+const MAX_WAITERS_IN_AN_ITEM = 1000;
+
+const memcachedOptions = record({
+  url: optional(urlField(MEMCACHED)),
+  client: optional(
+    field<{ nodes: [Server] }>(
+      'a client from memcache that has one server (for several, use failover)',
+      (input) => isRecord(input) && Array.isArray(input.nodes) && input.nodes.length === 1,
+    ),
+  ),
+  ...storeFields,
+});
+
+interface Driver {
+  createNode(host: string, port: number, options: object): Server;
+}
+
+function serversAt({ hostname, port, username, password }: URL): (giveUpMs: number) => Server {
+  if (username || password) {
+    throw new LockError(
+      'invalid',
+      'A Memcached URL takes no login: SASL needs the binary protocol, which Herdlock does not use.',
+    );
+  }
+  if (hostname.includes(','))
+    throw new LockError('invalid', 'A Memcached URL names one server. For several, use failover.');
+  const { driver } = loadDriver<Driver>(['memcache'], 'Memcached', 'client');
+  return (timeout) =>
+    driver.createNode(hostname.replace(/^\[|\]$/g, ''), Number(port) || MEMCACHED.port, { timeout });
+}
+
+/** After an eviction, only the clients' clocks would keep fences rising. That is too weak a promise to make. */
+function withinMemcachedsMeans(inner: Locker): Locker {
+  return layer(inner, {
+    async acquire(request, wait) {
+      const maxQueue = Math.min(request.terms.maxQueue ?? Infinity, MAX_WAITERS_IN_AN_ITEM);
+      const outcome = await inner.acquire({ ...request, terms: { ...request.terms, maxQueue } }, wait);
+      return isDone(outcome) ? outcome : new SubstituteGrant(outcome);
+    },
+    resume: () =>
+      Promise.reject(new LockError('invalid', 'Memcached has no fences, so it cannot resume a lease.')),
+  });
+}
+
+/** Locks in one Memcached server, with the service's rules but no fences. A `client` stays yours, and is never closed. */
+export function memcached(options: MemcachedOptions): Backend {
+  const { url, client, ...rest } = memcachedOptions.read(
+    options,
+    'The argument of memcached()',
+    'memcached(): ',
+  );
+  if (!url === !client) throw new LockError('invalid', 'memcached() takes either { url } or { client }.');
+  const given = client?.nodes[0] as Server;
+  const serverFor = url ? serversAt(url) : () => given;
+  return storeBackend(
+    {
+      product: 'Memcached',
+      address: url ? addressOf(url, MEMCACHED) : `memcached://${given.id}`,
+      scope: 'shard',
+      open: (giveUpMs, { clock }) => new MemcachedStore(serverFor(giveUpMs), !client, clock),
+      wrap: withinMemcachedsMeans,
+    },
+    rest,
+  );
+}

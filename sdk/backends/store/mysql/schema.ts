@@ -1,0 +1,157 @@
+export const SWEEP_BATCH = 200;
+/** A bell looks for rings this often unprompted, in case the ringer's user may not interrupt it. */
+const BELL_WAIT_SECONDS = 1;
+
+const NOW_US = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
+const NAME = 'VARCHAR(48) CHARACTER SET ascii COLLATE ascii_bin';
+const TEXT = 'LONGTEXT CHARACTER SET ascii';
+
+/** The stricter levels lock gaps, and so make the writers of different keys deadlock. */
+const BEGIN = `DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK; RESIGNAL; END;
+  SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+  START TRANSACTION;`;
+
+/**
+ * The statements that `mysql()` runs on first use, in order, for those who run their own migrations.
+ * A release that changes a procedure adds one with the next number.
+ */
+export const schema: readonly string[] = [
+  `CREATE TABLE IF NOT EXISTS herdlock_logs (
+  log ${NAME} PRIMARY KEY,
+  last_at BIGINT NOT NULL,
+  previous_at BIGINT NOT NULL,
+  keep_until BIGINT NOT NULL,
+  snapshot_at BIGINT NOT NULL DEFAULT 0,
+  snapshot ${TEXT},
+  INDEX (keep_until)
+) ENGINE = InnoDB`,
+
+  `CREATE TABLE IF NOT EXISTS herdlock_lines (
+  log ${NAME} NOT NULL,
+  at BIGINT NOT NULL,
+  line ${TEXT} NOT NULL,
+  PRIMARY KEY (log, at)
+) ENGINE = InnoDB`,
+
+  `CREATE TABLE IF NOT EXISTS herdlock_rings (
+  bell ${NAME} NOT NULL,
+  rung_at BIGINT NOT NULL,
+  log ${NAME} NOT NULL,
+  since BIGINT NOT NULL,
+  PRIMARY KEY (bell, rung_at, log)
+) ENGINE = InnoDB`,
+
+  `CREATE PROCEDURE herdlock_compact_1(the_log ${NAME}, the_at BIGINT, the_snapshot ${TEXT}, drop_before BIGINT)
+SQL SECURITY INVOKER
+BEGIN
+  ${BEGIN}
+  UPDATE herdlock_logs SET snapshot = the_snapshot, snapshot_at = the_at
+    WHERE log = the_log AND snapshot_at < the_at
+      AND EXISTS (SELECT 1 FROM herdlock_lines WHERE log = the_log AND at = the_at);
+  IF ROW_COUNT() > 0 THEN
+    DELETE FROM herdlock_lines WHERE log = the_log AND at < drop_before;
+  END IF;
+  COMMIT;
+END`,
+
+  `CREATE PROCEDURE herdlock_sweep_1()
+SQL SECURITY INVOKER
+BEGIN
+  DECLARE now_us BIGINT DEFAULT ${NOW_US};
+  DECLARE idle ${NAME};
+  DECLARE swept INT DEFAULT 0;
+  DECLARE CONTINUE HANDLER FOR NOT FOUND SET idle = NULL;
+  ${BEGIN}
+  REPEAT
+    SELECT log INTO idle FROM herdlock_logs WHERE keep_until < now_us LIMIT 1 FOR UPDATE SKIP LOCKED;
+    DELETE FROM herdlock_lines WHERE log = idle;
+    DELETE FROM herdlock_logs WHERE log = idle;
+    SET swept = swept + (idle IS NOT NULL);
+  UNTIL idle IS NULL OR swept = ${SWEEP_BATCH} END REPEAT;
+  DELETE FROM herdlock_rings WHERE rung_at < now_us - 60000000;
+  COMMIT;
+  SELECT swept;
+END`,
+
+  `CREATE PROCEDURE herdlock_wait_1(the_bell ${NAME}, heard_at BIGINT, heard_log ${NAME})
+SQL SECURITY INVOKER
+BEGIN
+  DECLARE the_log ${NAME};
+  DECLARE the_rung_at, the_since BIGINT;
+  DECLARE CONTINUE HANDLER FOR NOT FOUND BEGIN END;
+  IF heard_at > 0 THEN
+    DELETE FROM herdlock_rings WHERE bell = the_bell AND rung_at = heard_at AND log = heard_log;
+  END IF;
+  SELECT log, rung_at, since INTO the_log, the_rung_at, the_since
+    FROM herdlock_rings WHERE bell = the_bell ORDER BY rung_at LIMIT 1;
+  IF the_log IS NOT NULL THEN
+    SELECT the_log, the_rung_at;
+    SELECT line FROM herdlock_lines WHERE log = the_log AND at > the_since ORDER BY at;
+  -- The bell's other connection holds this lock, so the wait ends only when it is interrupted or runs out.
+  ELSEIF GET_LOCK(the_bell, ${BELL_WAIT_SECONDS}) THEN
+    DO RELEASE_LOCK(the_bell);
+    SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'The bell has lost its other connection.';
+  END IF;
+END`,
+
+  // This is last because a client that finds it takes the rest for made.
+  `CREATE PROCEDURE herdlock_exchange_1(
+  the_log ${NAME}, since BIGINT, entry ${TEXT}, ask ${TEXT}, ring ${TEXT}, keep_ms BIGINT
+)
+SQL SECURITY INVOKER
+BEGIN
+  DECLARE now_us BIGINT DEFAULT ${NOW_US};
+  -- A time in whole minutes seldom changes, which spares its index.
+  DECLARE until_us BIGINT DEFAULT ((now_us + keep_ms * 1000) DIV 60000000 + 1) * 60000000;
+  DECLARE new_at, old_at, listener BIGINT;
+  DECLARE dead, the_snapshot ${TEXT};
+  DECLARE is_whole, i INT DEFAULT 0;
+  -- The listener has gone, or belongs to another user.
+  DECLARE CONTINUE HANDLER FOR 1094, 1095 BEGIN END;
+  ${BEGIN}
+  IF entry IS NOT NULL THEN
+    -- The row's lock puts the writers in order.
+    INSERT INTO herdlock_logs (log, last_at, previous_at, keep_until) VALUES (the_log, now_us, 0, until_us)
+      ON DUPLICATE KEY UPDATE
+        previous_at = last_at,
+        last_at = GREATEST(last_at + 1, now_us),
+        keep_until = GREATEST(keep_until, until_us);
+    SELECT last_at, previous_at INTO new_at, old_at FROM herdlock_logs WHERE log = the_log;
+  END IF;
+  -- An open bell holds the lock of its name.
+  WHILE i < JSON_LENGTH(ask) DO
+    IF IS_FREE_LOCK(JSON_UNQUOTE(JSON_EXTRACT(ask, CONCAT('$[', i, ']')))) THEN
+      SET dead = CONCAT_WS(',', dead, JSON_EXTRACT(ask, CONCAT('$[', i, ']')));
+    END IF;
+    SET i = i + 1;
+  END WHILE;
+  SET dead = CONCAT('[', COALESCE(dead, ''), ']');
+  SELECT COUNT(*) = 0 INTO is_whole FROM herdlock_lines WHERE log = the_log AND at = since;
+  IF entry IS NOT NULL THEN
+    INSERT INTO herdlock_lines VALUES (the_log, new_at, CONCAT('[', new_at, ',', old_at, ',', dead, ',', entry, ']'));
+  END IF;
+  SET i = 0;
+  WHILE i < JSON_LENGTH(ring) DO
+    INSERT IGNORE INTO herdlock_rings VALUES (
+      JSON_UNQUOTE(JSON_EXTRACT(ring, CONCAT('$[', i, '].bell'))), COALESCE(new_at, now_us), the_log,
+      CAST(JSON_EXTRACT(ring, CONCAT('$[', i, '].since')) AS SIGNED)
+    );
+    SET i = i + 1;
+  END WHILE;
+  IF is_whole THEN
+    SELECT MAX(snapshot), COALESCE(MAX(snapshot_at), 0) INTO the_snapshot, since FROM herdlock_logs WHERE log = the_log;
+  END IF;
+  SELECT CONCAT('[', now_us, ',', IF(is_whole, 'true', 'false'), ',', dead, ']'), the_snapshot;
+  SELECT line FROM herdlock_lines WHERE log = the_log AND at > since ORDER BY at;
+  COMMIT;
+  -- MySQL has no notifications. A listener that is interrupted looks for its rings.
+  SET i = 0;
+  WHILE i < JSON_LENGTH(ring) DO
+    SET listener = IS_USED_LOCK(CONCAT(JSON_UNQUOTE(JSON_EXTRACT(ring, CONCAT('$[', i, '].bell'))), '.listener'));
+    IF listener IS NOT NULL THEN
+      KILL QUERY listener;
+    END IF;
+    SET i = i + 1;
+  END WHILE;
+END`,
+];

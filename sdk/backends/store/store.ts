@@ -1,0 +1,68 @@
+/**
+ * What a database must do in order to keep locks. It knows nothing of their rules. It keeps one log for each key,
+ * puts the entries that clients add in order, and stamps each with its clock. Every client that cares about a key
+ * replays that log through `step`, so all of them come to the same holders, and no write ever conflicts.
+ */
+
+/** One atomic round trip to a key's log. */
+export interface Exchange {
+  /** The name of the log: 32 characters of base64url. */
+  log: string;
+  /** The position of the last line that the client has, or 0. */
+  since: number;
+  /** Printable ASCII, to add at `max(last position + 1, the clock in µs)`. With `null`, nothing is stored. */
+  entry: string | null;
+  /** The bells to test. Those that are not open are reported as dead, and recorded in the new line. */
+  ask: string[];
+  /** The bells to ring, once the new line is durable. */
+  ring: Ring[];
+  /** The log must last at least this long after the new line. */
+  keepMs: number;
+}
+
+export interface Ring {
+  bell: string;
+  /** The ring should carry the lines after this position. One that carries none makes its client read. */
+  since: number;
+}
+
+export interface Compaction {
+  log: string;
+  /** Nothing changes unless the log has a line at this position, and its snapshot is older. */
+  position: number;
+  snapshot: string;
+  /** The lines before this position are deleted. */
+  dropBefore: number;
+}
+
+export interface BellEvents {
+  /** `lines` are whole lines of the log, in order and joined by line feeds. There may be none. */
+  rang(log: string, lines: string): void;
+  /** It may be called more than once. */
+  closed(): void;
+}
+
+/** A connection on which a client is woken. While it is open, it also proves that the client is alive. */
+export interface Bell {
+  close(): void;
+}
+
+/** The errors that a person must put right. Any other error is taken for an outage. */
+export type LastingFault = 'invalid' | 'unauthorized' | 'forbidden';
+
+export interface Store {
+  /** Returns a page, in the form that `readPage` describes. */
+  exchange(exchange: Exchange): Promise<string>;
+  /** Absent where the store shortens its logs by itself. */
+  compact?(compaction: Compaction): Promise<unknown>;
+  /** Deletes some idle logs, and returns whether more are left. Absent where they expire by themselves. */
+  sweep?(): Promise<boolean>;
+  /** Returns nothing if this client can never have a bell, and so must poll. */
+  openBell?(name: string, events: BellEvents): Promise<Bell | undefined>;
+  faultOf?(error: unknown): LastingFault | undefined;
+  /** Closes the connections that the store opened itself. */
+  close(): Promise<unknown>;
+}
+
+/** A ring carries no more than this. A client that is further behind reads for itself. */
+export const MAX_RING_BYTES = 65_536;

@@ -1,0 +1,1 @@
+export { type MemcachedOptions, memcached } from './backends/store/memcached/memcached.ts';

@@ -1,0 +1,1 @@
+export { type RedisOptions, redis } from './backends/store/redis/redis.ts';
