@@ -1,6 +1,8 @@
 import { existsSync } from 'node:fs';
+import { partsOf } from '../sdk/backends/backend.ts';
 import { localBackend } from '../sdk/backends/sqlite/default-file.ts';
 import { nodeDriver } from '../sdk/backends/sqlite/source.ts';
+import { databaseAt, isDatabaseUrl } from '../sdk/backends/store/from-url.ts';
 import { type Backend, edge } from '../sdk/index.ts';
 import { sqlite } from '../sdk/sqlite.ts';
 import { secretsIn } from '../src/protocol/secrets.ts';
@@ -15,16 +17,15 @@ export const backendFlags = {
   sqlite: { type: 'string' },
 } as const;
 
-export const backendHelp = `  --url URL          The lock service; default HERDLOCK_URL
-  --token-file FILE  Its token; default HERDLOCK_TOKEN
+export const backendHelp = `  --url URL          The lock service or database; default HERDLOCK_URL
+  --token-file FILE  The service's token; default HERDLOCK_TOKEN
   --sqlite FILE      Lock in this file instead, on this host only`;
 
 const NEEDS_NEWER_NODE = `needs Node 22.13 or later, and this is ${process.version}`;
 
 type BackendValues = { [Flag in keyof typeof backendFlags]?: string };
 
-/** The service that the flags or the environment name, if they name one. */
-export function readService(values: BackendValues): { url: string; token: string } | undefined {
+function readUrl(values: BackendValues): string | undefined {
   if (values.sqlite !== undefined) {
     if (values.url === undefined && values['token-file'] === undefined) return undefined;
     throw new UsageError('Give --sqlite, or a service with --url and --token-file, but not both.');
@@ -32,14 +33,32 @@ export function readService(values: BackendValues): { url: string; token: string
   // An unset shell variable in `--url "$URL"` must not turn a lock across machines into a local one.
   if (values.url?.trim() === '') throw new UsageError('--url is empty. Give the URL of the lock service.');
   const url = (values.url ?? process.env.HERDLOCK_URL)?.trim();
-  if (!url) {
-    if (values['token-file'] === undefined) return undefined;
-    throw new UsageError('--token-file needs a service: give --url or set HERDLOCK_URL.');
-  }
+  if (values['token-file'] === undefined || (url && !isDatabaseUrl(url))) return url;
+  if (url) throw new UsageError("--token-file is for a service. A database's login goes in its URL.");
+  throw new UsageError('--token-file needs a service: give --url or set HERDLOCK_URL.');
+}
+
+/** The database that the flags or the environment name, if they name one. */
+function readDatabase(values: BackendValues): Backend | undefined {
+  return databaseAt(readUrl(values) ?? '', values.url === undefined ? 'HERDLOCK_URL' : '--url');
+}
+
+/** The service that the flags or the environment name, if they name one. */
+export function readService(values: BackendValues): { url: string; token: string } | undefined {
+  const url = readUrl(values);
+  if (!url || isDatabaseUrl(url)) return undefined;
   // The service's own list of secrets will do: a client shows the first.
   const [token] = secretsIn(readToken(values['token-file']));
   if (!token) throw new UsageError('The service needs a token: give --token-file or set HERDLOCK_TOKEN.');
   return { url, token };
+}
+
+/** Names the backend for a person, with no password or token. */
+export function describeBackend(values: BackendValues): string {
+  const database = readDatabase(values);
+  return (
+    (database ? partsOf(database).name : readUrl(values)) ?? `sqlite:${values.sqlite ?? '(default file)'}`
+  );
 }
 
 /** `flag` is how the user named the file. */
@@ -58,7 +77,10 @@ export async function openBackend(
 ): Promise<Backend> {
   const service = readService(values);
   if (service) return edge({ ...service, transport });
-  const backend = values.sqlite === undefined ? localBackend() : fileBackend('--sqlite', values.sqlite);
+  const backend =
+    values.sqlite === undefined
+      ? (readDatabase(values) ?? localBackend())
+      : fileBackend('--sqlite', values.sqlite);
   if (backend) return backend;
   const local = nodeDriver()
     ? 'To lock on this host only, give --sqlite FILE'

@@ -13,6 +13,15 @@ import {
 } from '../../sdk/index.ts';
 import { sqlite } from '../../sdk/sqlite.ts';
 import { testBackend } from '../../sdk/testing.ts';
+import { BACKEND_FOR } from '../stores/databases.ts';
+import {
+  hasServers,
+  NO_SYNC,
+  type Product,
+  type Server,
+  startPooler,
+  startServer,
+} from '../stores/servers.ts';
 import { test as lockTest, PATIENT_MS } from '../support/lock-test.ts';
 import { serve } from '../support/serve.ts';
 
@@ -30,6 +39,8 @@ interface Abilities {
 interface Row extends Partial<Abilities> {
   name: string;
   scope: Scope;
+  /** Starts a database server for the row's tests. */
+  start?(cleanUp: AsyncDisposableStack): Promise<void>;
   /** Called once in each test, with the name for a new file. The clients of that test share what it gives. */
   make(path: string, cleanUp: DisposableStack): Pick<LocksOptions, 'backend' | 'fallback'>;
 }
@@ -48,6 +59,19 @@ function service(at: number, transport?: 'websocket' | 'http'): Backend {
 }
 
 const allThree = () => services.map((_, at) => service(at));
+
+function database(name: string, product: Product, scope: Scope, front?: typeof startPooler): Row {
+  let server: Server;
+  return {
+    name,
+    scope,
+    async start(cleanUp) {
+      server = cleanUp.adopt(await startServer(product, NO_SYNC[product]), (each) => each.stop());
+      if (front) server = cleanUp.adopt(await front(server), (each) => each.stop());
+    },
+    make: () => ({ backend: BACKEND_FOR[product]({ url: server.url, timeoutMs: PATIENT_MS }) }),
+  };
+}
 
 const BACKENDS: Row[] = [
   { name: 'memory', scope: 'process', make: () => ({ backend: memory() }) },
@@ -82,6 +106,11 @@ const BACKENDS: Row[] = [
     semaphores: false,
     make: () => ({ backend: quorum(allThree()) }),
   },
+  database('Postgres', 'postgres', 'global'),
+  { ...database('Postgres behind PgBouncer', 'postgres', 'global', startPooler), notices: false },
+  database('Redis', 'redis', 'shard'),
+  database('MariaDB', 'mysql', 'global'),
+  { ...database('Memcached', 'memcached', 'shard'), fences: false, notices: false },
 ];
 
 function testOn({ make }: Row) {
@@ -117,6 +146,11 @@ export function onEveryBackend(
   });
   for (const row of BACKENDS) {
     const backend = { fences: true, semaphores: true, positions: true, notices: true, ...row };
-    describe.concurrent(row.name, () => define(testOn(row), backend));
+    describe.skipIf(row.start && !hasServers).concurrent(row.name, () => {
+      const servers = new AsyncDisposableStack();
+      beforeAll(() => row.start?.(servers));
+      afterAll(() => servers.disposeAsync());
+      define(testOn(row), backend);
+    });
   }
 }

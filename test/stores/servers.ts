@@ -1,0 +1,275 @@
+// Real database servers on loopback, from the packages that .ci/fetch-databases unpacks.
+import { type ChildProcess, execFile, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { existsSync, mkdtempSync, readdirSync, writeFileSync } from 'node:fs';
+import { rename, rm } from 'node:fs/promises';
+import { type AddressInfo, connect, createServer } from 'node:net';
+import { tmpdir } from 'node:os';
+import { basename, join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+
+const TOOLS = fileURLToPath(new URL('../../.tools/databases', import.meta.url));
+const run = promisify(execFile);
+
+/** CI never skips: a missing server fails there. */
+export const hasServers = existsSync(TOOLS) || Boolean(process.env.CI);
+if (!hasServers) console.warn('The tests on database servers are skipped. To run them: .ci/fetch-databases');
+
+export type Product = 'postgres' | 'mysql' | 'redis' | 'memcached';
+export const PASSWORD = 'open-sesame';
+
+export interface Server {
+  port: number;
+  url: string;
+  pid(): number;
+  /** Ends it as a crash would. Its files stay. */
+  kill(): Promise<void>;
+  /** Starts it again, on the same port. */
+  start(): Promise<void>;
+  stop(): Promise<void>;
+}
+
+interface Place {
+  /** Where the packages are unpacked. */
+  root: string;
+  /** The server's own folder. Its `data` is a copy of what `initialise` made. */
+  folder: string;
+  port: number;
+}
+
+interface Recipe {
+  initialise?(place: Place): string[];
+  command(place: Place): string[];
+  /** What it prints once it takes connections. */
+  ready: RegExp;
+  /** A signal that ends it at once, with any children. */
+  signal?: NodeJS.Signals;
+  url(port: number): string;
+}
+
+/** Postgres and PgBouncer refuse to run as root. */
+const user = process.getuid?.() === 0 ? { uid: 65534, gid: 65534 } : undefined;
+
+function postgresProgram(root: string, name: string): string {
+  const versions = join(root, 'usr/lib/postgresql');
+  return join(versions, readdirSync(versions)[0] as string, 'bin', name);
+}
+
+function written(folder: string, name: string, text: string): string {
+  writeFileSync(join(folder, name), text);
+  return join(folder, name);
+}
+
+const SMALL_INNODB = [
+  '--innodb-log-file-size=16M',
+  '--innodb-buffer-pool-size=64M',
+  '--innodb-use-native-aio=0',
+];
+
+function mariadbFlags({ root, folder }: Place): string[] {
+  return ['--no-defaults', `--basedir=${root}/usr`, `--datadir=${folder}/data`, ...SMALL_INNODB];
+}
+
+const RECIPES: Record<Product, Recipe> = {
+  postgres: {
+    initialise: ({ root, folder }) => [
+      postgresProgram(root, 'initdb'),
+      ...['--pgdata', `${folder}/data`, '--username=herdlock', '--no-sync', '--no-locale', '--encoding=UTF8'],
+      ...['--auth=password', `--pwfile=${written(folder, 'password', PASSWORD)}`, '--wal-segsize=4'],
+    ],
+    command: ({ root, folder, port }) => [
+      postgresProgram(root, 'postgres'),
+      ...['-D', `${folder}/data`, '-p', `${port}`, '-h', '127.0.0.1', '-k', '', '-N', '400', '--jit=off'],
+    ],
+    ready: /ready to accept connections/,
+    signal: 'SIGQUIT',
+    url: (port) => `postgres://herdlock:${PASSWORD}@127.0.0.1:${port}/postgres`,
+  },
+  mysql: {
+    initialise: (place) => [
+      `${place.root}/usr/bin/mariadb-install-db`,
+      ...mariadbFlags(place),
+      ...['--skip-test-db', '--skip-name-resolve'],
+    ],
+    command: (place) => [
+      `${place.root}/usr/sbin/mariadbd`,
+      ...mariadbFlags(place),
+      ...[`--port=${place.port}`, '--bind-address=127.0.0.1', `--socket=${place.folder}/socket`],
+      ...['--skip-name-resolve', '--max-connections=600'],
+      `--init-file=${written(
+        place.folder,
+        'init.sql',
+        `CREATE DATABASE IF NOT EXISTS app;
+        CREATE USER IF NOT EXISTS herdlock IDENTIFIED BY '${PASSWORD}';
+        GRANT ALL ON *.* TO herdlock WITH GRANT OPTION;\n`,
+      )}`,
+    ],
+    ready: /ready for connections/,
+    url: (port) => `mysql://herdlock:${PASSWORD}@127.0.0.1:${port}/app`,
+  },
+  redis: {
+    command: ({ root, folder, port }) => [
+      `${root}/usr/bin/redis-server`,
+      ...[
+        '--port',
+        `${port}`,
+        '--bind',
+        '127.0.0.1',
+        '--dir',
+        folder,
+        '--save',
+        '',
+        '--requirepass',
+        PASSWORD,
+      ],
+    ],
+    ready: /Ready to accept connections/,
+    url: (port) => `redis://:${PASSWORD}@127.0.0.1:${port}`,
+  },
+  memcached: {
+    command: ({ root, port }) => [`${root}/usr/bin/memcached`, '-l', '127.0.0.1', '-p', `${port}`, '-t', '1'],
+    // It prints nothing, so the port is tried instead.
+    ready: /^/,
+    url: (port) => `memcached://127.0.0.1:${port}`,
+  },
+};
+
+const running = new Set<() => void>();
+process.on('exit', () => {
+  for (const killNow of running) killNow();
+});
+
+export async function freePort(): Promise<number> {
+  const server = createServer().listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  const { port } = server.address() as AddressInfo;
+  await new Promise((resolve) => server.close(resolve));
+  return port;
+}
+
+async function untilListening(port: number, child: ChildProcess): Promise<void> {
+  while (child.exitCode === null) {
+    const socket = connect(port, '127.0.0.1');
+    const isOpen = await once(socket, 'connect').then(
+      () => true,
+      () => false,
+    );
+    socket.destroy();
+    if (isOpen) return;
+    await sleep(20);
+  }
+}
+
+/** Root's checkout may be closed to other users, and then the server gets a copy of the programs. */
+async function programsFor(folder: string): Promise<string> {
+  if (!existsSync(TOOLS)) throw new Error('There are no database servers. Run .ci/fetch-databases.');
+  const isOpen = await run('test', ['-x', `${TOOLS}/usr/bin/memcached`], user).then(
+    () => true,
+    () => false,
+  );
+  if (isOpen) return TOOLS;
+  await run('cp', ['-a', TOOLS, join(folder, 'programs')]);
+  await run('chmod', ['-R', 'a+rX', join(folder, 'programs')]);
+  return join(folder, 'programs');
+}
+
+function spawnOptions({ root, folder }: Place) {
+  const libraries = readdirSync(join(root, 'usr/lib')).filter((name) => name.includes('-linux-'));
+  const LD_LIBRARY_PATH = libraries.map((name) => join(root, 'usr/lib', name)).join(':');
+  return { ...user, cwd: folder, env: { PATH: process.env.PATH, LD_LIBRARY_PATH } };
+}
+
+async function giveToUser(path: string): Promise<void> {
+  if (user) await run('chown', ['-R', `${user.uid}:${user.gid}`, path]);
+}
+
+/** Making a data folder takes seconds, so the first is kept and copied. */
+async function makeData(name: string, recipe: Recipe, place: Place): Promise<void> {
+  const [data, template] = [join(place.folder, 'data'), join(TOOLS, `empty-${name}`)];
+  if (!recipe.initialise) return;
+  if (existsSync(template)) {
+    await run('cp', ['-a', template, data]);
+    return giveToUser(data);
+  }
+  const [program, ...flags] = recipe.initialise(place);
+  await run(program as string, flags, spawnOptions(place));
+  const copy = `${template}.${basename(place.folder)}`;
+  await run('cp', ['-a', data, copy]);
+  // Another test may have got there first.
+  await rename(copy, template).catch(() => rm(copy, { recursive: true }));
+}
+
+async function launch(name: string, recipe: Recipe, flags: string[]): Promise<Server> {
+  const folder = mkdtempSync(join(tmpdir(), `herdlock-${name}-`));
+  await giveToUser(folder);
+  const place = { root: await programsFor(folder), folder, port: 0 };
+  await makeData(name, recipe, place);
+  place.port = await freePort();
+  let child: ChildProcess;
+  let closed: Promise<unknown>;
+  const killNow = () => child.kill(recipe.signal ?? 'SIGKILL');
+
+  async function start(): Promise<void> {
+    const [program, ...usual] = recipe.command(place);
+    child = spawn(program as string, [...usual, ...flags], spawnOptions(place));
+    running.add(killNow);
+    closed = once(child, 'close');
+    let output = '';
+    const said = new Promise<void>((resolve) => {
+      const hear = (text = '') => {
+        output = (output + text).slice(-4000);
+        if (recipe.ready.test(output)) resolve();
+      };
+      for (const stream of [child.stdout, child.stderr]) stream?.setEncoding('utf8').on('data', hear);
+      hear();
+    });
+    await Promise.race([said.then(() => untilListening(place.port, child)), closed]);
+    if (child.exitCode !== null) throw new Error(`${name} did not start: ${await closed.then(() => output)}`);
+  }
+
+  async function kill(): Promise<void> {
+    killNow();
+    await closed;
+    running.delete(killNow);
+  }
+
+  await start();
+  const stop = () => kill().then(() => rm(folder, { recursive: true, force: true }));
+  return { port: place.port, url: recipe.url(place.port), pid: () => child.pid as number, kill, start, stop };
+}
+
+/** `flags` go on the server's command line. Its user is `herdlock`, with `PASSWORD`. */
+export function startServer(product: Product, flags: string[] = []): Promise<Server> {
+  return launch(product, RECIPES[product], flags);
+}
+
+/** These spare a test the wait for the disk. A killed server still loses nothing, since its host lives on. */
+export const NO_SYNC: Record<Product, string[]> = {
+  postgres: ['-F'],
+  mysql: ['--innodb-flush-log-at-trx-commit=2'],
+  redis: [],
+  memcached: [],
+};
+
+/** PgBouncer in front of a Postgres server, pooling by transaction. */
+export function startPooler(postgres: Server): Promise<Server> {
+  const settings = ({ folder, port }: Place) => `[databases]
+postgres = host=127.0.0.1 port=${postgres.port}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = ${port}
+unix_socket_dir =
+auth_type = plain
+auth_file = ${written(folder, 'users.txt', `"herdlock" "${PASSWORD}"\n`)}
+pool_mode = transaction
+default_pool_size = 4
+max_client_conn = 500
+`;
+  const command = (place: Place) => [
+    `${place.root}/usr/sbin/pgbouncer`,
+    written(place.folder, 'pgbouncer.ini', settings(place)),
+  ];
+  return launch('pgbouncer', { command, ready: /process up/, url: RECIPES.postgres.url }, []);
+}

@@ -1,0 +1,147 @@
+// A store in memory, on the simulation's clock, behind a network that delays, loses and repeats.
+import { storeBackend } from '../../sdk/backends/store/backend.ts';
+import { readRows } from '../../sdk/backends/store/log/format.ts';
+import { Replica } from '../../sdk/backends/store/log/replica.ts';
+import type { Compaction, Exchange, Store } from '../../sdk/backends/store/store.ts';
+import type { Machine } from '../simulation/world/machine.ts';
+import { EPOCH_MS } from '../simulation/world/surroundings.ts';
+import type { World } from '../simulation/world/world.ts';
+
+interface Log {
+  lines: { position: number; row: string }[];
+  snapshot?: { position: number; row: string };
+  keepUntilMs: number;
+  /** Every row since the log began, whatever was compacted. */
+  all: string[];
+}
+
+const rulesOf = (snapshot: string) => {
+  const { lastFence, holders, waiters, ends } = readRows([snapshot]).snapshot.saved;
+  return JSON.stringify({
+    lastFence,
+    holders,
+    ends,
+    waiters: waiters.map((each) => ({ ...each, place: 0 })),
+  });
+};
+
+export class SimulatedDatabase {
+  /** How likely each message is to be lost, held up or repeated. */
+  faultRate = 0;
+  bytes = 0;
+  exchanges = 0;
+  readonly logs = new Map<string, Log>();
+  readonly #world: World;
+  readonly #bells = new Map<string, { ring(log: string, lines: string): void; cut(): void }>();
+
+  constructor(world: World) {
+    this.#world = world;
+  }
+
+  /** Makes a client in this process. Without a bell, it polls. */
+  client(machine: Machine, hasBell = true) {
+    const store: Store = {
+      exchange: (exchange) => this.#call(machine, () => this.#exchange(exchange)),
+      compact: (compaction) => this.#call(machine, () => this.#compact(compaction)),
+      openBell: hasBell ? (name, events) => this.#openBell(machine, name, events) : undefined,
+      close: async () => {},
+    };
+    const backend = storeBackend(
+      { product: 'Simulated', address: undefined, scope: 'global', open: () => store },
+      {},
+    );
+    return this.#world.client(machine, { backend });
+  }
+
+  cutABell(): void {
+    if (this.#bells.size > 0) this.#world.chance.pick([...this.#bells.values()]).cut();
+  }
+
+  #strikes(fault: string): boolean {
+    if (!this.#world.chance.hits(this.faultRate)) return false;
+    this.#world.timeline.count(fault);
+    return true;
+  }
+
+  #travel(arrive: () => void): void {
+    const { timeline, chance } = this.#world;
+    timeline.after(this.#strikes('delay') ? chance.span(10, 6000) : chance.between(0.5, 1), arrive);
+  }
+
+  #call<T>(machine: Machine, run: () => T): Promise<T> {
+    return new Promise((resolve, reject) => {
+      const reply = (settle: () => void) => this.#travel(() => machine.deliver(settle));
+      const reset = () => reply(() => reject(new Error('The connection was reset.')));
+      if (machine.isDead || this.#strikes('lost request')) return reset();
+      this.#travel(() => {
+        let result = run();
+        if (this.#strikes('repeat')) result = run();
+        if (this.#strikes('lost reply')) reset();
+        else reply(() => resolve(result));
+      });
+    });
+  }
+
+  async #openBell(machine: Machine, name: string, events) {
+    const close = () => {
+      this.#bells.delete(name);
+      machine.connections.delete(close);
+    };
+    const tell = (run: () => void) => this.#strikes('lost ring') || this.#travel(() => machine.deliver(run));
+    await this.#call(machine, () => {});
+    machine.connections.add(close);
+    this.#bells.set(name, {
+      ring: (log, lines) => tell(() => events.rang(log, lines)),
+      cut() {
+        close();
+        tell(events.closed);
+      },
+    });
+    return { close };
+  }
+
+  #exchange({ log: name, since, entry, ask, ring, keepMs }: Exchange): string {
+    const { nowMs } = this.#world.timeline;
+    const nowUs = Math.floor((EPOCH_MS + nowMs) * 1000);
+    if (this.logs.get(name)?.keepUntilMs < nowMs) this.logs.delete(name);
+    const log = this.logs.get(name) ?? { lines: [], all: [], keepUntilMs: 0 };
+    const after = (from: number) => log.lines.filter(({ position }) => position > from).map(({ row }) => row);
+    const dead = JSON.stringify(ask.filter((bell) => !this.#bells.has(bell)));
+    const isWhole = !log.lines.some(({ position }) => position === since);
+    if (entry !== null) {
+      const previous = log.lines.at(-1)?.position ?? 0;
+      const position = Math.max(previous + 1, nowUs);
+      const row = `[${position},${previous},${dead},${entry}]`;
+      log.lines.push({ position, row });
+      log.all.push(row);
+      log.keepUntilMs = Math.max(log.keepUntilMs, nowMs + keepMs);
+      this.logs.set(name, log);
+    }
+    for (const { bell, since: from } of ring) {
+      const lines = after(from).join('\n');
+      this.bytes += lines.length;
+      this.#bells.get(bell)?.ring(name, lines);
+    }
+    const rows = isWhole ? [log.snapshot?.row ?? '', ...after(log.snapshot?.position ?? 0)] : after(since);
+    const page = [`[${nowUs},${isWhole},${dead}]`, ...rows].join('\n');
+    if (isWhole && since > 0) this.#world.timeline.count('restart from a snapshot');
+    this.exchanges++;
+    this.bytes += page.length + (entry?.length ?? 0);
+    return page;
+  }
+
+  #compact({ log: name, position, snapshot, dropBefore }: Compaction): void {
+    const log = this.logs.get(name);
+    if (!log?.lines.some((line) => line.position === position) || log.snapshot?.position >= position) return;
+    log.snapshot = { position, row: snapshot };
+    log.lines = log.lines.filter((line) => line.position >= dropBefore);
+    this.bytes += snapshot.length;
+    this.#world.timeline.count('compaction');
+
+    const fromTheStart = new Replica();
+    for (const line of readRows(log.all).lines) if (line.position <= position) fromTheStart.apply(line);
+    if (rulesOf(fromTheStart.snapshot()) !== rulesOf(snapshot)) {
+      this.#world.timeline.violate('replicas agree', `the snapshot at ${position} differs from its log`);
+    }
+  }
+}
