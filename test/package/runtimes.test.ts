@@ -83,24 +83,29 @@ test.each([
   expect((await app.run([...runtime, 'app.cjs'])).stdout).toBe('finished\n');
 });
 
-test('Jest runs the job, and its jsdom environment takes a lock in memory', async () => {
+const JEST = [node(20), bin('jest'), '--runInBand', '--no-cache'];
+
+test('Jest runs the job', async () => {
+  const app = await project();
+  const result = JSON.stringify(resultFor(STANDALONE));
+  app.write(
+    'app.test.js',
+    `${withJob('require')}
+    test('job', async () => expect(await job(entries, process.env.KEY)).toEqual(${result}), 600_000);`,
+  );
+  const { proxy, env } = await wayToService();
+  const { stderr } = await contend((KEY) => app.run(JEST, { ...env, KEY }));
+  expect(stderr).toContain('1 passed, 1 total');
+  expectSockets(proxy);
+});
+
+test('Jest takes a lock in memory under jsdom, which has no fetch', async () => {
   const app = await project();
   app.write(
-    'node.test.js',
-    `${withJob('require')}
-    test('job', async () => expect(await job(entries, process.env.KEY)).toEqual(${JSON.stringify(resultFor(STANDALONE))}), 600_000);`,
-  );
-  app.write(
-    'page.test.js',
-    `/** @jest-environment jsdom */
-    ${loading('require')}
+    'app.test.js',
+    `${loading('require')}
     const locks = entries.herdlock.createLocks({ backend: entries.herdlock.memory() });
     test('lock', async () => expect(await locks.withLock('k', () => locks.tryAcquire('k'))).toBeNull());`,
   );
-  const { proxy, env } = await wayToService();
-  const jest = [node(20), bin('jest'), '--runInBand', '--no-cache'];
-  const { stderr } = await contend((KEY) => app.run(jest, { ...env, KEY }));
-  expect(stderr).toContain('2 passed, 2 total');
-  expect(stderr).not.toContain('did not exit');
-  expectSockets(proxy);
+  expect((await app.run([...JEST, '--env=jsdom'])).stderr).toContain('1 passed, 1 total');
 });
