@@ -1,22 +1,22 @@
-const encoder = new TextEncoder();
+// No encoder is made as the module loads, because Jest's jsdom environment has none.
+const utf8 = (text: string) => new TextEncoder().encode(text);
 
 export function fitsBytes(text: string, maxBytes: number): boolean {
   // A UTF-16 unit takes one to three bytes, so most texts need no encoding.
-  return text.length * 3 <= maxBytes || (text.length <= maxBytes && encoder.encode(text).length <= maxBytes);
+  return text.length * 3 <= maxBytes || (text.length <= maxBytes && utf8(text).length <= maxBytes);
 }
 
 /** Orders by UTF-8 bytes, which `<` does not do for characters beyond U+FFFF. */
 export function compareBytes(a: string, b: string): number {
-  const left = encoder.encode(a);
-  const right = encoder.encode(b);
+  const left = utf8(a);
+  const right = utf8(b);
   const at = left.findIndex((byte, index) => byte !== right[index]);
   return at < 0 ? left.length - right.length : (left[at] as number) - (right[at] ?? -1);
 }
 
 export function toBase64Url(input: string | Uint8Array): string {
   let binary = '';
-  for (const byte of typeof input === 'string' ? encoder.encode(input) : input)
-    binary += String.fromCharCode(byte);
+  for (const byte of typeof input === 'string' ? utf8(input) : input) binary += String.fromCharCode(byte);
   return btoa(binary).replace(/=/g, '').replace(/\+/g, '-').replace(/\//g, '_');
 }
 

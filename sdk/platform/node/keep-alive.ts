@@ -1,15 +1,20 @@
-import { MessageChannel, type MessagePort } from 'node:worker_threads';
+import { MessageChannel } from 'node:worker_threads';
 
 // This keeps the process alive. It is a port rather than a timer, so that fake timers neither see it nor run it.
-let anchor: MessagePort | undefined;
+// Both ends are kept, because Bun closes a channel once it has collected one of them.
+let anchor: MessageChannel | undefined;
 let pendingWork = 0;
 
 export function keepAlive(work: Promise<unknown>): void {
-  // Bun and Deno wait only for a port that has a listener.
-  anchor ??= new MessageChannel().port1.on('message', () => {});
-  if (pendingWork++ === 0) anchor.ref();
+  if (!anchor) {
+    anchor = new MessageChannel();
+    // Bun and Deno wait only for a port that has a listener.
+    anchor.port1.on('message', () => {});
+  }
+  const port = anchor.port1;
+  if (pendingWork++ === 0) port.ref();
   const leave = () => {
-    if (--pendingWork === 0) anchor?.unref();
+    if (--pendingWork === 0) port.unref();
   };
   work.then(leave, leave);
 }
