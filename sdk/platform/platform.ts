@@ -30,8 +30,8 @@ export interface Platform extends Runtime {
   /** False in Workers, where requests must share no promise, socket or timer. */
   sharesIo: boolean;
   fetch: Fetch;
-  /** True where `fetch` throws if it is passed `cache`. */
-  refusesCacheOption?: boolean;
+  /** Whether `cache: 'no-store'` would only do this request harm. */
+  omitsCacheOption?(init: RequestInit): boolean;
   /** An `OpenSocket` that may use the client's `fetch` first. Absent where sockets are opened through `fetch`. */
   openSocket?: (url: string, token: string, events: SocketEvents, fetch: Fetch) => RawSocket;
   /** Absent in browsers, where the header would cost a CORS preflight. */

@@ -3,11 +3,11 @@ import type { Fetch, Platform } from './platform.ts';
 
 /** Keeps every request out of every cache. A cached renewal would vouch for a lease that has ended. */
 export function uncached(fetch: Fetch, platform: Platform): Fetch {
-  if (platform.refusesCacheOption) return fetch;
   return (url, init) => {
+    const noStore = { ...init, cache: 'no-store' } as RequestInit;
     // Next.js overrides `no-store` in a route that sets `fetchCache = 'force-cache'`. A fragment is part of its
     // cache key, and is never sent.
-    const fragment = '__nextPatched' in (globalThis.fetch ?? {}) ? `#${newId(platform)}` : '';
-    return fetch(url + fragment, { ...init, cache: 'no-store' } as RequestInit);
+    if ('__nextPatched' in (globalThis.fetch ?? {})) return fetch(`${url}#${newId(platform)}`, noStore);
+    return fetch(url, platform.omitsCacheOption?.(init) ? init : noStore);
   };
 }

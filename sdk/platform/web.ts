@@ -12,6 +12,8 @@ export const platform: Platform = {
   // Browsers have none, but the edge runtime of Next.js has it as a global.
   asyncStorage: () => (globalThis as { AsyncLocalStorage?: AsyncStorageClass }).AsyncLocalStorage,
   fetch: (url, init) => fetch(url, init),
+  // A browser never caches a POST, and with the option Chromium repeats the CORS preflight for each one.
+  omitsCacheOption: ({ method }) => method === 'POST' && 'isSecureContext' in globalThis,
   openSocket: openWithPass,
   env: processEnv,
 };

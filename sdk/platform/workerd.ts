@@ -17,8 +17,8 @@ export const platform: Platform = {
   asyncStorage: () =>
     (globalThis as NodeGlobals).process?.getBuiltinModule?.('async_hooks')?.AsyncLocalStorage,
   fetch: (url, init) => fetch(url, init),
-  // That is so under a compatibility date before 2024-11-11. Cloudflare's cache still obeys the service's `no-store`.
-  refusesCacheOption: !('cache' in Request.prototype),
+  // Under a compatibility date before 2024-11-11, `fetch` throws if it is passed the option.
+  omitsCacheOption: () => !('cache' in Request.prototype),
   userAgent: USER_AGENT,
 
   env(name) {

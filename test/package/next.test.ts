@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { cpSync } from 'node:fs';
+import { cp } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { PORTABLE, STANDALONE } from './entry-points.ts';
@@ -15,27 +15,31 @@ const ROUTES = [
 ];
 const NEXT = 'node_modules/next/dist/bin/next';
 
-/** Copies it with all that it depends on, because Turbopack follows no link out of a project. */
-function addNext(app) {
+async function nextProject() {
+  const app = await project();
+  // Next.js is copied with all that it depends on, because Turbopack follows no link out of a project.
   const found = execFileSync('npm', ['query', '#next, #next *'], { cwd: TOOLS, maxBuffer: Infinity });
   for (const { location } of JSON.parse(found))
-    cpSync(join(TOOLS, location), join(app.cwd, location), { recursive: true });
+    await cp(join(TOOLS, location), join(app.cwd, location), { recursive: true });
+  for (const { runtime, fetchCache, names } of ROUTES) {
+    app.write(
+      `app/${runtime}/${fetchCache}/route.js`,
+      `${withJob('import', names)}
+        export const runtime = '${runtime}';
+        export const fetchCache = '${fetchCache}';
+        export const GET = async (request) => Response.json(await job(entries, request.headers.get('key')));`,
+    );
+  }
+  return app;
 }
+
+let made: ReturnType<typeof nextProject>;
 
 test.each(['webpack', 'turbopack'])(
   'Next.js, built by %s, runs the job in both runtimes and caches no answer',
   async (bundler) => {
-    const app = await project();
-    addNext(app);
-    for (const { runtime, fetchCache, names } of ROUTES) {
-      app.write(
-        `app/${runtime}/${fetchCache}/route.js`,
-        `${withJob('import', names)}
-        export const runtime = '${runtime}';
-        export const fetchCache = '${fetchCache}';
-        export const GET = async (request) => Response.json(await job(entries, request.headers.get('key')));`,
-      );
-    }
+    made ??= nextProject();
+    const app = await made;
     const { stdout, stderr } = await app.run([node(24), NEXT, 'build', `--${bundler}`]);
     expect(stdout + stderr).not.toContain('node_modules/herdlock');
 

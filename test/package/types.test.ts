@@ -21,8 +21,13 @@ test.each([
 ])('TypeScript %i checks every entry point with %s', async (version, flags) => {
   const app = await project();
   for (const name of ['app.ts', 'app.cts', 'app.mts']) app.write(name, SOURCE);
-  const { stdout, stderr } = await app.start([TSC[version], '--strict', '--noEmit', '--skipDefaultLibCheck', ...flags.split(' ')])
-    .ended;
+  const { stdout, stderr } = await app.start([
+    TSC[version],
+    '--strict',
+    '--noEmit',
+    '--skipDefaultLibCheck',
+    ...flags.split(' '),
+  ]).ended;
   // An entry point for an optional peer may use that peer's types.
   const isMissingPeer = (line) => peerOf(/(?:TS2307|TS2664).*module '(.*?)'/.exec(line)?.[1] ?? '');
   expect((stdout + stderr).split('\n').filter((line) => line && !isMissingPeer(line))).toEqual([]);
