@@ -53,7 +53,6 @@ const sdk: UserConfig = {
     alwaysBundle: ['hono/jwt'],
     onlyBundle: ['hono', 'ws'],
   },
-  plugins: [importBuiltins],
   // These leave out the optional native modules of ws, which bundlers replace with empty ones.
   define: { 'process.env.WS_NO_BUFFER_UTIL': 'true', 'process.env.WS_NO_UTF_8_VALIDATE': 'true' },
   banner: { dts: '/// <reference lib="esnext.disposable" />' },
@@ -69,7 +68,11 @@ const worker: UserConfig = {
 };
 
 export default defineConfig([
-  { ...sdk, entry: { ...entriesFor('default'), cli: 'cli/main.ts', 'run-guard': 'cli/run/guard.ts' } },
+  {
+    ...sdk,
+    plugins: [importBuiltins],
+    entry: { ...entriesFor('default'), cli: 'cli/main.ts', 'run-guard': 'cli/run/guard.ts' },
+  },
   // This is for loaders that cannot require an ES module, such as Jest's.
   { ...sdk, entry: entriesFor('require'), format: 'cjs', platform: 'node' },
   {

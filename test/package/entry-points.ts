@@ -8,12 +8,17 @@ import { ROOT } from './tools.ts';
 export const PEERS = Object.keys(manifest.peerDependencies);
 export const peerOf = (specifier: string) => PEERS.find((name) => `${specifier}/`.startsWith(`${name}/`));
 
-/** Returns what a browser's bundle of this file would still import. */
+/** Returns the peers and the modules of Node that a browser's bundle of this file would need. */
 async function importsOf(file: string) {
-  const external = (specifier) => isBuiltin(specifier) || Boolean(peerOf(specifier));
+  const imports: string[] = [];
+  function external(specifier: string) {
+    const isForeign = isBuiltin(specifier) || Boolean(peerOf(specifier));
+    if (isForeign) imports.push(specifier);
+    return isForeign;
+  }
   const input = join(ROOT, file);
-  const { output } = await Rolldown.build({ input, platform: 'browser', external, write: false });
-  return output.flatMap((chunk) => chunk.imports);
+  await Rolldown.build({ input, platform: 'browser', external, write: false });
+  return imports;
 }
 
 /** Every entry point but `herdlock/worker`, which only workerd can load. */
@@ -21,7 +26,7 @@ export const entryPoints = await Promise.all(
   Object.entries(manifest.exports)
     .filter(([path]) => !['./worker', './package.json'].includes(path))
     .map(async ([path, target]) => {
-      const imports = await importsOf(target.default);
+      const imports = (await Promise.all([target.default, target.require].map(importsOf))).flat();
       const name = `herdlock${path.slice(1)}`;
       return { name, needsNode: imports.some(isBuiltin), needsPeer: imports.some(peerOf) };
     }),
