@@ -27,7 +27,7 @@ import {
   resumeOptions,
   tell,
 } from './options.ts';
-import { Singleflight, singleflightOptions } from './singleflight.ts';
+import { type JoinFlight, singleflight, singleflightOptions } from './singleflight.ts';
 import { readTicket } from './ticket.ts';
 
 const locksOptions = record({
@@ -43,11 +43,17 @@ const locksOptions = record({
 const workField = callback();
 const drainField = milliseconds(0, Infinity);
 
+/** The parts that a bundler picks by runtime, so that no runtime carries code that it cannot use. */
+interface RuntimeParts {
+  defaultBackend?(): Backend | undefined;
+  sharedFlights?(client: ClientContext): JoinFlight;
+}
+
 /** `createLocks`, on a platform that is passed in. */
 export function createLocksOn(
   platform: Platform,
   given?: LocksOptions,
-  defaultBackend?: () => Backend | undefined,
+  { defaultBackend, sharedFlights }: RuntimeParts = {},
 ): Locks {
   const {
     backend = defaultBackend?.(),
@@ -83,7 +89,7 @@ export function createLocksOn(
 
   const lifetime = new Lifetime(host, chain && (() => chain.holderOf() !== undefined));
   const client: ClientContext = { locker, prefix, host, lifetime, emit, chain };
-  const singleflight = new Singleflight(client);
+  const joinFlight = sharedFlights?.(client);
   const base: AcquireOptions = { owner: host.defaultOwner, failsafe, ...defaults };
   let closing: Promise<void> | undefined;
 
@@ -158,7 +164,10 @@ export function createLocksOn(
     singleflight: (key, work, options) =>
       lifetime.call(() => {
         parse(workField, work, 'work');
-        return singleflight.run(key, work, { ...base, ...readOptions(singleflightOptions, options) });
+        return singleflight(client, joinFlight, key, work, {
+          ...base,
+          ...readOptions(singleflightOptions, options),
+        });
       }),
 
     resume: <L extends Lease | MultiLease>(ticket: string, options: unknown) =>

@@ -1,5 +1,6 @@
 import { localBackend } from '#local-backend';
 import { platform } from '#platform';
+import { sharedFlights } from '#shared-flights';
 import { LockError } from '../../src/protocol/lock-error.ts';
 import { parse } from '../../src/protocol/schema.ts';
 import type { Backend } from '../backends/backend.ts';
@@ -9,7 +10,7 @@ import type { Locks, LocksOptions } from './locks.ts';
 
 /** Makes a client. It does no I/O until its first call, so it may be made at module scope, in a Worker too. */
 export function createLocks(options?: LocksOptions): Locks {
-  return createLocksOn(platform, options, defaultBackend);
+  return createLocksOn(platform, options, { defaultBackend, sharedFlights });
 }
 
 function defaultBackend(): Backend | undefined {

@@ -4,9 +4,9 @@ import type { Json, KeyReport } from '../../src/protocol/messages.ts';
 import type { Backend } from '../backends/backend.ts';
 import type { LockEvent } from '../layers/events.ts';
 import type { Health } from '../layers/health.ts';
+import type { SingleflightOptions } from './flight.ts';
 import type { Lease, MultiLease } from './lease.ts';
 import type { AcquireOptions, DefaultOptions, ResumeOptions } from './options.ts';
-import type { SingleflightOptions } from './singleflight.ts';
 
 export interface LocksOptions {
   /** Default: the service at `HERDLOCK_URL`; without that, in Node outside production, a SQLite file. */

@@ -1,0 +1,118 @@
+/** A flight is one place in a key's queue. It ends in a result, from its own work or from another client's. */
+import { type Done, isDone, type WaitOptions } from '../../src/leasing/locker.ts';
+import { waitRanOut } from '../../src/leasing/retry.ts';
+import { type Cancel, onAbort } from '../../src/leasing/runtime.ts';
+import { isSendable } from '../../src/protocol/fields.ts';
+import { aboutKey } from '../../src/protocol/lock-error.ts';
+import type { Json, ReleaseOptions } from '../../src/protocol/messages.ts';
+import { acquireKey } from './acquire.ts';
+import type { ClientContext } from './context.ts';
+import type { Lease } from './lease.ts';
+import type { LeaseHandle } from './lease-handle.ts';
+import type { AcquireOptions } from './options.ts';
+import { type Codec, type Found, pack, unpack } from './shared-result.ts';
+
+export type Lookup<T> = () => T | null | undefined | PromiseLike<T | null | undefined>;
+
+export interface SingleflightOptions<T, Encoded = Json> extends AcquireOptions {
+  /** Reads the cache that `work` fills. `null` and `undefined` are misses. */
+  cached?: Lookup<T>;
+  /** Returns something to use in place of `timeout`, `queue_full` or `unavailable`. */
+  stale?: Lookup<T>;
+  /**
+   * Whether the result travels to waiters in other processes. By default it does if JSON keeps it unchanged.
+   * Any other result, such as one with a `Date`, needs `encode` and `decode`.
+   */
+  share?: boolean | Codec<T, Encoded>;
+}
+
+/** One call of `singleflight`. */
+export interface Call<T> {
+  key: string;
+  work(lease: Lease): T | PromiseLike<T>;
+  options: SingleflightOptions<T, unknown> & { waitMs: number };
+  deadlineMs: number;
+}
+
+/** `refused` is a failure to get the lock, which `stale` may cover. The user's own errors are thrown instead. */
+export type Outcome<T> = Found<T> | { refused: unknown };
+
+export async function lookUp<T>(lookup: Lookup<T> | undefined): Promise<Found<T> | undefined> {
+  const result = await lookup?.();
+  return result === null || result === undefined ? undefined : { result };
+}
+
+/** Starts a call's own deadline. That applies only once its flight is known to wait, so it always gets one try. */
+export function onDeadline<T>(
+  { host: { clock }, lifetime }: ClientContext,
+  { key, options, deadlineMs }: Call<T>,
+  refuse: (error: unknown) => void,
+): Cancel {
+  return clock.after(deadlineMs - clock.nowMs(), () =>
+    refuse(lifetime.explain([key], aboutKey(key, waitRanOut(options.waitMs)))),
+  );
+}
+
+/** A flight with one caller. */
+export function flyAlone<T>(client: ClientContext, call: Call<T>): Promise<Outcome<T>> {
+  const stop = new AbortController();
+  const unlisten = onAbort(call.options.signal, (reason) => stop.abort(reason));
+  let cancelDeadline: Cancel | undefined;
+  const onWaiting = () => {
+    cancelDeadline ??= onDeadline(client, call, (error) => stop.abort(error));
+  };
+  return fly(client, call, stop.signal, { onWaiting }, (taken) => resultOf(call, taken)).finally(() => {
+    unlisten();
+    cancelDeadline?.();
+  });
+}
+
+/** Waits for the key until `settle` makes a result of what the wait ended in. The callers keep the deadlines. */
+export async function fly<T>(
+  client: ClientContext,
+  { key, options }: Call<T>,
+  signal: AbortSignal,
+  wait: Pick<WaitOptions, 'onWaiting' | 'onQueued'>,
+  settle: (taken: LeaseHandle | Done) => Promise<Found<T> | undefined>,
+): Promise<Outcome<T>> {
+  // After `done` with no result, it asks for me, which cannot end in `done` again.
+  for (let mode: 'any' | 'me' = 'any'; ; mode = 'me') {
+    const taken = await acquireKey(
+      client,
+      key,
+      mode,
+      { ...options, signal },
+      { ...wait, deadlineMs: Infinity },
+    ).catch((refused) => ({ refused }));
+    const outcome = 'refused' in taken ? taken : await settle(taken);
+    if (outcome) return outcome;
+  }
+}
+
+/**
+ * Finds the result that another client made, or makes it under the lease and releases that. `onEnd` is called as
+ * soon as the outcome is known, and returns whether other callers in this client need copies of the result.
+ */
+export async function resultOf<T>(
+  { work, options: { cached, share } }: Call<T>,
+  taken: LeaseHandle | Done,
+  onEnd?: () => boolean,
+): Promise<Found<T> | undefined> {
+  if (isDone(taken)) {
+    const hit = await lookUp(cached);
+    if (!hit) return unpack(JSON.stringify(taken.value), share);
+    return onEnd?.() ? pack(hit, share) : hit;
+  }
+  taken.isWorking = true;
+  let ending: ReleaseOptions = {};
+  try {
+    let found = (await lookUp(cached)) ?? { result: await taken.run(work, taken.asLease()) };
+    if (onEnd?.() || share !== false) found = await pack(found, share);
+    const value = share !== false && found.packed && JSON.parse(found.packed);
+    ending = { done: true, value: value && isSendable(value) ? value : undefined };
+    return found;
+  } finally {
+    onEnd?.();
+    await taken.release(ending);
+  }
+}
