@@ -13,6 +13,8 @@ export const MAX_WAITERS = 10_000;
 export const MAX_ANY_WAITERS = 1000;
 /** A socket's waits must fit in its 16 KiB attachment. */
 export const MAX_IDS_PER_SOCKET = 16;
+/** Each is sent the status, which with 1,000 holders is up to a quarter of a megabyte. */
+export const MAX_WATCHES = 256;
 
 export const MAX_KEYS = 64;
 /** With the next limit, keeps the router's renewals within a Worker's 1,000 subrequests. */

@@ -12,15 +12,19 @@ import { HolderTable, type Rows, UnknownFormat } from './holder-table.ts';
 import {
   ATTACHMENT_FORMAT,
   type Attachment,
+  closeWith,
   KeySockets,
   type ServerSocket,
   type SocketHost,
   sendFrame,
 } from './key-sockets.ts';
+import { StatusFeed } from './status-feed.ts';
 
 /** Everything that the object gets from the platform, so that a simulation can stand in for it. */
 export interface KeyHost {
   nowMs(): number;
+  /** A timer in memory, which keeps the object awake. */
+  after(ms: number, run: () => void): void;
   randomBytes(length: number): Uint8Array;
   rows: Rows;
   sockets: SocketHost;
@@ -59,12 +63,14 @@ const LATEST_ALARM_MS = 120_000;
 export class KeyServer {
   readonly #host: KeyHost;
   readonly #calls = new Map<number, { resolve(reply: Reply): void; untilMs?: number }>();
+  readonly #feed: StatusFeed;
   #lastCall = 0;
   #alarmAtMs: number | null;
   #loaded: Loaded | undefined;
 
   constructor(host: KeyHost, alarmAtMs: number | null) {
     this.#host = host;
+    this.#feed = new StatusFeed(host.after, () => this.tick());
     this.#alarmAtMs = alarmAtMs;
   }
 
@@ -95,6 +101,17 @@ export class KeyServer {
       waiters: [],
     };
     socket.serializeAttachment(attachment);
+  }
+
+  /** Makes a socket that has just opened a watch. */
+  watch(socket: ServerSocket): void {
+    const failure = this.#guard(() => {
+      const nowMs = this.#host.nowMs();
+      this.#step({ type: 'tick' }, nowMs);
+      const loaded = this.#load();
+      this.#feed.add(loaded.sockets.attachmentOf(socket).name, loaded, nowMs);
+    });
+    if (failure) closeWith(socket, failure);
   }
 
   received(socket: ServerSocket, data: string | ArrayBuffer): void {
@@ -183,6 +200,7 @@ export class KeyServer {
       this.#wakeBy(atMs, latestMs);
     }
     for (const send of effects.sends) this.#send(send, nowMs, sockets);
+    this.#feed.stepped({ state, sockets }, effects, nowMs);
   }
 
   #send({ socket, ref, message: given }: Send, nowMs: number, sockets = this.#load().sockets): void {

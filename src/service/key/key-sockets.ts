@@ -1,7 +1,7 @@
 import type { Waiter } from '../../core/key-state.ts';
 import type { Change, Send } from '../../core/turn.ts';
 import { MAX_SILENCE_MS } from '../../protocol/limits.ts';
-import { withKey } from '../../protocol/messages.ts';
+import { type Failure, type Message, withKey } from '../../protocol/messages.ts';
 import { type Admission, admit, standingOf } from './admission.ts';
 
 /** The part of a hibernatable WebSocket that the object uses. */
@@ -34,14 +34,19 @@ export interface Attachment extends Admission {
   /** When the token that opened the socket expires. */
   untilMs?: number;
   waiters: Waiter[];
+  /** Set if the socket is sent the key's status. */
+  isWatch?: true;
 }
 
 const OPEN = 1;
+const NORMAL_CLOSURE = 1000;
 /** The close code that asks a client to connect again. */
 const SERVICE_RESTART = 1012;
 
 /** A key's open sockets, and the waiters that are kept in their attachments. */
 export class KeySockets {
+  /** The names of the sockets that watch the key. */
+  readonly watches = new Set<string>();
   readonly #host: SocketHost;
   readonly #attachments = new Map<ServerSocket, Attachment>();
   readonly #byName = new Map<string, ServerSocket>();
@@ -79,6 +84,7 @@ export class KeySockets {
       attachment = socket.deserializeAttachment() as Attachment;
       this.#attachments.set(socket, attachment);
       this.#byName.set(attachment.name, socket);
+      if (attachment.isWatch) this.watches.add(attachment.name);
     }
     return attachment;
   }
@@ -88,6 +94,7 @@ export class KeySockets {
     const { name } = this.attachmentOf(socket);
     this.#attachments.delete(socket);
     this.#byName.delete(name);
+    this.watches.delete(name);
     return name;
   }
 
@@ -98,13 +105,30 @@ export class KeySockets {
       this.remove(socket);
       return false;
     }
-    if (standingOf(attachment, this.#secretIds, nowMs) === 'recheck') {
-      socket.close(SERVICE_RESTART, 'The token must be checked anew. Connect again.');
-      return false;
-    }
+    if (this.closeIfUnchecked(attachment.name, nowMs)) return false;
     attachment.heardAtMs = nowMs;
     if (attachment.waiters.length > 0) socket.serializeAttachment(attachment);
     return true;
+  }
+
+  /** Returns whether it closed the socket, whose token must pass the router again. */
+  closeIfUnchecked(name: string, nowMs: number): boolean {
+    const socket = this.#byName.get(name);
+    if (!socket || standingOf(this.attachmentOf(socket), this.#secretIds, nowMs) !== 'recheck') return false;
+    this.watches.delete(name);
+    socket.close(SERVICE_RESTART, 'The token must be checked anew. Connect again.');
+    return true;
+  }
+
+  startWatch(name: string): void {
+    const socket = this.#byName.get(name) as ServerSocket;
+    socket.serializeAttachment(Object.assign(this.attachmentOf(socket), { isWatch: true }));
+    this.watches.add(name);
+  }
+
+  endWatch(name: string, why: Failure): void {
+    this.watches.delete(name);
+    closeWith(this.#byName.get(name) as ServerSocket, why);
   }
 
   hasLostSecret(name: string, nowMs: number): boolean {
@@ -141,11 +165,28 @@ export class KeySockets {
     const socket = this.#byName.get(name as string);
     if (socket) sendFrame(socket, { ref, ...withKey(message, this.attachmentOf(socket).key) });
   }
+
+  /** Writes the frame once, however many get it. */
+  sendToAll(names: string[], message: Message): void {
+    let text: string | undefined;
+    for (const name of names) {
+      const socket = this.#byName.get(name) as ServerSocket;
+      text ??= JSON.stringify(withKey(message, this.attachmentOf(socket).key));
+      sendFrame(socket, text);
+    }
+  }
 }
 
-export function sendFrame(socket: ServerSocket, frame: object): void {
+/** A browser cannot read a refused handshake, so the reason goes in a last frame. */
+export function closeWith(socket: ServerSocket, why: Failure): void {
+  if (socket.readyState !== OPEN) return;
+  sendFrame(socket, why);
+  socket.close(NORMAL_CLOSURE, why.status);
+}
+
+export function sendFrame(socket: ServerSocket, frame: object | string): void {
   try {
-    socket.send(JSON.stringify(frame));
+    socket.send(typeof frame === 'string' ? frame : JSON.stringify(frame));
   } catch {
     // The socket broke this instant. Its close event follows, and the others must still get their replies.
   }

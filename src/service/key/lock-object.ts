@@ -1,5 +1,5 @@
 import { DurableObject } from 'cloudflare:workers';
-import { systemRandomBytes } from '../../leasing/runtime.ts';
+import { systemClock, systemRandomBytes } from '../../leasing/runtime.ts';
 import type { KeyRequest } from '../../protocol/messages.ts';
 import { secretsIn } from '../../protocol/secrets.ts';
 import type { Env } from '../http/router.ts';
@@ -22,6 +22,7 @@ function hostOf(ctx: DurableObjectState): KeyHost {
   const { storage } = ctx;
   return {
     nowMs: () => Date.now(),
+    after: systemClock.after,
     randomBytes: systemRandomBytes,
     rows: rowsOf(storage),
     sockets: {
@@ -60,8 +61,10 @@ export class LockObject extends DurableObject<Env> {
     }
     const { 0: client, 1: server } = new WebSocketPair();
     this.ctx.acceptWebSocket(server);
-    const key = new URL(request.url).searchParams.get('key') as string;
+    const query = new URL(request.url).searchParams;
+    const key = query.get('key') as string;
     this.#server.opened(server, key, untilMs, request.headers.get(SECRET_ID_HEADER) ?? undefined);
+    if (query.has('watch')) this.#server.watch(server);
     const protocol = request.headers.get('sec-websocket-protocol');
     const headers = protocol === null ? undefined : { 'sec-websocket-protocol': protocol };
     return new Response(null, { status: 101, webSocket: client, headers });
