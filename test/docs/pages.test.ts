@@ -33,8 +33,12 @@ test.each([
   onTestFinished(() => rmSync(folder, { recursive: true }));
   const chosen = blocks.filter((block) => block.language === 'ts' && belongs(block));
   expect(chosen.length).toBeGreaterThan(0);
-  for (const { page, line, code } of chosen)
-    writeFileSync(join(folder, `${page.replace('/', '-')}-${line}.ts`), code);
+  for (const { page, line, file, code } of chosen) {
+    mkdirSync(join(folder, page), { recursive: true });
+    // A page may give a file twice. The other blocks import its first version.
+    const isNamed = file && !existsSync(join(folder, page, file));
+    writeFileSync(join(folder, page, isNamed ? file : `${line}.ts`), code);
+  }
   const config = {
     extends: '../../tsconfig.json',
     compilerOptions: { types: [types] },
