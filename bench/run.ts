@@ -25,6 +25,9 @@ const warmUpSeconds = (system: string) => (system === 'herdlock' || system === '
 const PACKAGES = [
   'workerd',
   'ioredis',
+  'pg',
+  'mysql2',
+  'memcache',
   'redis-semaphore',
   '@sesamecare-oss/redlock',
   'proper-lockfile',

@@ -33,6 +33,22 @@ function targets({ workloads, cost }: Results): Target[] {
   const roundTrips = (name: string) => of(name, 'medianWaitMs') / (named(name)?.roundTripMs?.median ?? NaN);
   const computations = named('herd')?.systems.herdlock?.computations?.max ?? NaN;
   const herdTime = of('herd', 'allAnsweredMs') / of('herd', 'allAnsweredMs', 'floor');
+  const inDatabase = (own: string, peer: string, share: number, p99Share?: number): Target[] => {
+    const [name, long] = ['databases-2ms', 'databases-queue-2ms'];
+    const tail: Target = [
+      name,
+      `${own}'s p99 wait ÷ ${peer}'s`,
+      p99(name, [peer], own),
+      'at most',
+      p99Share ?? NaN,
+    ];
+    const slowing = of(long, 'cyclesPerSecond', own) / of(name, 'cyclesPerSecond', own);
+    return [
+      [name, `${own}'s throughput ÷ ${peer}'s`, rate(name, [peer], own), 'at least', share],
+      ...(p99Share ? [tail] : []),
+      [long, `${own}'s throughput ÷ its own with 32`, slowing, 'at least', 0.9],
+    ];
+  };
 
   return [
     ['contended-20ms', "throughput ÷ the best peer's", rate('contended-20ms', PEERS), 'at least', 0.95],
@@ -61,6 +77,10 @@ function targets({ workloads, cost }: Results): Target[] {
       'under',
       1,
     ],
+    ...inDatabase('herdlock-postgres', 'pg_advisory_lock', 0.7),
+    ...inDatabase('herdlock-mysql', 'GET_LOCK', 0.5),
+    ...inDatabase('herdlock-redis', 'redis-semaphore', 1, 0.25),
+    ...inDatabase('herdlock-memcached', 'memcached-add', 0.7, 0.4),
     ['cost', 'rows written per cycle, alone', cost?.alone.rows ?? NaN, 'under', 2.1],
     ['cost', 'rows written per cycle, contended', cost?.contended.rows ?? NaN, 'under', 1.1],
     ['cost', 'rows written per waiter', cost?.rowsPerWaiter ?? NaN, 'exactly', 0],

@@ -6,6 +6,7 @@ import { type AddressInfo, connect, createServer } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { gunzipSync } from 'node:zlib';
+import { startServer as startDatabase } from '../../test/stores/servers.ts';
 import { serve } from '../../test/support/serve.ts';
 import { type Address, TOKEN, urlOf } from './address.ts';
 import { startBareWorkerd } from './bare-workerd.ts';
@@ -89,6 +90,12 @@ async function bareWorkerd(worker: 'floor' | 'counting', folder: string): Promis
   return listening(startBareWorkerd(worker, folder, address), address);
 }
 
+/** Its data is under `TOOLS`, because the scratch folder is closed to the user that it may run as. */
+async function database(product: 'postgres' | 'mysql' | 'memcached', name: string): Promise<Server> {
+  const { port, stop, version } = await startDatabase(product, [], TOOLS);
+  return { host: HOST, port, stop, versions: { [name]: await version() } };
+}
+
 const starters = {
   async serve(dataDir: string): Promise<Server> {
     const { port, stop } = await serve({ token: TOKEN, dataDir });
@@ -96,6 +103,9 @@ const starters = {
   },
   redis: (folder: string) => redis(folder, []),
   'redis-fsync': (folder: string) => redis(folder, ['--appendonly', 'yes', '--appendfsync', 'always']),
+  postgres: () => database('postgres', 'Postgres'),
+  mysql: () => database('mysql', 'MariaDB'),
+  memcached: () => database('memcached', 'Memcached'),
   etcd,
   poolcounterd,
   floor: (folder: string) => bareWorkerd('floor', folder),

@@ -4,9 +4,9 @@ import { TOKEN, urlOf } from '../rig/address.ts';
 import { type Client, type ClientOptions, type Endpoint, type System, TTL_MS, WAIT_MS } from './system.ts';
 
 /** Some workloads saturate the machine, which the default would take for an outage. No peer has such a limit. */
-const SILENCE_MS = 30_000;
+export const SILENCE_MS = 30_000;
 
-function clientOf(backend: Backend, { ttlMs = TTL_MS }: ClientOptions, graceMs?: number): Client {
+export function clientOf(backend: Backend, { ttlMs = TTL_MS }: ClientOptions, graceMs?: number): Client {
   const locks = createLocks({ backend, defaults: { ttlMs, waitMs: WAIT_MS, graceMs } });
   return {
     async acquire(keys, limit) {

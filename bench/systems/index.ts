@@ -1,3 +1,4 @@
+import { databaseSystems } from './databases.ts';
 import { etcd } from './etcd.ts';
 import { floor } from './floor.ts';
 import { herdlockSystems } from './herdlock.ts';
@@ -9,6 +10,7 @@ import type { System } from './system.ts';
 export const systems: readonly System[] = [
   ...herdlockSystems,
   ...redisSystems,
+  ...databaseSystems,
   etcd,
   poolcounterd,
   floor,

@@ -1,6 +1,6 @@
 import { redisSystems } from '../systems/redis.ts';
 import { herd } from './herd.ts';
-import { alone, contended, parallel } from './loops.ts';
+import { alone, contended, parallel, queued } from './loops.ts';
 import { acrossProcesses, killedHolder } from './processes.ts';
 import type { Workload } from './workload.ts';
 
@@ -8,6 +8,15 @@ const locks = ['herdlock', 'redis-semaphore', 'redlock', 'etcd', 'poolcounterd']
 const withFsync = ['herdlock', ...redisSystems.map(({ name }) => name), 'etcd', 'poolcounterd'];
 const manyKeys = [...locks, 'redlock-fsync', 'floor'];
 const delayMs = 20;
+
+/** Herdlock in each database, and then the usual lock on the same server. */
+const inDatabases = [
+  ['herdlock-postgres', 'pg_advisory_lock'],
+  ['herdlock-mysql', 'GET_LOCK'],
+  ['herdlock-redis', 'redis-semaphore'],
+  ['herdlock-memcached', 'memcached-add'],
+] as const;
+const databases = inDatabases.flat();
 
 // Those that touch many keys come last, so that the alarms which they leave disturb no others.
 export const workloads: readonly Workload[] = [
@@ -76,6 +85,44 @@ export const workloads: readonly Workload[] = [
     systems: ['herdlock-memory', 'async-mutex'],
     seconds: 0.3,
     run: contended(32, 1, 'turn'),
+  },
+  {
+    name: 'databases-2ms',
+    title: '32 contenders on one key in a database, 2 ms away',
+    systems: databases,
+    delayMs: 2,
+    seconds: 4,
+    run: queued(32, 32),
+  },
+  {
+    name: 'databases-queue-2ms',
+    title: '1,000 contenders in 32 clients on one key in a database, 2 ms away',
+    systems: inDatabases.map(([own]) => own),
+    delayMs: 2,
+    seconds: 4,
+    run: queued(32, 1000),
+  },
+  {
+    name: 'databases',
+    title: '32 contenders on one key in a database, loopback',
+    systems: databases,
+    seconds: 2,
+    run: queued(32, 32),
+  },
+  {
+    name: 'databases-alone-2ms',
+    title: 'One client of a database, 2 ms away',
+    systems: databases,
+    delayMs: 2,
+    seconds: 1,
+    run: alone(1, 'same'),
+  },
+  {
+    name: 'databases-alone',
+    title: 'One client of a database, loopback',
+    systems: databases,
+    seconds: 1,
+    run: alone(1, 'same'),
   },
   {
     name: 'herd',

@@ -39,6 +39,17 @@ export function contended(count: number, limit: number, hold: Lane['hold']): Wor
   return async (round) => measure(round, await contenders(round, count, limit, hold), limit);
 }
 
+/** `callers` share `count` clients, which have all connected before the round begins. */
+export function queued(count: number, callers: number): Workload['run'] {
+  return async (round) => {
+    const lanes = await Promise.all((await contenders(round, count, 1, '1 ms')).map(warm));
+    return measure(
+      round,
+      Array.from({ length: callers }, (_, at) => lanes[at % count] as Lane),
+    );
+  };
+}
+
 export function parallel(count: number): Workload['run'] {
   return async (round) => {
     const client = await round.connect();

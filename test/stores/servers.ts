@@ -1,7 +1,7 @@
 // Real database servers on loopback, from the packages that .ci/fetch-databases unpacks.
 import { type ChildProcess, execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync, mkdtempSync, readdirSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { rename, rm } from 'node:fs/promises';
 import { type AddressInfo, connect, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
@@ -23,7 +23,7 @@ export const PASSWORD = 'open-sesame';
 export interface Server {
   port: number;
   url: string;
-  pid(): number;
+  version(): Promise<string>;
   /** Ends it as a crash would. Its files stay. */
   kill(): Promise<void>;
   /** Starts it again, on the same port. */
@@ -137,8 +137,10 @@ const RECIPES: Record<Product, Recipe> = {
 };
 
 const running = new Set<() => void>();
+const folders = new Set<string>();
 process.on('exit', () => {
   for (const killNow of running) killNow();
+  for (const folder of folders) rmSync(folder, { recursive: true, force: true, maxRetries: 5 });
 });
 
 export async function freePort(): Promise<number> {
@@ -201,8 +203,9 @@ async function makeData(name: string, recipe: Recipe, place: Place): Promise<voi
   await rename(copy, template).catch(() => rm(copy, { recursive: true }));
 }
 
-async function launch(name: string, recipe: Recipe, flags: string[]): Promise<Server> {
-  const folder = mkdtempSync(join(tmpdir(), `herdlock-${name}-`));
+async function launch(name: string, recipe: Recipe, flags: string[], parent = tmpdir()): Promise<Server> {
+  const folder = mkdtempSync(join(parent, `herdlock-${name}-`));
+  folders.add(folder);
   await giveToUser(folder);
   const place = { root: await programsFor(folder), folder, port: 0 };
   await makeData(name, recipe, place);
@@ -235,14 +238,23 @@ async function launch(name: string, recipe: Recipe, flags: string[]): Promise<Se
     running.delete(killNow);
   }
 
+  async function version(): Promise<string> {
+    const { stdout } = await run(recipe.command(place)[0] as string, ['--version'], spawnOptions(place));
+    return /\d+(\.\d+)+/.exec(stdout)?.[0] ?? 'unknown';
+  }
+
   await start();
   const stop = () => kill().then(() => rm(folder, { recursive: true, force: true }));
-  return { port: place.port, url: recipe.url(place.port), pid: () => child.pid as number, kill, start, stop };
+  return { port: place.port, url: recipe.url(place.port), version, kill, start, stop };
 }
 
-/** `flags` go on the server's command line. Its user is `herdlock`, with `PASSWORD`. */
-export function startServer(product: Product, flags: string[] = []): Promise<Server> {
-  return launch(product, RECIPES[product], flags);
+/** `flags` go on the server's command line. Its user is `herdlock`, with `PASSWORD`, and its folder is in `parent`. */
+export function startServer(product: Product, flags: string[] = [], parent?: string): Promise<Server> {
+  return launch(product, RECIPES[product], flags, parent);
+}
+
+export function urlOf(product: Product, port: number): string {
+  return RECIPES[product].url(port);
 }
 
 /** These spare a test the wait for the disk. A killed server still loses nothing, since its host lives on. */
