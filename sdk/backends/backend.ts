@@ -1,4 +1,5 @@
 import type { Locker } from '../../src/leasing/locker.ts';
+import { LockError } from '../../src/protocol/lock-error.ts';
 import { field, isRecord } from '../../src/protocol/schema.ts';
 import type { Host } from '../platform/host.ts';
 
@@ -10,18 +11,35 @@ export interface Backend {
 
 /** What a `Backend` really is. It is kept out of the public type so that it can change. */
 export interface BackendParts {
-  /** Equal for backends that are the same place. It identifies a member of a group. */
+  /** What identifies it as a member of a group. */
   name?: string;
+  /** Where it keeps locks. Two backends that have a place in common contend. The default is its name, or itself. */
+  places?: unknown[];
   /** It must do no I/O and start no timer, because a Worker may call it at module scope. */
   connect(host: Host): Locker;
 }
 
+/**
+ * A backend may come from another copy of the package than the client does. Raise this number with any change to
+ * `Locker`, `Grant` or `Host` that such a pair would not survive.
+ */
+const INTERFACE = 2;
+
 export function defineBackend(parts: BackendParts): Backend {
-  return parts as unknown as Backend;
+  const connect = (host: Host) => (host.shared ? parts.connect(host) : refuseMix());
+  return { places: [parts.name ?? parts], ...parts, connect, interface: INTERFACE } as unknown as Backend;
 }
 
-export function partsOf(backend: Backend): BackendParts {
-  return backend as unknown as BackendParts;
+export function partsOf(backend: Backend): BackendParts & { places: unknown[] } {
+  const parts = backend as unknown as BackendParts & { places: unknown[]; interface?: number };
+  return parts.interface === INTERFACE ? parts : refuseMix();
+}
+
+function refuseMix(): never {
+  throw new LockError(
+    'invalid',
+    'The backend and createLocks come from different versions of herdlock. Import both from one.',
+  );
 }
 
 export const backendField = field<Backend>(

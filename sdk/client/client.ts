@@ -71,8 +71,8 @@ export function createLocksOn(
       'There is no backend. Pass one to createLocks(), or set HERDLOCK_URL and HERDLOCK_TOKEN.',
     );
   }
-  const [main, spare] = [partsOf(backend), fallback && partsOf(fallback)];
-  if (spare && (spare.name ?? spare) === (main.name ?? main)) {
+  const [backendParts, fallbackParts] = [partsOf(backend), fallback && partsOf(fallback)];
+  if (fallbackParts?.places.some((place) => backendParts.places.includes(place))) {
     throw new LockError('invalid', 'fallback must differ from backend, or each call would wait for itself.');
   }
   const host = hostOn(platform);
@@ -81,9 +81,14 @@ export function createLocksOn(
     emit(event.key === undefined ? event : { ...event, key: event.key.slice(prefix.length) });
 
   // The layers, from the backend outwards. A call goes through them in the opposite order.
-  const watched = withHealth(main.connect(host), host, emit);
-  const backedUp = withFallback(withMinScope(watched), spare?.connect(host), host, emitUnprefixed);
-  const prefixed = withPrefix(withFailsafe(backedUp, host, emitUnprefixed), prefix);
+  const healthLayer = withHealth(backendParts.connect(host), host, emit);
+  const fallbackLayer = withFallback(
+    withMinScope(healthLayer),
+    fallbackParts?.connect(host),
+    host,
+    emitUnprefixed,
+  );
+  const prefixed = withPrefix(withFailsafe(fallbackLayer, host, emitUnprefixed), prefix);
   const chain = reentrant ? chainOn(prefixed, host) : undefined;
   const locker = chain?.locker ?? prefixed;
 
@@ -131,7 +136,7 @@ export function createLocksOn(
 
   return {
     get health() {
-      return watched.health();
+      return healthLayer.health();
     },
 
     acquire: (key, options) => lifetime.call(async () => (await acquireForMe(key, read(options))).asLease()),

@@ -2,7 +2,14 @@ import { SubstituteGrant } from '../../src/leasing/grant-set.ts';
 import { covers, isDone, isOutage, type Locker } from '../../src/leasing/locker.ts';
 import type { LockError } from '../../src/protocol/lock-error.ts';
 import type { Backend } from '../backends/backend.ts';
-import { defineGroup, joinQueues, type Member, type Members, naming } from './members.ts';
+import {
+  type AcquireFrom,
+  acquireFrom,
+  defineGroup,
+  joinQueues,
+  type Member,
+  type Members,
+} from './members.ts';
 import { rankFor } from './rendezvous.ts';
 
 function homeOf(members: Members, key: string): Locker {
@@ -32,21 +39,24 @@ function failoverOf(members: Members): Locker {
 
     check() {},
 
-    async acquire(request, wait) {
+    acquire(request, wait) {
       const ranked = rankFor(request.key, members.all);
-      const allowed = covers('shard', request.minScope) ? ranked : ranked.slice(0, 1);
-      const outages: LockError[] = [];
-      for (const member of allowed) {
-        try {
-          const outcome = await naming(member, member.locker.acquire(request, wait));
-          // Another member's lease excludes only the callers who fell to that same member.
-          return outages.length === 0 || isDone(outcome) ? outcome : new SubstituteGrant(outcome, 'shard');
-        } catch (error) {
-          if (!isOutage(error, wait)) throw error;
-          outages.push(error);
+      const mayMove = covers('shard', request.minScope);
+      const take = async (acquire: AcquireFrom) => {
+        const outages: LockError[] = [];
+        for (const member of ranked) {
+          try {
+            const outcome = await acquire(member, request, wait);
+            // Another member's lease excludes only the callers who fell to that same member.
+            return outages.length === 0 || isDone(outcome) ? outcome : new SubstituteGrant(outcome, 'shard');
+          } catch (error) {
+            if (!isOutage(error, wait) || !mayMove) throw error;
+            outages.push(error);
+          }
         }
-      }
-      throw allowed === ranked ? members.tooFew(outages) : outages[0];
+        throw members.tooFew(outages);
+      };
+      return mayMove ? members.withSecondChance(wait, take) : take(acquireFrom);
     },
 
     // Only the home member's leases have a fence, so only they can have been detached.

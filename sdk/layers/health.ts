@@ -17,6 +17,9 @@ const LOST_PROBE_MS = 30_000;
 /** In a Worker only calls start probes. After a quiet spell this long, the last probe's result is not believed. */
 const STALE_PROBE_MS = 15_000;
 
+/** The backend was not asked at all. */
+export class MarkedDown extends LockError {}
+
 /**
  * A circuit breaker, which spares calls the wait for a backend that is known to be down. One failed call proves
  * little, so it only starts a probe, and the probe decides.
@@ -57,6 +60,7 @@ export function withHealth(inner: Locker, host: Host, emit?: Emit): Locker & { h
     failedProbes = isUp ? 0 : failedProbes + 1;
     probedAtMs = clock.nowMs();
     nextProbeAtMs = probedAtMs + pauseMs;
+    cancelNextProbe?.();
     if (!isUp) cancelNextProbe = shared.after(pauseMs, () => void probeNow());
 
     const state = isUp ? 'up' : 'down';
@@ -67,18 +71,20 @@ export function withHealth(inner: Locker, host: Host, emit?: Emit): Locker & { h
 
   const locker = layer(inner, {
     async acquire(request, wait) {
-      if (health.state === 'down') {
+      if (health.state === 'down' && !wait.evenIfDown) {
         void probe();
         const probesOnTimer = cancelNextProbe !== undefined;
         if (probesOnTimer || clock.nowMs() - probedAtMs < STALE_PROBE_MS) {
-          throw new LockError(
+          throw new MarkedDown(
             'unavailable',
             `The backend is marked down. ${cause?.message ?? 'A probe failed.'}`,
           );
         }
       }
       try {
-        return await inner.acquire(request, wait);
+        const outcome = await inner.acquire(request, wait);
+        if (wait.evenIfDown && !isClosed) record(true);
+        return outcome;
       } catch (error) {
         if (isOutage(error, wait)) {
           cause = error;

@@ -1,4 +1,13 @@
-import { type Locker, narrowest, type Scope } from '../../src/leasing/locker.ts';
+import {
+  type Done,
+  type Grant,
+  isOutage,
+  type Locker,
+  type LockRequest,
+  narrowest,
+  type Scope,
+  type WaitOptions,
+} from '../../src/leasing/locker.ts';
 import { LISTED_WAITERS } from '../../src/protocol/limits.ts';
 import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
 import type { KeyReport } from '../../src/protocol/messages.ts';
@@ -6,7 +15,7 @@ import { list, parse } from '../../src/protocol/schema.ts';
 import { compareBytes, quote } from '../../src/protocol/text.ts';
 import { type Backend, backendField, defineBackend, partsOf } from '../backends/backend.ts';
 import type { Host } from '../platform/host.ts';
-import { withHealth } from './health.ts';
+import { MarkedDown, withHealth } from './health.ts';
 
 const MAX_MEMBERS = 64;
 
@@ -14,6 +23,12 @@ export interface Member {
   name: string;
   locker: Locker;
 }
+
+export function acquireFrom(member: Member, request: LockRequest, wait: WaitOptions): Promise<Grant | Done> {
+  return withMemberInErrors(member, member.locker.acquire(request, wait));
+}
+
+export type AcquireFrom = typeof acquireFrom;
 
 /** One client's members of a `failover` or `quorum`, in the order of their names, each with its own health. */
 export class Members {
@@ -30,7 +45,9 @@ export class Members {
 
   /** Asks every member at once. It returns the answers of those that can be reached, in order, if they are enough. */
   async askEach<T>(ask: (locker: Locker) => Promise<T>): Promise<T[]> {
-    const outcomes = await Promise.allSettled(this.all.map((member) => naming(member, ask(member.locker))));
+    const outcomes = await Promise.allSettled(
+      this.all.map((member) => withMemberInErrors(member, ask(member.locker))),
+    );
     const answers: T[] = [];
     const outages: LockError[] = [];
     for (const outcome of outcomes) {
@@ -40,6 +57,32 @@ export class Members {
     }
     if (answers.length < this.need) throw this.tooFew(outages);
     return answers;
+  }
+
+  /**
+   * Runs one call's `take`, which asks members through the function that it is passed. A member that is marked down
+   * may be back by now. So if the call fails and such members could make the difference, it runs once more with them.
+   */
+  async withSecondChance<T>(wait: WaitOptions, take: (acquire: AcquireFrom) => Promise<T>): Promise<T> {
+    const failures = new Map<Member, LockError>();
+    const acquire =
+      (evenIfDown: boolean): AcquireFrom =>
+      (member, request, options) => {
+        const failure = evenIfDown && failures.get(member);
+        if (failure && !(failure instanceof MarkedDown)) return Promise.reject(failure);
+        return acquireFrom(member, request, { ...options, evenIfDown }).catch((error) => {
+          if (isOutage(error, options)) failures.set(member, error);
+          throw error;
+        });
+      };
+    try {
+      return await take(acquire(false));
+    } catch (error) {
+      const failed = [...failures.values()].filter((failure) => !(failure instanceof MarkedDown)).length;
+      if (!isOutage(error, wait) || failed === failures.size || this.all.length - failed < this.need)
+        throw error;
+      return take(acquire(true));
+    }
   }
 
   tooFew(outages: LockError[]): LockError {
@@ -64,7 +107,7 @@ export class Members {
 }
 
 /** Names which member it was that refused a token, since each has its own. */
-export function naming<T>({ name }: Member, call: Promise<T>): Promise<T> {
+function withMemberInErrors<T>({ name }: Member, call: Promise<T>): Promise<T> {
   return call.catch((error) => {
     if (!hasCode(error, 'unauthorized', 'forbidden')) throw error;
     throw new LockError(error.code, `Member ${quote(name)}: ${error.message}`);
@@ -100,6 +143,7 @@ export function defineGroup(
     throw new LockError('invalid', `Two members are named ${quote(twin.name)}. Give each deployment once.`);
 
   return defineBackend({
+    places: given.flatMap((backend) => partsOf(backend).places),
     connect(host) {
       const all = named.map(({ name, connect }) => ({
         name,

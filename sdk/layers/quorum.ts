@@ -1,5 +1,4 @@
-import { type Attempt, allOrNone, releaseUnused, renewAged } from '../../src/leasing/all-or-none.ts';
-import { GrantSet } from '../../src/leasing/grant-set.ts';
+import { allOrNone, releaseUnused, renewAged } from '../../src/leasing/all-or-none.ts';
 import {
   type Done,
   type Grant,
@@ -7,11 +6,13 @@ import {
   isOutage,
   type Locker,
   type LockRequest,
+  type WaitOptions,
 } from '../../src/leasing/locker.ts';
 import type { Runtime } from '../../src/leasing/runtime.ts';
 import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
 import type { Backend } from '../backends/backend.ts';
-import { defineGroup, joinQueues, type Members, naming } from './members.ts';
+import { type AcquireFrom, defineGroup, joinQueues, type Member, type Members } from './members.ts';
+import { QuorumGrant } from './quorum-grant.ts';
 
 /**
  * How long a caller that has its majority waits for a further member. It is enough for a release that is on
@@ -19,42 +20,59 @@ import { defineGroup, joinQueues, type Members, naming } from './members.ts';
  */
 const SPARE_MEMBER_MS = 500;
 
+/** How long a caller that holds a minority first waits for the next member. It doubles each time that it yields. */
+const YIELD_AFTER_MS = 1000;
+
 /**
  * Takes every member that can be reached, one at a time. All clients use one order, so they cannot deadlock,
  * and they queue on the first member rather than race for a majority.
+ *
+ * A caller that gets the first member but not the next has met a holder that lacks the first, which was probably
+ * down. The caller then lets go and starts again, so that the holder can regain that member.
  */
 async function acquireMajority(
   members: Members,
+  acquire: AcquireFrom,
   request: LockRequest,
-  attempt: Attempt,
+  callWait: WaitOptions,
   runtime: Runtime,
 ): Promise<Grant | Done> {
-  const { held, wait } = attempt;
-  const outages: LockError[] = [];
-  for (const member of members.all) {
-    // A caller that has passed the queue once is not turned away by the next.
-    const terms = held.length === 0 ? request.terms : { ...request.terms, maxQueue: undefined };
-    const waitMs = held.length < members.need ? Infinity : SPARE_MEMBER_MS;
-    const deadlineMs = Math.min(wait.deadlineMs, runtime.clock.nowMs() + waitMs);
-    try {
-      const outcome = await naming(
-        member,
-        member.locker.acquire({ ...request, terms }, { ...wait, deadlineMs }),
-      );
-      if (isDone(outcome)) {
-        await releaseUnused(held.splice(0), runtime);
-        return outcome;
+  const { clock } = runtime;
+  const { need } = members;
+  // `maxQueue` applies only until one member has been held.
+  const admitted = { ...request, terms: { ...request.terms, maxQueue: undefined } };
+  for (let yields = 0; ; yields++) {
+    const outcome = await allOrNone(callWait, runtime, async ({ held, add, wait }) => {
+      const grants = new Map<Member, Grant>();
+      const outages: LockError[] = [];
+      for (const member of members.all) {
+        const waitMs = held.length < need ? YIELD_AFTER_MS * 2 ** yields : SPARE_MEMBER_MS;
+        const deadlineMs = Math.min(wait.deadlineMs, held.length === 0 ? Infinity : clock.nowMs() + waitMs);
+        try {
+          const taken = await acquire(member, held.length + yields === 0 ? request : admitted, {
+            ...wait,
+            deadlineMs,
+          });
+          if (isDone(taken)) return releaseUnused(held.splice(0), runtime).then(() => taken);
+          add(taken);
+          grants.set(member, taken);
+        } catch (error) {
+          if (isOutage(error, wait)) outages.push(error);
+          else if (!hasCode(error, 'timeout', 'queue_full')) throw error;
+          // With a majority, a busy member is passed over. Whoever has it cannot have a majority too.
+          else if (held.length < need) {
+            if (error.code !== 'timeout' || deadlineMs === wait.deadlineMs) throw error;
+            return releaseUnused(held.splice(0), runtime);
+          }
+          if (members.all.length - outages.length < need) throw members.tooFew(outages);
+        }
       }
-      attempt.add(outcome);
-    } catch (error) {
-      if (isOutage(error, wait)) outages.push(error);
-      // Whoever has this member cannot have a majority, since we do.
-      else if (held.length < members.need || !hasCode(error, 'timeout', 'queue_full')) throw error;
-      if (members.all.length - outages.length < members.need) throw members.tooFew(outages);
-    }
+      await renewAged(held, runtime);
+      return grants;
+    });
+    if (outcome instanceof Map) return new QuorumGrant(members, outcome, admitted, runtime);
+    if (outcome) return outcome;
   }
-  await renewAged(held, runtime);
-  return new GrantSet([...held], members.need);
 }
 
 function noFence(): LockError {
@@ -75,7 +93,7 @@ function quorumOf(members: Members, runtime: Runtime): Locker {
     },
 
     acquire: (request, wait) =>
-      allOrNone(wait, runtime, (attempt) => acquireMajority(members, request, attempt, runtime)),
+      members.withSecondChance(wait, (acquire) => acquireMajority(members, acquire, request, wait, runtime)),
 
     resume: () => Promise.reject(noFence()),
 

@@ -7,8 +7,8 @@ import {
   isOutage,
   type Locker,
   layer,
-  NotAnOutage,
   type Scope,
+  SecondLockError,
   type Ticket,
   type WaitOptions,
 } from '../../src/leasing/locker.ts';
@@ -40,7 +40,7 @@ export function withSecondLock(backend: Locker, fallback: Locker, runtime: Runti
       return new PairedGrant(first, grantOf(second), runtime);
     } catch (error) {
       throw isOutage(error, wait)
-        ? new NotAnOutage(error.code, error.message, { cause: error.cause })
+        ? new SecondLockError(error.code, error.message, { cause: error.cause })
         : error;
     }
   }

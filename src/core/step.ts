@@ -92,7 +92,7 @@ function takeOverWait(turn: Turn, waiter: Waiter, waitMs: number, from: Address)
   else turn.announce(waiter);
 }
 
-function renew(turn: Turn, { id, ttlMs }: RenewRequest, from: Address): void {
+function renew(turn: Turn, { id, ttlMs, forMs }: RenewRequest, from: Address): void {
   const { state, world } = turn;
   const holder = state.holders.get(id);
   if (!holder || holder.ended) turn.reply(from, notHeld(endOf(state, id)));
@@ -102,7 +102,9 @@ function renew(turn: Turn, { id, ttlMs }: RenewRequest, from: Address): void {
     // The holder may be counting on the old end, so a shorter TTL does not bring it nearer.
     state.update(holder, {
       ttlMs: nextTtlMs,
-      expiresAtMs: Math.max(holder.expiresAtMs, world.nowMs + nextTtlMs),
+      expiresAtMs: Math.max(holder.expiresAtMs, world.nowMs + (forMs ?? nextTtlMs)),
+      // A holder that renews over HTTP has given up on its socket, whose close must not start the grace.
+      socket: from.socket,
     });
     turn.confirm(holder, 'renewed', from);
   }

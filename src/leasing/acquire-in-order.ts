@@ -27,7 +27,7 @@ export function acquireInOrder(
   });
 }
 
-/** Tries all the keys without waiting, and keeps those before the first miss. Free keys so cost one round trip. */
+/** Tries all the keys without waiting, and keeps those before the first miss. If all are free, that is one round trip. */
 async function tryAllAtOnce(
   locker: Locker,
   requests: LockRequest[],

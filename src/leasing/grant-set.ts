@@ -4,8 +4,10 @@ import { onAbort } from './runtime.ts';
 
 /** Several grants that count as one while `need` of them are held: all of them, or a majority. */
 export class GrantSet implements Grant {
-  readonly parts: Grant[];
+  protected parts: Grant[];
   readonly #need: number;
+  readonly #survivors: 'run out' | 'renew';
+  #held: number;
   readonly #lost = new AbortController();
 
   /**
@@ -15,15 +17,26 @@ export class GrantSet implements Grant {
   constructor(parts: Grant[], need = parts.length, survivors: 'run out' | 'renew' = 'run out') {
     this.parts = parts;
     this.#need = need;
-    let losses = 0;
-    for (const part of parts) {
-      onAbort(part.lost, (reason) => {
-        if (parts.length - ++losses >= need) return;
-        this.#lost.abort(reason);
-        if (survivors === 'run out')
-          for (const each of parts) if (!each.lost.aborted) each.stopRenewing(true);
-      });
-    }
+    this.#survivors = survivors;
+    this.#held = parts.length;
+    for (const part of parts) this.#watch(part);
+  }
+
+  /** Takes a further part, and forgets those that were lost. */
+  protected add(part: Grant): void {
+    this.parts = [...this.parts.filter((each) => !each.lost.aborted), part];
+    this.#held++;
+    this.#watch(part);
+    if (this.#lost.signal.aborted) part.stopRenewing(true);
+  }
+
+  #watch(part: Grant): void {
+    onAbort(part.lost, (reason) => {
+      if (--this.#held >= this.#need) return;
+      this.#lost.abort(reason);
+      if (this.#survivors === 'renew') return;
+      for (const each of this.parts) if (!each.lost.aborted) each.stopRenewing(true);
+    });
   }
 
   get scope(): Scope {

@@ -37,6 +37,8 @@ export interface WaitOptions {
   onQueued?: (position: number) => void;
   /** Whether the call waits for an outage to end, where it would otherwise fail. */
   outlastOutage?: boolean;
+  /** Whether a backend that is marked down is asked all the same. */
+  evenIfDown?: boolean;
 }
 
 /** What another process needs in order to take a lease over. */
@@ -115,10 +117,10 @@ export function layer(inner: Locker, own: Partial<Locker>): Locker {
   };
 }
 
-/** An `unavailable` that came while the backend was up, and so must not lead to a fallback or the failsafe. */
-export class NotAnOutage extends LockError {}
+/** The fallback failed while the backend was up. That is no outage, and must not lead to the failsafe. */
+export class SecondLockError extends LockError {}
 
 /** Whether a call failed because the backend cannot be reached. An abort never counts, whatever its reason. */
 export function isOutage(error: unknown, { signal }: WaitOptions): error is LockError {
-  return hasCode(error, 'unavailable') && !(error instanceof NotAnOutage) && !signal?.aborted;
+  return hasCode(error, 'unavailable') && !(error instanceof SecondLockError) && !signal?.aborted;
 }

@@ -13,7 +13,7 @@ export function withPrefix(inner: Locker, prefix = ''): Locker {
     return prefix === '' ? key : parse(keyField, prefix + key, 'key, with the prefix,');
   }
 
-  function naming<T>(key: string, call: Promise<T>, signal?: AbortSignal): Promise<T> {
+  function withKeyInErrors<T>(key: string, call: Promise<T>, signal?: AbortSignal): Promise<T> {
     return call.catch((error) => {
       throw aboutKey(key, error, signal);
     });
@@ -29,11 +29,15 @@ export function withPrefix(inner: Locker, prefix = ''): Locker {
       }
     },
     acquire: (request, wait) =>
-      naming(request.key, inner.acquire({ ...request, key: prefix + request.key }, wait), wait.signal),
+      withKeyInErrors(
+        request.key,
+        inner.acquire({ ...request, key: prefix + request.key }, wait),
+        wait.signal,
+      ),
     // A ticket already has the backend's key.
     resume: (ticket, wait) =>
-      naming(ticket.key.slice(prefix.length), inner.resume(ticket, wait), wait.signal),
-    inspect: (key) => naming(key, inner.inspect(prefixed(key))),
-    forceRelease: (key, fence) => naming(key, inner.forceRelease(prefixed(key), fence)),
+      withKeyInErrors(ticket.key.slice(prefix.length), inner.resume(ticket, wait), wait.signal),
+    inspect: (key) => withKeyInErrors(key, inner.inspect(prefixed(key))),
+    forceRelease: (key, fence) => withKeyInErrors(key, inner.forceRelease(prefixed(key), fence)),
   });
 }

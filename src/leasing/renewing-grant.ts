@@ -1,9 +1,11 @@
 import { LockError } from '../protocol/lock-error.ts';
-import type { Held, LossReason, ReleaseOptions } from '../protocol/messages.ts';
+import { type Held, isHeld, type LossReason, type ReleaseOptions } from '../protocol/messages.ts';
 import type { Grant, Scope, Ticket } from './locker.ts';
-import { errorOf, sendTwice, type TimedReply } from './retry.ts';
+import { errorOf, sendWithRetries, type TimedReply } from './retry.ts';
 import { backOffMs, type Cancel, type Runtime } from './runtime.ts';
-import { type Channel, type ChannelReply, isUnreachable } from './transport.ts';
+import { type Channel, isUnreachable } from './transport.ts';
+
+export { isHeld };
 
 export const DRIFT_MARGIN_MS = 20;
 const DRIFT_MARGIN_SHARE = 0.05;
@@ -16,14 +18,11 @@ export function validUntil(sentAtMs: number, { validForMs }: Held): number {
   return sentAtMs + validForMs * (1 - DRIFT_MARGIN_SHARE) - DRIFT_MARGIN_MS;
 }
 
-export function isHeld(reply: ChannelReply): reply is Held {
-  return reply.status === 'locked' || reply.status === 'renewed';
-}
-
 /** What a grant needs of the locker that made it. */
 export interface GrantContext {
   readonly scope: Scope;
   readonly runtime: Runtime;
+  readonly timeoutMs: number;
   readonly closed: boolean;
   openChannel(key: string, id: string): Channel;
 }
@@ -60,7 +59,8 @@ export class RenewingGrant implements Grant {
     this.#extend(held, sentAtMs);
     channel.onNotice((notice) => {
       if (notice.type === 'lost') this.#lose('gone', notice.reason);
-      else if (notice.type === 'needs-socket') this.#renewInBackground();
+      else if (notice.type === 'needs-socket')
+        void (this.#autoRenew ? this.#renewInBackground() : this.#moveToSocket());
     });
   }
 
@@ -76,7 +76,8 @@ export class RenewingGrant implements Grant {
   async renew(ttlMs?: number): Promise<void> {
     if (this.#isHeld()) {
       const request = { op: 'renew', id: this.#ticket.id, ttlMs } as const;
-      this.#applyRenewal(await sendTwice(this.#channel, request, this.#context.runtime));
+      this.#applyRenewal(await sendWithRetries(this.#channel, request, this.#context.runtime));
+      if (this.#renewalError && this.#isHeld()) throw this.#renewalError;
     }
     if (this.#isHeld()) return;
     throw this.#lost.signal.reason ?? new LockError('lease_lost', 'The lease was released or detached.');
@@ -99,13 +100,10 @@ export class RenewingGrant implements Grant {
     return [this.#ticket];
   }
 
-  #applyRenewal({ reply, sentAtMs }: TimedReply): void {
+  #applyRenewal({ reply, sentAtMs }: Omit<TimedReply, 'inDoubt'>): void {
     if (!this.#isHeld()) return;
     if (reply.status === 'not_held') this.#lose('gone', reply.reason);
-    else if (!isHeld(reply)) {
-      this.#renewalError = errorOf(reply);
-      throw this.#renewalError;
-    }
+    else if (!isHeld(reply)) this.#renewalError = errorOf(reply);
     // Another fence means that the lease ended and a late copy of its acquire was granted since.
     else if (reply.fence !== this.fence) this.#lose('expired', 'expired');
     else this.#extend(reply, sentAtMs);
@@ -130,14 +128,28 @@ export class RenewingGrant implements Grant {
     );
   }
 
-  #renewInBackground(): void {
-    if (!this.#autoRenew) return;
+  async #renewInBackground(): Promise<void> {
+    if (!this.#isHeld()) return;
+    const { runtime } = this.#context;
     // This renewal may never be answered, so the next one is planned now.
     this.#renewAfter(this.#leftMs() / 2);
-    this.renew().catch(() => {
-      const pauseMs = backOffMs(this.#context.runtime, this.#failedRenewals++, 50, 2000);
-      this.#renewAfter(Math.min(pauseMs, this.#leftMs() / 2));
+    const sentAtMs = runtime.clock.nowMs();
+    const reply = await this.#channel.send({ op: 'renew', id: this.#ticket.id }, this.validUntilMs);
+    this.#applyRenewal({ reply, sentAtMs });
+    if (isHeld(reply)) return;
+    const pauseMs = backOffMs(runtime, this.#failedRenewals++, 20, 2000);
+    this.#renewAfter(Math.min(pauseMs, this.#leftMs() / 2));
+  }
+
+  /** A lease that does not renew itself asks only for the time that it has already. */
+  async #moveToSocket(): Promise<void> {
+    if (!this.#isHeld()) return;
+    const reply = await this.#channel.send({
+      op: 'renew',
+      id: this.#ticket.id,
+      forMs: Math.ceil(this.#leftMs()),
     });
+    if (reply.status === 'not_held') this.#lose('gone', reply.reason);
   }
 
   #leftMs(): number {
@@ -184,12 +196,15 @@ export class RenewingGrant implements Grant {
     const context = this.#context;
     const { key, id } = this.#ticket;
     const channel = open || context.openChannel(key, id);
-    const answer = await sendTwice(channel, { op: 'release', id, ...options }, context.runtime);
-    channel.close(answer.reply.status === 'released' || answer.reply.status === 'not_held');
+    const answer = await sendWithRetries(channel, { op: 'release', id, ...options }, context.runtime, {
+      overloadMs: context.timeoutMs,
+    });
+    const { status } = answer.reply;
+    channel.close(status === 'released' || status === 'not_held');
 
     // The caller goes on now. Retrying in the background spares the waiters the rest of the TTL.
     const { clock } = context.runtime;
-    if (isUnreachable(answer.reply) && clock.nowMs() < this.validUntilMs) {
+    if ((isUnreachable(answer.reply) || status === 'queue_full') && clock.nowMs() < this.validUntilMs) {
       clock.after(backOffMs(context.runtime, retries, 100, 10_000), () => {
         if (!context.closed) void this.#sendRelease(options, false, retries + 1);
       });

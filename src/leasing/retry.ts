@@ -1,29 +1,100 @@
+/** The rule for giving up on a backend, and the loop that applies it to a request that does not wait. */
 import { LockError, type LockErrorCode } from '../protocol/lock-error.ts';
-import { type AcquireRequest, isFailure, type KeyRequest } from '../protocol/messages.ts';
+import { isFailure, type KeyRequest } from '../protocol/messages.ts';
 import { duration } from '../protocol/text.ts';
-import type { WaitOptions } from './locker.ts';
-import { backOffMs, type Cancel, FINAL_REPLY_MS, onAbort, type Runtime } from './runtime.ts';
-import {
-  type Channel,
-  type ChannelReply,
-  isUnreachable,
-  type Transport,
-  type Unreachable,
-} from './transport.ts';
+import { backOffMs, type Runtime, sleep } from './runtime.ts';
+import { type Channel, type ChannelReply, CLOSED, isUnreachable, type Unreachable } from './transport.ts';
+
+const FIRST_PAUSE_MS = 20;
+const LONGEST_PAUSE_MS = 500;
+/** A request that does not wait is given up after this many connections have stalled under it. */
+export const MAX_STALLS = 3;
+
+/**
+ * A call gives up only when it has been failing for `timeoutMs`: a try that was sent that long after the first
+ * failure must fail too. Until then it retries, at once the first time and then after growing, jittered pauses.
+ * The transport sees to it that a retry goes another way if one way has failed.
+ */
+export class Retries {
+  /** How many connections have stalled while the key answered on others. */
+  stalls = 0;
+  readonly #timeoutMs: number;
+  readonly #runtime: Runtime;
+  #failingSinceMs: number | undefined;
+  #failedAtMs = -Infinity;
+  #pauses = 0;
+
+  constructor(timeoutMs: number, runtime: Runtime) {
+    this.#timeoutMs = timeoutMs;
+    this.#runtime = runtime;
+  }
+
+  /** The key has answered, so a later failure starts the count again. */
+  answered(): void {
+    this.#failingSinceMs = undefined;
+  }
+
+  /** Returns how long to pause before the next try, or nothing if the call should give up. */
+  pauseAfter(failure: Unreachable, sentAtMs: number): number | undefined {
+    const { kind } = failure;
+    const nowMs = this.#runtime.clock.nowMs();
+    // A request may have joined a connection late in its silence, and then the call has not had its time yet.
+    const silentMs = nowMs - Math.min(sentAtMs, this.#failingSinceMs ?? Infinity);
+    if (failure === CLOSED || (kind === 'silent' && silentMs >= this.#timeoutMs)) return undefined;
+    if (kind === 'stalled') {
+      this.stalls++;
+      this.answered();
+    } else if (this.#failingSinceMs === undefined) this.#failingSinceMs = nowMs;
+    else if (sentAtMs >= this.#failingSinceMs + this.#timeoutMs) return undefined;
+
+    // The pauses go on growing across answers, or a connection that keeps dropping would be reopened in a spin.
+    if (nowMs - this.#failedAtMs > 2 * LONGEST_PAUSE_MS) this.#pauses = 0;
+    this.#failedAtMs = nowMs;
+    if (this.#pauses++ === 0) return 0;
+    const pauseMs = backOffMs(this.#runtime, this.#pauses - 2, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
+    return Math.max(0, Math.min(pauseMs, (this.#failingSinceMs ?? nowMs) + this.#timeoutMs - nowMs));
+  }
+}
 
 export interface TimedReply {
   reply: ChannelReply;
   /** When the copy of the request that was answered was sent, or some earlier time. */
   sentAtMs: number;
-  /** Whether some copy of the request may still take effect. */
+  /** Whether some other copy of the request may have taken effect, or still may. */
   inDoubt: boolean;
 }
 
-/** The key's deadline and ours can differ by this much through rounding alone. */
-const ROUNDING_MS = 5;
-const MIN_STALLED_TRIES = 3;
-/** A transport notices any silence within this many times its `timeoutMs`. */
-const UNANSWERED_TIMEOUTS = 3;
+export interface RetryOptions {
+  /** How long to retry while the backend is unreachable. With 0, the default, there is one retry. */
+  timeoutMs?: number;
+  /** How long to retry while the key is overloaded. By default that is an answer like any other. */
+  overloadMs?: number;
+  /** Ends the retries, and the call rejects with its reason. */
+  signal?: AbortSignal;
+}
+
+/** Sends a request that is safe to repeat. */
+export async function sendWithRetries(
+  channel: Channel,
+  request: KeyRequest,
+  runtime: Runtime,
+  { timeoutMs = 0, overloadMs, signal }: RetryOptions = {},
+): Promise<TimedReply> {
+  let retries: Retries | undefined;
+  for (;;) {
+    const sentAtMs = runtime.clock.nowMs();
+    const reply = await channel.send(request);
+    const timed = { reply, sentAtMs, inDoubt: retries !== undefined };
+    const isOverloaded = reply.status === 'queue_full' && overloadMs !== undefined;
+    if (!isOverloaded && !isUnreachable(reply)) return timed;
+    retries ??= new Retries(isOverloaded ? overloadMs : timeoutMs, runtime);
+    const pauseMs = retries.pauseAfter(reply as Unreachable, sentAtMs);
+    if (pauseMs === undefined || retries.stalls > MAX_STALLS) return timed;
+    // An overloaded key gets a pause even before the first retry.
+    if (pauseMs > 0 || isOverloaded) await sleep(runtime.clock, pauseMs || FIRST_PAUSE_MS, signal);
+    signal?.throwIfAborted();
+  }
+}
 
 export function errorOf(reply: ChannelReply): LockError {
   if (!isFailure(reply)) return new LockError('unavailable', `Got the unexpected reply "${reply.status}".`);
@@ -43,107 +114,3 @@ export function waitRanOut(waitedMs: number): LockError {
 
 /** A call gives up, however long it may wait, once this many grants have run out before it could use them. */
 export const MAX_EXPIRED_GRANTS = 10;
-
-/** Sends a request that is safe to repeat. The second try covers a kept-alive connection that had been closed. */
-export async function sendTwice(
-  channel: Channel,
-  request: KeyRequest,
-  runtime: Runtime,
-): Promise<TimedReply> {
-  const sentAtMs = runtime.clock.nowMs();
-  const reply = await channel.send(request);
-  if (!isUnreachable(reply) || reply.kind === 'silent') return { reply, sentAtMs, inDoubt: false };
-  return { reply: await channel.send(request), sentAtMs, inDoubt: true };
-}
-
-/**
- * Sends an acquire until it has a final reply. It is sent again after a broken connection, and before the wait
- * outlasts what one request may ask for. The id makes each repeat safe, and keeps the place in the queue.
- * It rejects only with the signal's reason.
- */
-export function waitForTurn(
-  transport: Transport,
-  channel: Channel,
-  request: AcquireRequest,
-  wait: WaitOptions,
-  runtime: Runtime,
-): Promise<TimedReply> {
-  const { clock } = runtime;
-  const startedAtMs = clock.nowMs();
-  const leftMs = () => Math.max(0, Math.ceil(wait.deadlineMs - clock.nowMs()));
-  let attempts = 0;
-  let failures = 0;
-  let brokeAtMs = 0;
-  let over = false;
-  let cancelResend: Cancel | undefined;
-  let cancelDeadline: Cancel | undefined;
-  let cancelUnanswered: Cancel | undefined;
-  let unlisten: Cancel | undefined;
-
-  return new Promise<TimedReply>((resolve, reject) => {
-    function end(settle: () => void): void {
-      over = true;
-      settle();
-    }
-
-    function resendAfter(ms: number): void {
-      cancelResend?.();
-      cancelResend = clock.after(ms, send);
-    }
-
-    function giveUp(): void {
-      const reply = { status: 'timeout', message: waitRanOut(clock.nowMs() - startedAtMs).message } as const;
-      end(() => resolve({ reply, sentAtMs: startedAtMs, inDoubt: true }));
-    }
-
-    function waiting(): void {
-      failures = 0;
-      cancelUnanswered?.();
-      // The key's own timeout names the holder, so it gets a moment to arrive. But its alarm may be a minute late.
-      cancelDeadline ??= clock.after(leftMs() + FINAL_REPLY_MS, giveUp);
-      if (leftMs() > 0.8 * channel.longestWaitMs) resendAfter(0.8 * channel.longestWaitMs);
-      wait.onWaiting?.();
-    }
-
-    function mayTryAgain({ kind }: Unreachable): boolean {
-      if (failures++ === 0 || kind === 'stalled') brokeAtMs = clock.nowMs();
-      if (kind) return kind === 'stalled';
-      const wasQueued = cancelDeadline !== undefined;
-      return failures === 1 || (wasQueued && clock.nowMs() - brokeAtMs < transport.timeoutMs);
-    }
-
-    async function send(): Promise<void> {
-      if (over) return;
-      cancelResend?.();
-      const attempt = ++attempts;
-      const sentAtMs = clock.nowMs();
-      const reply = await channel.send({ ...request, waitMs: leftMs() });
-      // An earlier attempt may still be granted. Any other reply to it is out of date.
-      if (over || (attempt < attempts && isFailure(reply))) return;
-
-      if (isUnreachable(reply) && mayTryAgain(reply)) {
-        if (failures > MIN_STALLED_TRIES && leftMs() === 0) giveUp();
-        else if (failures === 1) void send();
-        else resendAfter(backOffMs(runtime, failures, 10, transport.timeoutMs / 8));
-      } else if (reply.status === 'timeout' && leftMs() > ROUNDING_MS) void send();
-      else end(() => resolve({ reply, sentAtMs, inDoubt: attempts > 1 || isUnreachable(reply) }));
-    }
-
-    // A request may be lost while its key answers others. That is no outage, but the deadline must still hold.
-    if (leftMs() > 0 && transport.timeoutMs > 0) {
-      cancelUnanswered = clock.after(UNANSWERED_TIMEOUTS * transport.timeoutMs, waiting);
-    }
-    channel.onNotice((notice) => {
-      if (over || (notice.type !== 'queued' && notice.type !== 'waiting')) return;
-      waiting();
-      if (notice.type === 'queued') wait.onQueued?.(notice.position);
-    });
-    unlisten = onAbort(wait.signal, (reason) => end(() => reject(reason)));
-    void send();
-  }).finally(() => {
-    cancelResend?.();
-    cancelDeadline?.();
-    cancelUnanswered?.();
-    unlisten?.();
-  });
-}

@@ -56,8 +56,10 @@ export function backOffMs(runtime: Runtime, attempt: number, firstMs: number, mo
 /** One listener serves all of a signal's reactions, since Node 20 prints a warning when it has more than ten. */
 const reactions = new WeakMap<AbortSignal, Set<(reason: unknown) => void>>();
 
-function reactAll(this: AbortSignal): void {
-  for (const react of reactions.get(this) ?? []) react(this.reason);
+/** In a Worker with an older compatibility date, a listener's `this` is not the signal. */
+function reactAll(event: Event): void {
+  const signal = event.target as AbortSignal;
+  for (const react of reactions.get(signal) ?? []) react(signal.reason);
 }
 
 /** Runs `react` when the signal aborts, or at once if it has. */

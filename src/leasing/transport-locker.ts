@@ -1,10 +1,11 @@
 import { LockError } from '../protocol/lock-error.ts';
-import type { Held, KeyReport, KeyRequest } from '../protocol/messages.ts';
+import { type Held, isHeld, type KeyReport, type Terms } from '../protocol/messages.ts';
 import type { Done, Grant, Locker, LockRequest, Scope, Ticket, WaitOptions } from './locker.ts';
-import { type GrantContext, isHeld, RenewingGrant, validUntil } from './renewing-grant.ts';
-import { errorOf, MAX_EXPIRED_GRANTS, sendTwice, type TimedReply, waitForTurn } from './retry.ts';
+import { type GrantContext, RenewingGrant, validUntil } from './renewing-grant.ts';
+import { errorOf, MAX_EXPIRED_GRANTS, sendWithRetries, type TimedReply } from './retry.ts';
 import { newId, onAbort, type Runtime, waitBriefly } from './runtime.ts';
-import { type Channel, type ChannelReply, isUnreachable, type Transport } from './transport.ts';
+import { type Channel, isUnreachable, type Transport } from './transport.ts';
+import { waitForTurn } from './wait-for-turn.ts';
 
 /** A grant that ran out on its way here is asked for again. Even a call that cannot wait gets this many tries. */
 const MIN_TRIES = 3;
@@ -13,12 +14,14 @@ const MIN_TRIES = 3;
 export class TransportLocker implements Locker, GrantContext {
   readonly scope: Scope;
   readonly runtime: Runtime;
+  readonly timeoutMs: number;
   closed = false;
   readonly #transport: Transport;
   readonly #cancellations = new Set<Promise<void>>();
 
   constructor(transport: Transport, scope: Scope, runtime: Runtime) {
     this.#transport = transport;
+    this.timeoutMs = transport.timeoutMs;
     this.scope = scope;
     this.runtime = runtime;
   }
@@ -41,7 +44,7 @@ export class TransportLocker implements Locker, GrantContext {
   }
 
   async resume(ticket: Ticket, { signal }: WaitOptions): Promise<Grant> {
-    const channel = this.openChannel(ticket.key, ticket.id);
+    const channel = this.openChannel(ticket.key, ticket.id, ticket.terms);
     const { reply, sentAtMs } = await this.#renew(channel, ticket.id, signal).catch((reason) => {
       channel.close(false);
       throw reason;
@@ -53,13 +56,20 @@ export class TransportLocker implements Locker, GrantContext {
   }
 
   async inspect(key: string): Promise<KeyReport> {
-    const reply = await this.#call(key, { op: 'status' });
+    const channel = this.openChannel(key);
+    const { reply } = await sendWithRetries(channel, { op: 'status' }, this.runtime, {
+      timeoutMs: this.timeoutMs,
+    });
+    channel.close(true);
     if (reply.status !== 'ok') throw errorOf(reply);
     return { holders: reply.holders, waiting: reply.waiting, waiters: reply.waiters };
   }
 
   async forceRelease(key: string, fence?: number): Promise<number> {
-    const reply = await this.#call(key, { op: 'force-release', fence });
+    const channel = this.openChannel(key);
+    // A second forced release could hit the next holder, so it is never sent again.
+    const reply = await channel.send({ op: 'force-release', fence });
+    channel.close(true);
     if (reply.status !== 'released') throw errorOf(reply);
     return reply.count ?? 0;
   }
@@ -74,21 +84,21 @@ export class TransportLocker implements Locker, GrantContext {
     await this.#transport.close();
   }
 
-  openChannel(key: string, id?: string): Channel {
-    return this.#transport.open(key, id);
+  openChannel(key: string, id?: string, terms?: Terms): Channel {
+    return this.#transport.open(key, id, terms);
   }
 
   /** Returns nothing if the lease was over before it could be used. */
   async #tryOnce({ key, mode, terms }: LockRequest, wait: WaitOptions): Promise<Grant | Done | undefined> {
     const id = newId(this.runtime);
-    const channel = this.openChannel(key, id);
+    const channel = this.openChannel(key, id, terms);
     let answer: TimedReply;
     try {
       answer = await waitForTurn(
-        this.#transport,
         channel,
         { op: `acquire-for-${mode}`, id, ...terms },
         wait,
+        this.timeoutMs,
         this.runtime,
       );
       if (isHeld(answer.reply) && this.#leftMs(answer.sentAtMs, answer.reply) < answer.reply.ttlMs / 2) {
@@ -118,10 +128,9 @@ export class TransportLocker implements Locker, GrantContext {
   #renew(channel: Channel, id: string, signal: AbortSignal | undefined): Promise<TimedReply> {
     return new Promise((resolve, reject) => {
       const unlisten = onAbort(signal, reject);
-      void sendTwice(channel, { op: 'renew', id }, this.runtime).then((answer) => {
-        unlisten();
-        resolve({ ...answer, inDoubt: true });
-      });
+      sendWithRetries(channel, { op: 'renew', id }, this.runtime, { timeoutMs: this.timeoutMs, signal })
+        .then((answer) => resolve({ ...answer, inDoubt: true }), reject)
+        .finally(unlisten);
     });
   }
 
@@ -131,24 +140,13 @@ export class TransportLocker implements Locker, GrantContext {
 
   /** Ends an acquisition that nobody will use, whether it waits, was granted this instant, or is still on its way. */
   #cancel(channel: Channel, id: string): Promise<void> {
-    const cancellation = sendTwice(channel, { op: 'release', id, unused: true }, this.runtime).then(
-      ({ reply }) => {
-        channel.close(!isUnreachable(reply));
-        this.#cancellations.delete(cancellation);
-      },
-    );
+    const cancellation = sendWithRetries(channel, { op: 'release', id, unused: true }, this.runtime, {
+      overloadMs: this.timeoutMs,
+    }).then(({ reply }) => {
+      channel.close(!isUnreachable(reply));
+      this.#cancellations.delete(cancellation);
+    });
     this.#cancellations.add(cancellation);
     return cancellation;
-  }
-
-  async #call(key: string, request: KeyRequest): Promise<ChannelReply> {
-    const channel = this.openChannel(key);
-    // A second forced release could hit the next holder, so it is never sent again.
-    const repeatable = request.op === 'status';
-    const reply = repeatable
-      ? (await sendTwice(channel, request, this.runtime)).reply
-      : await channel.send(request);
-    channel.close(true);
-    return reply;
   }
 }

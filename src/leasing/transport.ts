@@ -1,9 +1,9 @@
-import type { Failure, KeyRequest, LossReason, Reply } from '../protocol/messages.ts';
+import type { Failure, KeyRequest, LossReason, Reply, Terms } from '../protocol/messages.ts';
 
 export interface Unreachable extends Failure {
   status: 'unavailable';
   /**
-   * `silent` means that all the time allowed was spent waiting for a reply, so none is left for a retry.
+   * `silent` means that the key said nothing for `timeoutMs`, though it was asked on fresh connections.
    * `stalled` means that only this connection failed, while the key answers on others.
    */
   kind?: 'silent' | 'stalled';
@@ -27,8 +27,11 @@ export abstract class Channel {
   #listener: ((notice: Notice) => void) | undefined;
   #loss: Notice | undefined;
 
-  /** It never rejects: a failure of the connection is a reply too. */
-  abstract send(request: KeyRequest): Promise<ChannelReply>;
+  /**
+   * It never rejects: a failure of the connection is a reply too. `dueAtMs` comes with a renewal that nobody is
+   * waiting for, and is when the lease runs out. Such a renewal may be held back, to be sent with others.
+   */
+  abstract send(request: KeyRequest, dueAtMs?: number): Promise<ChannelReply>;
 
   /** `settled` means that the key has confirmed that this acquisition neither holds nor waits. */
   abstract close(settled: boolean): void;
@@ -47,10 +50,10 @@ export abstract class Channel {
 
 /** A way to reach keys: sockets and HTTP, Durable Object stubs, a SQLite file or memory. */
 export interface Transport {
-  /** How long a call keeps trying after a failure. It is 0 where a retry could not help. */
+  /** How long a call keeps retrying after a failure. It is 0 where a pause could not help. */
   readonly timeoutMs: number;
-  /** `id` is the acquisition's. A call that takes no lease, such as `status`, has none. */
-  open(key: string, id?: string): Channel;
+  /** `id` and `terms` are the acquisition's. A call that takes no lease, such as `status`, has neither. */
+  open(key: string, id?: string, terms?: Terms): Channel;
   /** Returns whether the other end answers. It never rejects. */
   probe(): Promise<boolean>;
   close(): void | Promise<void>;

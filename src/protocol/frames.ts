@@ -7,7 +7,7 @@ import { fitsBytes } from './text.ts';
 
 export type Frame = { ref: Ref; request: KeyRequest } | { ref: Ref | undefined; refusal: Failure };
 
-/** Reads what a socket sent. A bad frame gives a refusal, with the frame's `ref` if it has a usable one. */
+/** Reads what a socket sent. For a bad frame it returns a refusal, with the frame's `ref` if it has a usable one. */
 export function readFrame(data: string | ArrayBuffer, socketKey: string, newId: () => string): Frame {
   let ref: Ref | undefined;
   try {
@@ -45,8 +45,8 @@ function requestOf(op: unknown, fields: unknown, newId: () => string): KeyReques
     case 'acquire-for-any':
       return toAcquire(op, parse(frames.acquire, fields, 'The frame'), newId);
     case 'renew': {
-      const { id, ttlMs } = parse(frames.renew, fields, 'The frame');
-      return { op, id, ttlMs };
+      const { id, ttlMs, forMs } = parse(frames.renew, fields, 'The frame');
+      return { op, id, ttlMs, forMs };
     }
     case 'release': {
       const body = parse(frames.release, fields, 'The frame');

@@ -10,6 +10,8 @@ export type LockErrorCode =
   | 'forbidden'
   | 'closed';
 
+const BRAND = Symbol.for('herdlock.LockError');
+
 /** Every failure of Herdlock's own. Branch on `code`; `message` is for people. */
 export class LockError extends Error {
   // Node prints an error's class name, which a user's minifier would otherwise change.
@@ -18,8 +20,20 @@ export class LockError extends Error {
   readonly code: LockErrorCode;
 
   constructor(code: LockErrorCode, message: string, options?: { cause?: unknown }) {
-    super(message, options);
+    super(message, options?.cause === undefined ? undefined : options);
     this.code = code;
+  }
+
+  static {
+    // One process may have several copies of the package, and `instanceof LockError` must hold across them.
+    Object.defineProperty(LockError.prototype, BRAND, { value: true });
+    Object.defineProperty(LockError, Symbol.hasInstance, {
+      value(this: typeof LockError, value: object) {
+        return this === LockError
+          ? BRAND in Object(value)
+          : Object.prototype.isPrototypeOf.call(this.prototype, value);
+      },
+    });
   }
 }
 

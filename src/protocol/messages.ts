@@ -41,6 +41,8 @@ export interface RenewRequest {
   op: 'renew';
   id: string;
   ttlMs?: number;
+  /** Make the lease last at least this long from now, in place of its TTL, which stays as it is. */
+  forMs?: number;
 }
 
 export interface ReleaseRequest extends ReleaseOptions {
@@ -117,6 +119,14 @@ export type Ref = number | string;
 
 export function isAcquire(request: KeyRequest): request is AcquireRequest {
   return request.op === 'acquire-for-me' || request.op === 'acquire-for-any';
+}
+
+export function mayWait(request: KeyRequest): boolean {
+  return isAcquire(request) && request.waitMs !== 0;
+}
+
+export function isHeld(reply: { status: string }): reply is Held {
+  return reply.status === 'locked' || reply.status === 'renewed';
 }
 
 export function isFailure(reply: { status: string }): reply is Failure {

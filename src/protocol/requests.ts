@@ -46,6 +46,8 @@ const replyFields = {
   validForMs: optional(count(0, MAX_DURATION_MS)),
 };
 
+const renewFields = { ...replyFields, forMs: optional(milliseconds(1)) };
+
 const endingFields = { done: optional(flag), value: optional(value), unused: optional(flag) };
 
 const leases = list(record({ key, id, fence: optional(fence) }), MAX_KEYS, 'leases');
@@ -58,7 +60,12 @@ export const bodies = {
     ...acquireFields(MAX_HTTP_WAIT_MS),
     ttlMs: optional(milliseconds(MIN_ROUTER_TTL_MS)),
   }),
-  renew: record({ ...targetFields, ...replyFields }),
+  renew: record({
+    ...targetFields,
+    ...renewFields,
+    each: optional(flag),
+    waitMs: optional(milliseconds(1, MAX_HTTP_WAIT_MS)),
+  }),
   release: record({ ...targetFields, ...endingFields, ...replyFields }),
   forceRelease: record({ key, fence: optional(fence) }),
   keyQuery: record({ key }),
@@ -68,7 +75,7 @@ export const bodies = {
 /** A frame's fields, less `op`, `ref` and `key`. */
 export const frames = {
   acquire: record({ id: optional(id), ...acquireFields(MAX_DURATION_MS) }),
-  renew: record({ id, ...replyFields }),
+  renew: record({ id, ...renewFields }),
   release: record({ id, ...endingFields, ...replyFields }),
 };
 

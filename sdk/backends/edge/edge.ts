@@ -1,4 +1,3 @@
-import { type ChannelReply, isUnreachable, type Transport } from '../../../src/leasing/transport.ts';
 import { TransportLocker } from '../../../src/leasing/transport-locker.ts';
 import { milliseconds, text } from '../../../src/protocol/fields.ts';
 import { LockError } from '../../../src/protocol/lock-error.ts';
@@ -6,12 +5,10 @@ import { field, isRecord, oneOf, optional, record } from '../../../src/protocol/
 import type { Fetch, OpenSocket } from '../../platform/platform.ts';
 import { uncached } from '../../platform/uncached.ts';
 import { type Backend, defineBackend } from '../backend.ts';
-import { EdgeChannel } from './edge-channel.ts';
-import type { Endpoint } from './endpoint.ts';
+import { edgeTransport } from './edge-transport.ts';
 import { socketsThrough } from './fetch-socket.ts';
-import { Http } from './http.ts';
 import { RecentKeys } from './recent-keys.ts';
-import { SocketPool } from './socket-pool.ts';
+import { type TokenFunction, tokenField } from './tokens.ts';
 
 /** Loose enough for the `fetch` of Node, of Workers and of miniflare, whose types all differ. */
 type AnyFetch = (url: string, init: never) => Promise<unknown>;
@@ -19,22 +16,19 @@ type AnyFetch = (url: string, init: never) => Promise<unknown>;
 export interface EdgeOptions {
   /** Where the service is. It may be left out if `fetch` is given. */
   url?: string | URL;
-  token: string;
+  /** The secret, a scoped token, or a function that is asked for a new token before the last one expires. */
+  token: string | (() => string | PromiseLike<string>);
   /** A service binding, or a function to use in place of the global `fetch`. */
   fetch?: AnyFetch | { fetch: AnyFetch };
   /** Default `auto`: HTTP for a key's first use, and a socket once it waits or repeats. */
   transport?: 'auto' | 'websocket' | 'http';
-  /** How long a key may say nothing, while a reply is due, before it counts as unreachable. Default 2,000. */
+  /** How long a call goes on failing or unanswered before the service counts as unreachable. Default 2,000. */
   timeoutMs?: number;
   /** What identifies this deployment in `failover` and `quorum`. Default: its `url`. */
   name?: string;
 }
 
 const DEFAULT_TIMEOUT_MS = 2000;
-/** A key that is used again within this time is worth a socket. */
-const REPEAT_MS = 2000;
-/** Each socket is one of the application's file descriptors. A Worker keeps none, since its next request could not use it. */
-const MAX_IDLE_SOCKETS = 64;
 
 function isServiceUrl(input: unknown): boolean {
   if (!URL.canParse(String(input))) return false;
@@ -49,10 +43,10 @@ export const urlField = field<string | URL>(
 
 const edgeOptions = record({
   url: optional(urlField),
-  token: field<string>(
-    'a string of printable ASCII, and not empty',
-    (input) => typeof input === 'string' && /^[ -~]+$/.test(input.trim()),
-  ),
+  token: {
+    read: (input, name) =>
+      typeof input === 'function' ? (input as TokenFunction) : tokenField.read(input, name),
+  },
   fetch: optional(
     field<Fetch | { fetch: Fetch }>(
       'a service binding or a function',
@@ -67,7 +61,7 @@ const edgeOptions = record({
 /** The Herdlock service. */
 export function edge(options: EdgeOptions): Backend {
   const given = edgeOptions.read(options, 'The argument of edge()', 'edge(): ');
-  const { fetch: via, transport = 'auto', timeoutMs = DEFAULT_TIMEOUT_MS } = given;
+  const { fetch: via, token, transport = 'auto', timeoutMs = DEFAULT_TIMEOUT_MS } = given;
   if (!given.url && !via)
     throw new LockError('invalid', 'edge() needs a url, or a service binding as fetch.');
   const url = new URL(given.url ?? 'https://herdlock').href.replace(/\/+$/, '');
@@ -77,55 +71,29 @@ export function edge(options: EdgeOptions): Backend {
 
   return defineBackend({
     name: given.name ?? (given.url && url),
+    places: [given.name ?? (given.url ? url : via), ...(via ? [] : [url])],
     connect(host) {
       const fetch = uncached(ownFetch ?? host.fetch, host);
       const direct = given.url && host.openSocket;
       const openSocket: OpenSocket = direct
         ? (to, token, events) => direct(to, token, events, fetch)
         : socketsThrough(fetch, host.userAgent);
-      const heard = new RecentKeys(host, Math.max(2 * timeoutMs, REPEAT_MS));
+      const heard = new RecentKeys(host, 2 * Math.max(timeoutMs, 1000));
       const endpoint = {
         host,
         url,
-        token: given.token.trim(),
+        token: typeof token === 'string' ? token : '',
         transport,
         timeoutMs,
         fetch,
         openSocket,
         heard,
       };
-      return new TransportLocker(edgeTransport(endpoint), 'global', host);
-    },
-  });
-}
-
-function edgeTransport(endpoint: Endpoint): Transport {
-  const { host, heard } = endpoint;
-  const connections = {
-    endpoint,
-    http: new Http(endpoint),
-    sockets: new SocketPool(endpoint, host.sharesIo ? MAX_IDLE_SOCKETS : 0),
-    tries: host.shared.map<string, Promise<ChannelReply>>(),
-  };
-  const used = new RecentKeys(host, REPEAT_MS);
-  return {
-    timeoutMs: endpoint.timeoutMs,
-    open(key, id) {
-      const sinceUseMs = host.clock.nowMs() - Math.max(used.lastAtMs(key), heard.lastAtMs(key));
-      if (id !== undefined) used.touch(key);
-      const repeats = sinceUseMs < REPEAT_MS;
-      return new EdgeChannel(
-        connections,
-        key,
-        id,
-        repeats && (connections.sockets.hasRoomFor(key) || connections.tries.has(key)),
+      return new TransportLocker(
+        edgeTransport(endpoint, typeof token === 'string' ? undefined : token),
+        'global',
+        host,
       );
     },
-    probe: async () => !isUnreachable(await connections.http.checkHealth()),
-    close() {
-      connections.sockets.close();
-      used.stop();
-      heard.stop();
-    },
-  };
+  });
 }

@@ -11,23 +11,25 @@ import { MAX_IDS_PER_SOCKET, MAX_SILENCE_MS } from '../../../src/protocol/limits
 import type { KeyRequest, Ref } from '../../../src/protocol/messages.ts';
 import { readMessage } from '../../../src/protocol/replies.ts';
 import type { RawSocket } from '../../platform/platform.ts';
-import { type Endpoint, keyUrl } from './endpoint.ts';
-import { CONNECT_STALL_TIMEOUTS } from './http.ts';
-import { watchSilence } from './silence.ts';
-
-const STALL_TIMEOUTS = 5;
+import { type Endpoint, heardFrom, keyUrl } from './endpoint.ts';
+import { stalled, watchSilence } from './silence.ts';
 
 /** One of the acquisitions that share a socket. */
 export interface SocketUser {
   readonly id: string | undefined;
+  /** Whether it has `graceMs`, and so must keep its socket. */
+  readonly hasGrace: boolean;
   notify(notice: Notice): void;
-  socketEnded(socket: KeySocket): void;
+  socketFailed(socket: KeySocket): void;
 }
 
 export interface SocketOwner {
-  /** Its last user has left, and it could take another. */
-  idle(socket: KeySocket): void;
-  ended(socket: KeySocket, key: string): void;
+  check(key: string, afresh: boolean): Promise<ChannelReply>;
+  /** The socket has brought its first message, or has failed without one. */
+  tested(failure?: Unreachable): void;
+  /** A user has left. `isIdle` means that it was the last, and that the socket could take another. */
+  left(socket: KeySocket, isIdle: boolean): void;
+  closed?(socket: KeySocket): void;
 }
 
 interface Pending {
@@ -35,20 +37,28 @@ interface Pending {
   sender: SocketUser;
 }
 
-/** One WebSocket to one key. It matches replies to requests, pings while any wait, and ends itself on silence. */
+/**
+ * One WebSocket to one key. It matches replies to requests, and pings while anyone waits or has a grace.
+ *
+ * A socket that has gone quiet fails its requests, but stays open until its users have moved to another
+ * connection. If it was only slow, closing it first would cost a waiter its place, and start a holder's grace.
+ */
 export class KeySocket {
-  wasOpened = false;
+  readonly key: string;
+  /** Whether it has brought any message. Until then, a failure may mean that sockets do not work here at all. */
+  hasAnswered = false;
   readonly #endpoint: Endpoint;
-  readonly #key: string;
+  readonly #token: string;
   readonly #raw: RawSocket | undefined;
   readonly #owner: SocketOwner;
   readonly #users = new Set<SocketUser>();
   readonly #pending = new Map<Ref | undefined, Pending>();
   /** The pending requests that have had no reply at all. The others are waiting in the queue. */
   readonly #due = new Set<Ref | undefined>();
-  #unsent: string[] = [];
+  #unsent: string[] | undefined = [];
   #lastRef = 0;
-  #retired = false;
+  #isRetired = false;
+  #isClosed = false;
   #failure: Unreachable | undefined;
   #heardAtMs = 0;
   #progressAtMs = 0;
@@ -57,18 +67,11 @@ export class KeySocket {
   #stopPings: Cancel | undefined;
 
   constructor(endpoint: Endpoint, key: string, owner: SocketOwner) {
+    this.key = key;
     this.#endpoint = endpoint;
-    this.#key = key;
+    this.#token = endpoint.token;
     this.#owner = owner;
-    const closed = () => {
-      this.end(
-        unreachable(
-          this.wasOpened
-            ? `${endpoint.url} closed the socket.`
-            : `Could not open a socket to ${endpoint.url}.`,
-        ),
-      );
-    };
+    const closed = () => this.close(unreachable(`The socket to ${endpoint.url} closed.`));
     try {
       const events = {
         opened: () => this.#opened(),
@@ -79,16 +82,25 @@ export class KeySocket {
     } catch {
       queueMicrotask(closed);
     }
-    this.#updateTimers();
+  }
+
+  /** Whether it may carry new requests. The service ends a socket's rights with the token that opened it. */
+  get isUsable(): boolean {
+    return !this.#failure && this.#token === this.#endpoint.token;
   }
 
   get hasRoom(): boolean {
-    return !this.#retired && this.#users.size < MAX_IDS_PER_SOCKET;
+    return this.isUsable && !this.#isRetired && this.#users.size < MAX_IDS_PER_SOCKET;
+  }
+
+  /** Whether closing it would cost its users nothing but prompt news of a forced release. */
+  get isSpare(): boolean {
+    return this.hasAnswered && this.#pending.size === 0 && !this.#hasGrace();
   }
 
   /** Whether it has been quiet for so long that it may be half open. */
   get mayBeDead(): boolean {
-    return this.wasOpened && this.#nowMs() - this.#heardAtMs > this.#endpoint.timeoutMs;
+    return this.hasAnswered && this.#nowMs() - this.#heardAtMs > this.#endpoint.timeoutMs;
   }
 
   attach(user: SocketUser): void {
@@ -98,19 +110,16 @@ export class KeySocket {
   /** Unless the user's acquisition is settled, the key may still count it against the socket, which then takes no new users. */
   detach(user: SocketUser, settled: boolean): void {
     if (!this.#users.delete(user)) return;
-    this.#retired ||= !settled;
-    if (this.#users.size > 0) return;
-    if (this.#retired) this.end();
-    else this.#owner.idle(this);
+    this.#isRetired ||= !settled;
+    if (this.#users.size === 0 && !this.hasRoom) this.close();
+    else this.#owner.left(this, this.#users.size === 0);
   }
 
-  /** Returns whether it answers a ping promptly. Finding a dead socket this way is quick, and is no outage. */
-  check(): Promise<boolean> {
-    const { host, timeoutMs } = this.#endpoint;
-    return new Promise((resolve) => {
-      const cancel = host.clock.after(timeoutMs / 4, () => resolve(false));
-      void this.#ping().then(resolve).then(cancel);
-    });
+  /** Returns whether it answers a ping promptly. If not, it has failed, which is quick to find and is no outage. */
+  isAlive(): Promise<boolean> {
+    const { host, timeoutMs, url } = this.#endpoint;
+    const stall = () => this.#fail(stalled(url));
+    return this.#ping().finally(host.clock.after(timeoutMs / 4, stall));
   }
 
   send(request: KeyRequest, sender: SocketUser): Promise<ChannelReply> {
@@ -123,22 +132,33 @@ export class KeySocket {
     });
   }
 
-  end(failure = CLOSED): void {
-    if (this.#failure) return;
-    this.#failure = failure;
-    this.#retired = true;
-    for (const stop of [this.#stopWatch, this.#stopPings]) stop?.();
+  close(failure = CLOSED): void {
+    if (this.#isClosed) return;
+    this.#isClosed = true;
+    this.#owner.closed?.(this);
+    this.#fail(failure);
     try {
       this.#raw?.close();
     } catch {
       // It was closed already.
     }
-    this.#owner.ended(this, this.#key);
+  }
+
+  #fail(failure: Unreachable): void {
+    if (this.#failure) return;
+    this.#failure = failure;
+    this.#stopWatch?.();
+    this.#stopPings?.();
+    if (!this.hasAnswered && failure !== CLOSED) this.#owner.tested(failure);
+    if (this.#unsent || this.#users.size === 0) this.close();
     this.#pong?.resolve(false);
     for (const { resolve } of this.#pending.values()) resolve(failure);
-    const users = [...this.#users];
-    this.#users.clear();
-    for (const user of users) user.socketEnded(this);
+    for (const user of [...this.#users]) user.socketFailed(this);
+  }
+
+  #hasGrace(): boolean {
+    for (const user of this.#users) if (user.hasGrace) return true;
+    return false;
   }
 
   #nowMs(): number {
@@ -147,10 +167,10 @@ export class KeySocket {
 
   #write(text: string): void {
     try {
-      if (this.wasOpened) this.#raw?.send(text);
-      else this.#unsent.push(text);
+      if (this.#unsent) this.#unsent.push(text);
+      else this.#raw?.send(text);
     } catch {
-      this.end(unreachable(`The socket to ${this.#endpoint.url} broke.`));
+      this.close(unreachable(`The socket to ${this.#endpoint.url} broke.`));
     }
     this.#updateTimers();
   }
@@ -168,64 +188,65 @@ export class KeySocket {
 
   #opened(): void {
     if (this.#failure) return;
-    this.wasOpened = true;
-    this.#heard(true);
-    this.#stopWatch?.();
-    this.#stopWatch = undefined;
-    for (const text of this.#unsent.splice(0)) this.#write(text);
+    const unsent = this.#unsent ?? [];
+    this.#unsent = undefined;
+    this.#progressAtMs = this.#nowMs();
+    heardFrom(this.#endpoint, this.key);
+    for (const text of unsent) this.#write(text);
   }
 
   #received(text: string): void {
     if (this.#failure) return;
-    if (text === 'pong') {
-      // The runtime answers pings even for an object that is stuck, so a pong is no progress on a request.
-      this.#heard(this.#due.size === 0);
+    const message = text === 'pong' ? undefined : readMessage(text);
+    if (!message && text !== 'pong') {
+      this.close(unreachable(`${this.#endpoint.url} sent a frame that is not Herdlock's. Check the url.`));
+      return;
+    }
+    if (!this.hasAnswered) this.#owner.tested();
+    this.hasAnswered = true;
+    this.#heardAtMs = this.#nowMs();
+    // The runtime answers pings even for an object that is stuck, so a pong is no progress on a request.
+    if (message || this.#due.size === 0) this.#progressAtMs = this.#heardAtMs;
+    if (!message || !isUnreachable(message as ChannelReply)) heardFrom(this.#endpoint, this.key);
+    if (message) this.#dispatch(message);
+    else {
       this.#pong?.resolve(true);
       this.#pong = undefined;
-    } else this.#dispatch(readMessage(text));
+    }
     this.#updateTimers();
   }
 
-  #dispatch(message: ReturnType<typeof readMessage>): void {
-    if (!message) {
-      this.end(unreachable(`${this.#endpoint.url} sent a frame that is not Herdlock's. Check the url.`));
-      return;
-    }
+  #dispatch(message: NonNullable<ReturnType<typeof readMessage>>): void {
     const pending = this.#pending.get(message.ref);
     this.#due.delete(message.ref);
-    if (!isUnreachable(message as ChannelReply)) this.#heard(true);
     if (message.status === 'queued') pending?.sender.notify({ type: 'queued', position: message.position });
     else if (message.status === 'lost') {
       for (const user of this.#users)
         if (user.id === message.id) user.notify({ type: 'lost', reason: message.reason });
     } else {
+      // Its token has expired or its secret is gone, so it will refuse everything from now on.
+      this.#isRetired ||= message.status === 'unauthorized';
       this.#pending.delete(message.ref);
       pending?.resolve(message);
     }
   }
 
-  #heard(isProgress: boolean): void {
-    this.#heardAtMs = this.#nowMs();
-    if (isProgress) this.#progressAtMs = this.#heardAtMs;
-    this.#endpoint.heard.touch(this.#key);
-  }
-
-  /** Watches for silence exactly while something is due, and pings while anyone waits. */
+  /** Watches for silence exactly while something is due, and pings while anyone waits or has a grace. */
   #updateTimers(): void {
     if (this.#failure) return;
     const endpoint = this.#endpoint;
-    if (!this.wasOpened || this.#due.size > 0 || this.#pong) {
-      const stallTimeouts = this.wasOpened ? STALL_TIMEOUTS : CONNECT_STALL_TIMEOUTS;
-      const watch = { key: this.#key, stallTimeouts, progressAtMs: () => this.#progressAtMs };
-      this.#stopWatch ??= watchSilence(endpoint, watch, (failure) => this.end(failure));
+    if (this.#due.size > 0 || this.#pong) {
+      const watch = { key: this.key, check: this.#owner.check, progressAtMs: () => this.#progressAtMs };
+      this.#stopWatch ??= watchSilence(endpoint, watch, (failure) => this.#fail(failure));
     } else {
       this.#stopWatch?.();
       this.#stopWatch = undefined;
     }
-    if (this.#pending.size === this.#due.size) return;
-    this.#stopPings ??= endpoint.host.clock.after(Math.min(endpoint.timeoutMs, MAX_SILENCE_MS / 3), () => {
+    const needsPings = () => this.#pending.size > this.#due.size || this.#hasGrace();
+    if (this.#stopPings || !needsPings()) return;
+    this.#stopPings = endpoint.host.clock.after(Math.min(endpoint.timeoutMs, MAX_SILENCE_MS / 3), () => {
       this.#stopPings = undefined;
-      if (this.#pending.size > this.#due.size) void this.#ping();
+      if (needsPings()) void this.#ping();
     });
   }
 }

@@ -1,46 +1,79 @@
 import type { Cancel } from '../../../src/leasing/runtime.ts';
-import { type Unreachable, unreachable } from '../../../src/leasing/transport.ts';
+import {
+  type ChannelReply,
+  isUnreachable,
+  type Unreachable,
+  unreachable,
+} from '../../../src/leasing/transport.ts';
 import { duration } from '../../../src/protocol/text.ts';
 import type { Endpoint } from './endpoint.ts';
 
 /** How many times a wait for a reply may start over because this process was too busy to listen. */
 const MAX_RESTARTS = 3;
+const STALL_TIMEOUTS = 5;
 
 interface Watch {
-  /** Absent for a probe, which concerns no key. */
-  key?: string;
-  /** After this many timeouts with no progress, the connection is given up even though the key answers on others. */
-  stallTimeouts: number;
+  key: string;
+  /** Asks the key something harmless, on another connection. */
+  check?(key: string, afresh: boolean): Promise<ChannelReply>;
+  /** When this connection last brought a reply. */
   progressAtMs?(): number;
+  /** How long the reply may take on a connection that works. */
+  slowMs?: number;
+  /** The connection is given up after this many timeouts without progress, even if no check has got through. */
+  stallTimeouts?: number;
 }
 
-/** Calls `fail` if a reply that is due does not come. A key that answers on any connection is slow, but not silent. */
+export function stalled(url: string): Unreachable {
+  return unreachable(`A connection to ${url} stalled.`, 'stalled');
+}
+
+/**
+ * Watches a connection while a reply is due on it, and tells a dead connection from a dead service.
+ *
+ * When the reply is late, it checks the key over another connection. If that check is answered and the reply
+ * still does not come, only this connection has `stalled`. If the check is refused, the request fails in the same
+ * way, and is retried like any other. If nothing at all is heard from the key for `timeoutMs`, in spite of the
+ * checks, it is `silent`. A key that is merely slow answers its checks slowly too.
+ */
 export function watchSilence(endpoint: Endpoint, watch: Watch, fail: (failure: Unreachable) => void): Cancel {
-  const { timeoutMs, url } = endpoint;
+  const { timeoutMs, url, heard } = endpoint;
   const { clock } = endpoint.host;
-  let sinceMs = clock.nowMs();
   // One long timer could come due just as a pause ends, and seem on time. Short ones show any long pause.
   const intervalMs = timeoutMs / 4;
+  let sinceMs = clock.nowMs();
   let dueAtMs = sinceMs + intervalMs;
   let restarts = 0;
-  let cancel = clock.after(intervalMs, check);
+  let unansweredChecks = 0;
+  let verdict: { atMs: number; failure: Unreachable } | undefined;
+  let cancel = clock.after(intervalMs, tick);
 
-  function check(): void {
+  function tick(): void {
     const nowMs = clock.nowMs();
     // Timers run before sockets are read. After a pause, the reply may be here unread, or the request unsent.
     if (nowMs - dueAtMs > intervalMs && restarts++ < MAX_RESTARTS) sinceMs = nowMs;
-    const heardAtMs =
-      watch.key === undefined ? sinceMs : Math.max(sinceMs, endpoint.heard.lastAtMs(watch.key));
-    const silentAtMs = heardAtMs + timeoutMs;
-    const stalledAtMs =
-      Math.max(sinceMs, watch.progressAtMs?.() ?? sinceMs) + watch.stallTimeouts * timeoutMs;
+    const progressAtMs = Math.max(sinceMs, watch.progressAtMs?.() ?? sinceMs);
+    const quietMs = nowMs - progressAtMs;
+    const keyQuietMs = nowMs - Math.max(sinceMs, heard.lastAtMs(watch.key));
+    if (verdict && progressAtMs > verdict.atMs) verdict = undefined;
+    if (keyQuietMs < nowMs - sinceMs) restarts = 0;
 
-    if (nowMs >= silentAtMs) fail(unreachable(`${url} said nothing for ${duration(timeoutMs)}.`, 'silent'));
-    else if (nowMs >= stalledAtMs) fail(unreachable(`A connection to ${url} stalled.`, 'stalled'));
+    if (verdict && nowMs - verdict.atMs > intervalMs / 2 && quietMs > (watch.slowMs ?? 0))
+      fail(verdict.failure);
+    else if (keyQuietMs >= timeoutMs)
+      fail(verdict?.failure ?? unreachable(`${url} said nothing for ${duration(timeoutMs)}.`, 'silent'));
+    else if (quietMs >= (watch.stallTimeouts ?? STALL_TIMEOUTS) * timeoutMs) fail(stalled(url));
     else {
-      if (heardAtMs > sinceMs) restarts = 0;
-      dueAtMs = Math.min(silentAtMs, stalledAtMs, nowMs + intervalMs);
-      cancel = clock.after(dueAtMs - nowMs, check);
+      dueAtMs = nowMs + Math.min(intervalMs, timeoutMs - keyQuietMs);
+      cancel = clock.after(dueAtMs - nowMs, tick);
+      if (keyQuietMs < intervalMs / 2 && quietMs < timeoutMs) return;
+      void watch.check?.(watch.key, unansweredChecks++ > 0).then((reply) => {
+        unansweredChecks--;
+        // The check proves nothing against a connection that has brought a reply since it was sent.
+        if ((watch.progressAtMs?.() ?? 0) > nowMs) return;
+        if (!isUnreachable(reply)) verdict ??= { atMs: clock.nowMs(), failure: stalled(url) };
+        else if (!reply.kind) verdict ??= { atMs: clock.nowMs(), failure: reply };
+      });
     }
   }
 

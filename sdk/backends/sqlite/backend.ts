@@ -47,6 +47,7 @@ function transportTo(source: Source, runtime: Runtime, hostFor: (clock: Clock) =
 export function sqliteBackend(source: Source, scope: Scope, hostFor = systemHost): Backend {
   return defineBackend({
     name: typeof source.identity === 'string' ? source.identity : undefined,
+    places: [source.place],
     connect: (platform) => new TransportLocker(transportTo(source, platform, hostFor), scope, platform),
   });
 }

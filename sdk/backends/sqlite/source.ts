@@ -1,5 +1,6 @@
 /** The two ways to come by a database: open a file, or borrow the user's handle. */
 import { accessSync, constants, existsSync, realpathSync, statSync } from 'node:fs';
+import { basename, dirname, join, resolve } from 'node:path';
 import type { DatabaseSync } from 'node:sqlite';
 import { messageOf } from '../../../src/protocol/lock-error.ts';
 import { Connection, type SqliteDatabase } from './connection.ts';
@@ -21,6 +22,8 @@ export interface Source {
   name: string;
   /** Equal for sources that can share a connection. */
   identity: unknown;
+  /** Equal for sources that are one database. */
+  place: unknown;
   /** Throws if the database is busy, and may be called again. */
   open(): Opened;
 }
@@ -39,6 +42,7 @@ export function fileSource(path: string, driver: Driver): Source {
   return {
     name: `The SQLite file ${JSON.stringify(path)}`,
     identity: path,
+    place: realPathOf(path),
     open: () => openFile(path, driver),
   };
 }
@@ -49,6 +53,7 @@ export function handleSource(handle: SqliteDatabase): Source {
   return {
     name: path ? `The SQLite file ${JSON.stringify(path)}` : 'The SQLite database',
     identity: handle,
+    place: path ? realPathOf(resolve(path)) : handle,
     open() {
       createTables(db);
       const sql = "SELECT file FROM pragma_database_list WHERE name = 'main'";
@@ -56,6 +61,12 @@ export function handleSource(handle: SqliteDatabase): Source {
       return { db, path: file || undefined, hasMoved: () => false, close() {} };
     },
   };
+}
+
+/** Follows links as far as the path exists, since the file is made only on first use. */
+function realPathOf(path: string): string {
+  if (existsSync(path)) return realpathSync(path);
+  return dirname(path) === path ? path : join(realPathOf(dirname(path)), basename(path));
 }
 
 /** `null` for a database in memory, and `undefined` if the handle does not say. */

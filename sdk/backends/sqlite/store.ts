@@ -24,7 +24,7 @@ export interface Order {
 }
 
 export interface News {
-  /** For this session's lines, in order. */
+  /** For this session's channels, in order. */
   sends: Send[];
   /** Until some key is due. */
   dueInMs: number;

@@ -73,7 +73,13 @@ const routes: Record<string, Route> = {
   '/v1/renew': {
     summary: 'Extend a lease, named by key and id, or several leases',
     body: bodies.renew,
-    reply: { anyOf: [held('renewed'), heldAll('renewed')] },
+    reply: {
+      anyOf: [
+        held('renewed'),
+        heldAll('renewed'),
+        reply('ok', { results: { type: 'array', items: { anyOf: [held('renewed'), failure] } } }),
+      ],
+    },
   },
   '/v1/release': {
     summary: 'End a lease or a wait, named by key and id, or several leases',

@@ -1,6 +1,7 @@
 import { type Context, Hono } from 'hono';
 import { newId, type Runtime } from '../../leasing/runtime.ts';
 import { orderKeys } from '../../protocol/key-list.ts';
+import { DEFAULT_WAIT_MS } from '../../protocol/limits.ts';
 import { LockError } from '../../protocol/lock-error.ts';
 import { type Failure, HTTP_CODES, isFailure, type KeyRequest, withKey } from '../../protocol/messages.ts';
 import { bodies, targetsOf, toAcquire, toRelease } from '../../protocol/requests.ts';
@@ -16,7 +17,7 @@ import { openApi } from './openapi.ts';
 import { checkOrigin } from './origins.ts';
 import { issuePass } from './pass.ts';
 import { readBody, readQuery, TooLarge } from './read-input.ts';
-import { acquireAll, joinReplies } from './several-keys.ts';
+import { acquireAll, joinReplies, renewEach } from './several-keys.ts';
 
 export interface Env extends Placement {
   LOCKS: KeyNamespace;
@@ -126,7 +127,18 @@ export function createRouter(runtime: Runtime): Hono<Routing> {
 
   router.post('/v1/renew', async (c) => {
     const body = await readBody(c.req.raw, bodies.renew);
-    return callLeases(c, body, (id) => ({ op: 'renew', id, ttlMs: body.ttlMs }));
+    const { ttlMs, forMs, each, waitMs } = body;
+    const requestFor = (id: string) => ({ op: 'renew', id, ttlMs, forMs }) as const;
+    if (!each) {
+      if (waitMs === undefined) return callLeases(c, body, requestFor);
+      throw new LockError('invalid', 'waitMs goes only with "each": true. Add that.');
+    }
+    const renewals = targetsOf(body).map(({ key, id }) => ({ key, request: requestFor(id) }));
+    const stubs = stubsFor(
+      c,
+      renewals.map(({ key }) => key),
+    );
+    return respond(await renewEach(stubs, renewals, waitMs ?? DEFAULT_WAIT_MS, runtime.clock));
   });
 
   router.post('/v1/release', async (c) => {

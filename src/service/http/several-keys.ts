@@ -3,11 +3,19 @@
 import { acquireInOrder } from '../../leasing/acquire-in-order.ts';
 import { GrantSet } from '../../leasing/grant-set.ts';
 import { withPrefix } from '../../leasing/prefix.ts';
-import type { Runtime } from '../../leasing/runtime.ts';
+import type { Clock, Runtime } from '../../leasing/runtime.ts';
 import { TransportLocker } from '../../leasing/transport-locker.ts';
 import type { KeyShare } from '../../protocol/key-list.ts';
 import { DEFAULT_TTL_MS, DEFAULT_WAIT_MS } from '../../protocol/limits.ts';
-import { type Failure, type Held, isFailure, type Reply, type Terms } from '../../protocol/messages.ts';
+import type { RenewRequest } from '../../protocol/messages.ts';
+import {
+  type Failure,
+  type Held,
+  isFailure,
+  type Reply,
+  type Terms,
+  withKey,
+} from '../../protocol/messages.ts';
 import { quote } from '../../protocol/text.ts';
 import type { KeyStubs } from '../key/key-stubs.ts';
 
@@ -39,6 +47,31 @@ export async function acquireAll(
   const validForMs = Math.max(0, Math.min(ttlMs, Math.floor(all.validUntilMs - receivedAtMs)));
   const leases = all.detach().map(({ key, id, fence }) => ({ key, id, fence }));
   return { status: 'locked', leases, ttlMs, validForMs };
+}
+
+const LATE: Failure = {
+  status: 'unavailable',
+  message: 'The key did not answer within waitMs. Send it again.',
+};
+
+/** Renews every lease, and answers for each. One key that is slow does not hold the others up past `waitMs`. */
+export async function renewEach(
+  stubs: KeyStubs,
+  renewals: { key: string; request: RenewRequest }[],
+  waitMs: number,
+  clock: Clock,
+): Promise<{ status: 'ok'; results: object[] }> {
+  let cancel = () => {};
+  const late = new Promise<Reply>((resolve) => {
+    cancel = clock.after(waitMs, () => resolve(LATE));
+  });
+  const results = await Promise.all(
+    renewals.map(async ({ key, request }) =>
+      withKey(await Promise.race([stubs.call(key, request), late]), key),
+    ),
+  );
+  cancel();
+  return { status: 'ok', results };
 }
 
 /** One reply for a `renew` or `release` of several leases: the first failure, with its key, or the sum. */

@@ -1,5 +1,5 @@
 import { Channel, type Transport } from '../../leasing/transport.ts';
-import { type Failure, isAcquire, type KeyRequest, type Reply } from '../../protocol/messages.ts';
+import { type Failure, type KeyRequest, mayWait, type Reply } from '../../protocol/messages.ts';
 import { isRecord } from '../../protocol/schema.ts';
 import { log } from '../log.ts';
 import type { KeyNamespace } from '../placement.ts';
@@ -120,8 +120,4 @@ class StubChannel extends Channel {
 function retriesFor(request: KeyRequest): Retries {
   if (request.op === 'force-release') return NOW_OR_NEVER;
   return mayWait(request) ? AT_MOST_ONCE : REPEATABLE;
-}
-
-function mayWait(request: KeyRequest): boolean {
-  return isAcquire(request) && request.waitMs !== 0;
 }

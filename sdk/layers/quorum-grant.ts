@@ -1,0 +1,83 @@
+import { GrantSet } from '../../src/leasing/grant-set.ts';
+import { type Grant, grantOf, type LockRequest } from '../../src/leasing/locker.ts';
+import { backOffMs, onAbort, type Runtime, sleep } from '../../src/leasing/runtime.ts';
+import type { LockError } from '../../src/protocol/lock-error.ts';
+import type { ReleaseOptions } from '../../src/protocol/messages.ts';
+import type { Member, Members } from './members.ts';
+
+/** A wait over HTTP keeps the process alive, so it is made in parts, with a pause between them. */
+const WAIT_MS = 5000;
+const PAUSE_MS = 400;
+
+/**
+ * A lease on a majority of members, which goes on asking for those that it lacks.
+ *
+ * That cannot break exclusion. A regained member is an ordinary grant from that member's queue, and it is added only
+ * while the lease still has its majority, so there is no moment at which the holder relies on a minority. It cannot
+ * deadlock either, because the holder's release does not wait for it.
+ */
+export class QuorumGrant extends GrantSet {
+  readonly #request: LockRequest;
+  readonly #runtime: Runtime;
+  readonly #stop = new AbortController();
+
+  constructor(members: Members, grants: Map<Member, Grant>, request: LockRequest, runtime: Runtime) {
+    super([...grants.values()], members.need);
+    this.#request = request;
+    this.#runtime = runtime;
+    onAbort(this.lost, () => this.#stop.abort());
+    for (const member of members.all) {
+      const grant = grants.get(member);
+      if (grant) this.#regainOnLoss(member, grant);
+      else this.#startRegaining(member);
+    }
+  }
+
+  override stopRenewing(): void {
+    this.#stop.abort();
+    super.stopRenewing();
+  }
+
+  override release(options?: ReleaseOptions): Promise<boolean> {
+    this.#stop.abort();
+    return super.release(options);
+  }
+
+  #regainOnLoss(member: Member, grant: Grant): void {
+    onAbort(grant.lost, (error) => (error as LockError).cause === 'forced' || this.#startRegaining(member));
+  }
+
+  #startRegaining(member: Member): void {
+    // It rejects only once the lease is over.
+    this.#regain(member).catch(() => {});
+  }
+
+  async #regain(member: Member): Promise<void> {
+    const { clock } = this.#runtime;
+    const { signal } = this.#stop;
+    const { key, terms } = this.#request;
+    for (;;) {
+      await sleep(clock, backOffMs(this.#runtime, 0, PAUSE_MS, PAUSE_MS), signal);
+      const request = {
+        key,
+        mode: 'me',
+        terms: { ...terms, ttlMs: this.ttlMs, minHoldMs: undefined },
+      } as const;
+      const grant = await member.locker
+        .acquire(request, { deadlineMs: clock.nowMs() + WAIT_MS, signal })
+        .then(grantOf)
+        .catch(() => {});
+      if (!grant) continue;
+      // The lease may have been released by force unheard, and must not come back one member at a time.
+      const isConfirmed = await Promise.any(this.parts.map((part) => part.renew())).then(
+        () => true,
+        () => false,
+      );
+      if (isConfirmed && !this.lost.aborted && !signal.aborted) {
+        this.add(grant);
+        return this.#regainOnLoss(member, grant);
+      }
+      await grant.release({ unused: true });
+    }
+  }
+}

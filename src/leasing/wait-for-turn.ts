@@ -1,0 +1,99 @@
+import { type AcquireRequest, isFailure } from '../protocol/messages.ts';
+import type { WaitOptions } from './locker.ts';
+import { MAX_STALLS, Retries, type TimedReply, waitRanOut } from './retry.ts';
+import { type Cancel, FINAL_REPLY_MS, onAbort, type Runtime } from './runtime.ts';
+import { type Channel, isUnreachable } from './transport.ts';
+
+/** The key's deadline and ours can differ by this much through rounding alone. */
+const ROUNDING_MS = 5;
+/** A transport notices any outage within this many times its `timeoutMs`. */
+const UNANSWERED_TIMEOUTS = 3;
+
+/**
+ * Sends an acquire until it has a final reply. It is sent again after a failure, and before the wait outlasts
+ * what one request may ask for. The id makes each repeat safe, and keeps the place in the queue.
+ * It rejects only with the signal's reason.
+ */
+export function waitForTurn(
+  channel: Channel,
+  request: AcquireRequest,
+  wait: WaitOptions,
+  timeoutMs: number,
+  runtime: Runtime,
+): Promise<TimedReply> {
+  const { clock } = runtime;
+  const startedAtMs = clock.nowMs();
+  const leftMs = () => Math.max(0, Math.ceil(wait.deadlineMs - clock.nowMs()));
+  const retries = new Retries(timeoutMs, runtime);
+  let attempts = 0;
+  let isPausing = false;
+  let over = false;
+  let cancelResend: Cancel | undefined;
+  let cancelDeadline: Cancel | undefined;
+  let cancelUnanswered: Cancel | undefined;
+  let unlisten: Cancel | undefined;
+
+  return new Promise<TimedReply>((resolve, reject) => {
+    function end(settle: () => void): void {
+      over = true;
+      settle();
+    }
+
+    function resendAfter(ms: number): void {
+      cancelResend?.();
+      if (ms === 0) void send();
+      else cancelResend = clock.after(ms, send);
+    }
+
+    function giveUp(): void {
+      const reply = { status: 'timeout', message: waitRanOut(clock.nowMs() - startedAtMs).message } as const;
+      end(() => resolve({ reply, sentAtMs: startedAtMs, inDoubt: true }));
+    }
+
+    function keepDeadline(): void {
+      cancelUnanswered?.();
+      // The key's own timeout names the holder, so it gets a moment to arrive. But its alarm may be a minute late.
+      cancelDeadline ??= clock.after(leftMs() + FINAL_REPLY_MS, giveUp);
+      wait.onWaiting?.();
+    }
+
+    async function send(): Promise<void> {
+      if (over) return;
+      isPausing = false;
+      const attempt = ++attempts;
+      const sentAtMs = clock.nowMs();
+      const reply = await channel.send({ ...request, waitMs: leftMs() });
+      // An earlier attempt may still be granted. Any other reply to it is out of date.
+      if (over || (attempt < attempts && isFailure(reply))) return;
+
+      const pauseMs = isUnreachable(reply) ? retries.pauseAfter(reply, sentAtMs) : undefined;
+      if (pauseMs !== undefined) {
+        isPausing = true;
+        if (retries.stalls > MAX_STALLS && leftMs() === 0) giveUp();
+        else resendAfter(pauseMs);
+      } else if (reply.status === 'timeout' && leftMs() > ROUNDING_MS) {
+        retries.answered();
+        resendAfter(0);
+      } else end(() => resolve({ reply, sentAtMs, inDoubt: attempts > 1 || isUnreachable(reply) }));
+    }
+
+    // A request may be lost while its key answers others. That is no outage, but the deadline must still hold.
+    if (leftMs() > 0 && timeoutMs > 0)
+      cancelUnanswered = clock.after(UNANSWERED_TIMEOUTS * timeoutMs, keepDeadline);
+    channel.onNotice((notice) => {
+      // During a pause no request is out, so the notice is about an earlier one.
+      if (over || isPausing || (notice.type !== 'queued' && notice.type !== 'waiting')) return;
+      retries.answered();
+      if (leftMs() > 0.8 * channel.longestWaitMs) resendAfter(0.8 * channel.longestWaitMs);
+      keepDeadline();
+      if (notice.type === 'queued') wait.onQueued?.(notice.position);
+    });
+    unlisten = onAbort(wait.signal, (reason) => end(() => reject(reason)));
+    void send();
+  }).finally(() => {
+    cancelResend?.();
+    cancelDeadline?.();
+    cancelUnanswered?.();
+    unlisten?.();
+  });
+}
