@@ -46,7 +46,7 @@ const act = (weight, type, fields = {}) => ({
 const action = fc.oneof(
   act(8, 'acquire', { via, share, terms, age: fc.constant(-1) }),
   act(3, 'acquire', { via, share, terms, age }),
-  act(3, 'renew', { via, age, ttlMs: maybe(100, 2000) }),
+  act(3, 'renew', { via, age, ttlMs: maybe(100, 2000), forMs: maybe(100, 2000) }),
   act(6, 'release', { via, age, ending }),
   act(1, 'force', { back: maybe(0, 1, 2) }),
   act(2, 'close', { via: oneOf(0, 1, 2) }),
@@ -79,8 +79,8 @@ class Twins {
     if (via === null) this.calls.push({ id, ref: this.lastRef });
   }
 
-  renew({ via, age, ttlMs }) {
-    this.ask(via, { op: 'renew', id: this.idAt(age), ttlMs });
+  renew({ via, age, ttlMs, forMs }) {
+    this.ask(via, { op: 'renew', id: this.idAt(age), ttlMs, forMs });
   }
 
   release({ via, age, ending }) {

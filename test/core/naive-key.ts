@@ -126,13 +126,13 @@ export class NaiveKey {
     else if (from.socket) this.say(from, { status: 'queued', position: this.queue.indexOf(waiter) + 1 });
   }
 
-  renew({ id, ttlMs }, from) {
+  renew({ id, ttlMs, forMs }, from) {
     const holder = this.holders.find((each) => each.id === id && !each.over);
     if (!holder) return this.sayNotHeld(from, id);
     if (this.isFull(from, id)) return this.say(from, { status: 'invalid' });
     holder.ttlMs = ttlMs ?? holder.ttlMs;
-    holder.expires = Math.max(holder.expires, this.now + holder.ttlMs);
-    holder.socket = from.socket ?? holder.socket;
+    holder.expires = Math.max(holder.expires, this.now + (forMs ?? holder.ttlMs));
+    holder.socket = from.socket;
     this.sayHeld(from, 'renewed', holder);
   }
 

@@ -105,6 +105,10 @@ describe('failover', () => {
       return edge({ name, fetch, token: 'unused', transport: 'http' });
     });
     await using locks = createLocks({ backend: failover([home, other]) });
+    const first = locks.acquire('k', { minScope: 'global' }).catch((error) => error.code);
+    await vi.advanceTimersByTimeAsync(2100);
+    expect(await first).toBe('unavailable');
+    probes = 0;
     for (let call = 0; call < 200; call++) {
       const outcome = locks.acquire('k', { minScope: 'global' }).catch((error) => error.code);
       await vi.advanceTimersByTimeAsync(2);

@@ -70,7 +70,7 @@ describe.concurrent.each(TRANSPORTS)('over %s', (transport) => {
   }
 
   test('waitMs: Infinity waits the outage out', async ({ proxy, proxied, key }) => {
-    const locks = proxied({ transport });
+    const locks = proxied({ transport, timeoutMs });
     proxy.set('refuse');
     const call = locks.acquire(key, { waitMs: Infinity });
     await untilHealth(locks, 'down');
@@ -87,7 +87,7 @@ describe.concurrent.each(TRANSPORTS)('over %s', (transport) => {
     let hidesHealth = true;
     const fetchAllButHealth = (url, init) =>
       hidesHealth && url.endsWith('/healthz') ? Promise.reject(new Error('hidden')) : fetch(url, init);
-    const locks = proxied({ transport, fetch: fetchAllButHealth });
+    const locks = proxied({ transport, timeoutMs: 2000, fetch: fetchAllButHealth });
     const lease = await locks.acquire(key, { ttlMs: 600_000 });
     proxy.set('refuse');
     await failsWith(locks.acquire(`${key}-other`), 'unavailable');
@@ -123,7 +123,7 @@ describe.concurrent.each(TRANSPORTS)('over %s', (transport) => {
   });
 
   test('a loop that retries on unavailable lets timers run', async ({ proxy, proxied, key }) => {
-    const locks = proxied({ transport });
+    const locks = proxied({ transport, timeoutMs });
     proxy.set('refuse');
     await failsWith(locks.acquire(key), 'unavailable');
     await untilHealth(locks, 'down');
@@ -152,7 +152,11 @@ for (const [how, reply] of Object.entries(ONE_KEY_FAILS)) {
     expect((await locks.acquire('broken')).scope).toBe('process');
     await eventually(() => expect(proxy.counts.bytesDown).toBeGreaterThan(0));
     expect((await locks.acquire(key)).scope).toBe('global');
-    expect(proxy.requests).toEqual(['GET /healthz', 'POST /v1/acquire-for-me']);
+    // On a slow machine, a late reply also brings a check of the key.
+    expect(proxy.requests.filter((line) => line !== 'POST /v1/renew')).toEqual([
+      'GET /healthz',
+      'POST /v1/acquire-for-me',
+    ]);
     expect(events).toMatchObject([{ type: 'fallback', key: 'broken' }]);
   });
 }

@@ -36,6 +36,7 @@ async function mounted(compatibilityDate, compatibilityFlags = []) {
 describe.for([
   ['herdlock serve', await served()],
   ["a user's own Worker", await mounted(manifest.compatibilityDate)],
+  ['an older Worker with the flag', await mounted('2024-09-23', ['enable_request_signal'])],
 ])('in %s', ([, { url, token, post, status, untilWaiting }]) => {
   // Nothing here can end by itself before the test gives up.
   const terms = { ttlMs: HOUR_MS, minHoldMs: HOUR_MS, waitMs: 120_000 };

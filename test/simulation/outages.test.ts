@@ -37,7 +37,7 @@ describe.each(TRANSPORTS)('over %s', (transport) => {
     const fallback = memory();
     const first = client({ fallback });
     const second = client({ fallback }, first.machine);
-    service.stopFor(1000);
+    service.stopFor(3000);
     const a = await finish(first.locks.acquire('a'));
     expect(a.scope).toBe('process');
     await timeline.pass(10_000);

@@ -1,8 +1,10 @@
 import { hasCode } from '../../src/protocol/lock-error.ts';
 import { Call, type Stage } from './workload/call.ts';
-import { Cast, type Client, STEADY_TTL_MS } from './workload/cast.ts';
+import { Cast, type Client, STEADY_TTL_MS, TIMEOUTS_MS } from './workload/cast.ts';
 import { acquireAllByHand } from './workload/plain-http.ts';
-import { strikeMachines } from './workload/storm.ts';
+import { mildStrikes, strikeMachines } from './workload/storm.ts';
+import { FAULT_RATES, MILD_FAULT_RATES } from './world/faults.ts';
+import type { Sdk } from './world/sdk.ts';
 import type { Tally } from './world/timeline.ts';
 import { World } from './world/world.ts';
 
@@ -18,8 +20,8 @@ const STORM_SECONDS = 12;
 const AFTERMATH_MS = 130_000;
 
 /** Runs callers through a storm, stops the faults, and sees that everything drains. */
-export async function runSeed(seed: number, traced = false): Promise<Run> {
-  const world = new World(seed, traced);
+export async function runSeed(seed: number, traced = false, sdk?: Sdk): Promise<Run> {
+  const world = new World(seed, traced, sdk);
   const { timeline } = world;
   const run: Run = { seed, tally: timeline.tally, trace: timeline.lines };
   const { log } = console;
@@ -39,11 +41,14 @@ export async function runSeed(seed: number, traced = false): Promise<Run> {
 async function play(world: World): Promise<void> {
   const { timeline, chance, faults } = world;
   const isCalm = chance.hits(0.12);
-  if (isCalm) timeline.count('layout: no faults');
-  else faults.startStorm();
+  const isMild = !isCalm && chance.hits(0.25);
+  if (isCalm || isMild) timeline.count(`layout: ${isCalm ? 'no faults' : 'no outage'}`);
+  if (!isCalm) faults.startStorm(isMild ? MILD_FAULT_RATES : { ...MILD_FAULT_RATES, ...FAULT_RATES });
   if (isCalm) world.witness.ownedTtlMs = STEADY_TTL_MS;
-  const cast = new Cast(world);
-  const stage: Stage = { world, cast, isCalm, results: new Set() };
+  const timeoutMs = chance.pick(TIMEOUTS_MS);
+  const cast = new Cast(world, isMild ? timeoutMs : undefined);
+  const strikeMildly = mildStrikes(world, timeoutMs);
+  const stage: Stage = { world, cast, isCalm, hasOutages: !isCalm && !isMild, results: new Set() };
 
   const busy = new Set<{ client: Client }>();
   for (const client of cast.clients) {
@@ -58,6 +63,7 @@ async function play(world: World): Promise<void> {
   }
   for (let second = 0; second < STORM_SECONDS; second++) {
     timeline.at(1000 * (second + chance.fraction()), () => strikeMachines(world));
+    timeline.at(1000 * (second + chance.fraction()), strikeMildly);
   }
   await timeline.pass(STORM_SECONDS * 1000);
 

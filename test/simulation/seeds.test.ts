@@ -1,14 +1,14 @@
 import { expect, test } from 'vitest';
 import { runSeed } from './run-seed.ts';
 import { describeFailure, Totals } from './totals.ts';
-import { FAULT_RATES } from './world/faults.ts';
+import { FAULT_RATES, MILD_FAULT_RATES } from './world/faults.ts';
 
 const SEEDS = 500;
 
 /** Seeds that never reach these would pass and prove little. */
 const MUST_OCCUR = {
-  fault: Object.keys(FAULT_RATES),
-  layout: ['single', 'failover', 'quorum', 'no faults'],
+  fault: Object.keys({ ...FAULT_RATES, ...MILD_FAULT_RATES }),
+  layout: ['single', 'failover', 'quorum', 'no faults', 'no outage'],
   client: ['auto', 'websocket', 'http', 'in a Worker'],
   call: [
     'acquire',

@@ -113,7 +113,7 @@ describe.each(TRANSPORTS)('over %s', (transport) => {
     'a TTL too short for the round trip ends an endless wait for %j',
     async (keys) => {
       const outcomes = new Set();
-      for (let latencyMs = 30; latencyMs < 400; latencyMs += 20) {
+      for (let latencyMs = 10; latencyMs < 400; latencyMs += 20) {
         const { world, timeline, client } = scene(transport);
         world.latencyMs = latencyMs;
         const asking = client().locks.acquireAll(keys, { ttlMs: 100, waitMs: Infinity });

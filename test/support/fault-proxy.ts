@@ -7,32 +7,31 @@ import { type AddressInfo, connect, createServer, type Socket } from 'node:net';
  * - `silent`: connections stay open and new ones are accepted, but nothing crosses, not even a close.
  *   What was sent meanwhile arrives once the mode is `pass` again, as it does when a partition heals.
  * - `no-replies`: like `silent`, but only on the way back. The service still hears every request.
- * - `html`: open connections are reset, and each request gets a gateway's 502 page.
+ * - `html`: open connections are reset, and each request gets a page: a gateway's 502, unless `set` is passed another.
+ * - `no-upgrades`: HTTP passes, but a new WebSocket's handshake is never answered.
  */
-export type Fault = 'pass' | 'refuse' | 'silent' | 'no-replies' | 'html';
+export type Fault = 'pass' | 'refuse' | 'silent' | 'no-replies' | 'html' | 'no-upgrades';
 
-const PAGE = '<html><head><title>502 Bad Gateway</title></head><body><h1>502 Bad Gateway</h1></body></html>';
-const BAD_GATEWAY = [
-  'HTTP/1.1 502 Bad Gateway',
-  'Content-Type: text/html',
-  `Content-Length: ${PAGE.length}`,
-  'Connection: close',
-  '',
-  PAGE,
-].join('\r\n');
+const BAD_GATEWAY = {
+  status: 502,
+  body: '<html><body><h1>502 Bad Gateway</h1></body></html>',
+  headers: [] as string[],
+};
 
 /**
  * A loopback TCP proxy in front of `target` (a `serve()`, say): give clients its `url`.
  *
  * `set(fault)` changes what it does, and `cut()` resets the open connections once.
+ * `freeze()` makes the open connections silent for good, as a NAT that has forgotten them does.
  * `counts` has the connections accepted, those still open, and the bytes from and to clients.
  * `requests` has the line of each HTTP request that clients sent, such as `GET /healthz`, in any mode.
  */
 export async function faultProxy(target: { port: number }) {
   let fault: Fault = 'pass';
+  let page = BAD_GATEWAY;
   const counts = { connections: 0, open: 0, bytesUp: 0, bytesDown: 0 };
   const requests: string[] = [];
-  const links = new Set<{ flush(): void; reset(): void }>();
+  const links = new Set<{ flush(): void; reset(): void; isFrozen?: boolean }>();
 
   const server = createServer({ allowHalfOpen: true, noDelay: true }, (client) => {
     counts.connections++;
@@ -51,25 +50,37 @@ export async function faultProxy(target: { port: number }) {
   function answerWithPage(client: Socket) {
     const link = { flush: () => fault === 'html' || client.destroy(), reset: () => client.destroy() };
     links.add(link);
-    client.once('data', () => client.end(BAD_GATEWAY));
+    client.once('data', () => {
+      const head = [
+        `HTTP/1.1 ${page.status} Refused`,
+        `Content-Length: ${page.body.length}`,
+        'Connection: close',
+        ...page.headers,
+      ];
+      client.end([...head, '', page.body].join('\r\n'));
+    });
     client.on('end', () => client.end()).on('close', () => links.delete(link));
   }
 
   function forward(client: Socket) {
     const service = connect({ port: target.port, host: '127.0.0.1', allowHalfOpen: true, noDelay: true });
     service.on('error', () => {});
+    client.prependListener('data', (chunk) => {
+      link.isFrozen ||= fault === 'no-upgrades' && /^upgrade: websocket/im.test(chunk.toString('latin1'));
+    });
     const lanes = [
-      lane(client, service, () => fault !== 'silent'),
+      lane(client, service, () => fault !== 'silent' && !link.isFrozen),
       lane(
         service,
         client,
-        () => fault === 'pass',
+        () => (fault === 'pass' || fault === 'no-upgrades') && !link.isFrozen,
         (bytes) => {
           counts.bytesDown += bytes;
         },
       ),
     ];
     const link = {
+      isFrozen: false,
       flush() {
         for (const flush of lanes) flush();
       },
@@ -97,8 +108,12 @@ export async function faultProxy(target: { port: number }) {
     counts,
     requests,
     cut,
-    set(next: Fault) {
+    freeze() {
+      for (const link of links) link.isFrozen = true;
+    },
+    set(next: Fault, nextPage?: Partial<typeof page>) {
       fault = next;
+      page = { ...BAD_GATEWAY, ...nextPage };
       if (next === 'refuse' || next === 'html') cut();
       else for (const link of links) link.flush();
     },

@@ -201,7 +201,8 @@ export class Ledger {
     } else if (!lease) this.#violate('a lease never comes back', `${request.id} was renewed after its end`);
     else {
       lease.ttlMs = request.ttlMs ?? lease.ttlMs;
-      lease.endMs = Math.max(lease.endMs, this.#nowMs + lease.ttlMs);
+      lease.endMs = Math.max(lease.endMs, this.#nowMs + (request.forMs ?? lease.ttlMs));
+      lease.socket = socket;
       this.#confirmed(lease, reply, socket);
     }
   }

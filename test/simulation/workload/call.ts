@@ -12,6 +12,8 @@ export interface Stage {
   cast: Cast;
   /** No fault strikes in this run, so callers may expect more. */
   isCalm: boolean;
+  /** Whether a fault may make the service unreachable for as long as `timeoutMs`. */
+  hasOutages: boolean;
   /** Every value that some holder has offered as the result of each key's work. */
   results: Set<string>;
 }
@@ -61,6 +63,7 @@ export class Call {
     const { who, shares } = this.#asking;
     timeline.count(`call: ${this.#kind}`);
     timeline.note?.(who, `${this.#kind} ${JSON.stringify([shares, this.#options]).replaceAll('"', '')}`);
+    this.#client.asking.add(this.#asking);
     try {
       await this.#ask();
     } catch (error) {
@@ -137,6 +140,7 @@ export class Call {
     if (!covers(lease.scope, isCalm ? 'global' : this.#options.minScope)) {
       timeline.violate('scope', `${who} got a lease of scope ${lease.scope}`);
     }
+    if (lease.scope !== 'global') this.#checkWasOutage(`a lease of scope ${lease.scope}`);
     const letGo = witness.took(this.#asking, lease);
     await machine.sleep(chance.span(5, chance.hits(0.15) ? 12_000 : 1500));
     if (chance.hits(0.1)) {
@@ -149,6 +153,12 @@ export class Call {
     const result = `${who} at ${timeline.nowMs}`;
     for (const { key } of shares) results.add(`${key} ${result}`);
     return result;
+  }
+
+  /** No call leaves the backend unless it was unreachable for `timeoutMs`, to this call or to an earlier one. */
+  #checkWasOutage(outcome: string): void {
+    if (this.#stage.hasOutages && this.#client.hasWaitedOut()) return;
+    this.#stage.world.timeline.violate('only an outage is an outage', `${this.#asking.who} got ${outcome}`);
   }
 
   #checkLossHadCause(error: LockError): void {
@@ -179,6 +189,7 @@ export class Call {
     else if (!(error instanceof LockError)) world.timeline.crash(error);
     else {
       const { code, message } = error;
+      if (code === 'unavailable' && this.#isWaiting) this.#checkWasOutage(message);
       this.#answered(code);
       const isExpected = ['timeout', 'queue_full', 'lease_lost', 'closed', !isCalm && 'unavailable'].includes(
         code,
@@ -204,5 +215,7 @@ export class Call {
       timeline.violate('waits end in time', `${who} got ${outcome} after ${Math.round(tookMs)} ms`);
     }
     this.#isWaiting = false;
+    this.#client.hasWaitedOut();
+    this.#client.asking.delete(this.#asking);
   }
 }

@@ -1,9 +1,6 @@
 import type { Backend } from '../../../sdk/backends/backend.ts';
-import { memory } from '../../../sdk/backends/memory/memory.ts';
 import type { Locks } from '../../../sdk/client/locks.ts';
 import type { AcquireOptions } from '../../../sdk/client/options.ts';
-import { failover } from '../../../sdk/layers/failover.ts';
-import { quorum } from '../../../sdk/layers/quorum.ts';
 import type { Share } from '../../../src/protocol/messages.ts';
 import type { Machine } from '../world/machine.ts';
 import type { Service } from '../world/service.ts';
@@ -14,6 +11,8 @@ export type Layout = 'single' | 'failover' | 'quorum';
 /** A caller with this TTL neither detaches its lease nor lets it run out. */
 export const STEADY_TTL_MS = 10_000;
 
+export const TIMEOUTS_MS = [500, 2000];
+
 export interface Client {
   name: string;
   machine: Machine;
@@ -21,6 +20,10 @@ export interface Client {
   timeoutMs: number;
   hasFallback: boolean;
   isClosed: boolean;
+  /** When each of its calls that has had no answer yet began. */
+  asking: Set<{ sinceMs: number }>;
+  /** Whether one of its calls has gone unanswered for `timeoutMs`. */
+  hasWaitedOut(): boolean;
 }
 
 /** The deployments, processes, clients and keys of one seed, and how its callers choose their options. */
@@ -31,7 +34,8 @@ export class Cast {
   readonly #world: World;
   readonly #kinds = new Map<string, string>();
 
-  constructor(world: World) {
+  /** Without `timeoutMs`, each client picks its own. */
+  constructor(world: World, timeoutMs?: number) {
     const { chance, timeline } = world;
     this.#world = world;
     this.layout = chance.pick(['single', 'single', 'single', 'single', 'failover', 'quorum']);
@@ -41,7 +45,7 @@ export class Cast {
     this.keys = ['a', 'b', 'c'].slice(0, chance.whole(1, 3));
     const kinds = ['mutex', 'read-write', ...(this.layout === 'quorum' ? [] : ['semaphore', 'mixed'])];
     for (const key of this.keys) this.#kinds.set(key, chance.pick(kinds));
-    for (let count = chance.whole(2, 3); count > 0; count--) this.#addProcess();
+    for (let count = chance.whole(2, 3); count > 0; count--) this.#addProcess(timeoutMs);
   }
 
   share(key: string): Share & { key: string } {
@@ -75,18 +79,18 @@ export class Cast {
     const world = this.#world;
     const edges = world.services.map((service: Service) => world.edge(service, options));
     edges.push(...edges.splice(0, world.chance.whole(0, edges.length - 1)));
-    return this.layout === 'single' ? (edges[0] as Backend) : { failover, quorum }[this.layout](edges);
+    return this.layout === 'single' ? (edges[0] as Backend) : world.sdk[this.layout](edges);
   }
 
-  #addProcess(): void {
+  #addProcess(everyTimeoutMs: number | undefined): void {
     const world = this.#world;
     const { chance, timeline } = world;
     const machine = world.addMachine();
     const sharesIo = chance.hits(0.75);
-    const fallback = chance.maybe(0.4, memory());
+    const fallback = chance.maybe(0.4, world.sdk.memory());
     for (let count = chance.whole(1, 2); count > 0; count--) {
       const transport = chance.pick(['auto', 'auto', 'websocket', 'http'] as const);
-      const timeoutMs = chance.pick([500, 2000]);
+      const timeoutMs = everyTimeoutMs ?? chance.pick(TIMEOUTS_MS);
       const name = `${machine.name}.c${count}`;
       const backend = this.backend({ transport, timeoutMs });
       const onEvent = ({ type, key = '' }: { type: string; key?: string }) => {
@@ -94,7 +98,24 @@ export class Cast {
         timeline.note?.(name, `event ${type} ${key}`);
       };
       const locks = world.client(machine, { backend, fallback, onEvent }, sharesIo);
-      this.clients.push({ name, machine, locks, timeoutMs, hasFallback: !!fallback, isClosed: false });
+      const asking = new Set<{ sinceMs: number }>();
+      let hasWaited = false;
+      const hasWaitedOut = () => {
+        hasWaited ||= [...asking].some(
+          ({ sinceMs }) => (timeline.nowMs - sinceMs) * machine.rate >= timeoutMs - 1,
+        );
+        return hasWaited;
+      };
+      this.clients.push({
+        name,
+        machine,
+        locks,
+        timeoutMs,
+        hasFallback: !!fallback,
+        isClosed: false,
+        asking,
+        hasWaitedOut,
+      });
       timeline.count(`client: ${sharesIo ? transport : 'in a Worker'}`);
       timeline.note?.(name, JSON.stringify({ transport, timeoutMs, sharesIo, fallback: !!fallback }));
     }

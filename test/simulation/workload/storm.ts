@@ -25,3 +25,34 @@ export function strikeMachines({ chance, faults, timeline, machines, services }:
     server.wallOffsetMs += isFirst && chance.hits(0.5) ? MOST_FORWARD_MS : -chance.span(1, 500) - 0.5;
   }
 }
+
+const SOCKET_FAULTS = [
+  ['hung handshakes', 'hang'],
+  ['refused handshakes', 'refuse'],
+  ['sockets that throw', 'throw'],
+] as const;
+
+/**
+ * Returns a function that gives the faults which are no outage one opportunity. A machine's network has one of
+ * them at a time, with a rest between, so that no two add up to `timeoutMs`.
+ */
+export function mildStrikes({ chance, faults, timeline, machines }: World, timeoutMs: number): () => void {
+  const restsUntilMs = new Map<object, number>();
+  return () => {
+    const machine = chance.pick(machines);
+    const { nowMs } = timeline;
+    for (const [fault, kind] of SOCKET_FAULTS) {
+      if (faults.strikes(fault, machine.name))
+        machine.socketFault = { kind, untilMs: nowMs + chance.span(500, 15_000) };
+    }
+    if (nowMs < (restsUntilMs.get(machine) ?? 0)) return;
+    if (faults.strikes('refusing blip', machine.name))
+      machine.refusedUntilMs = nowMs + chance.between(0.1, 0.95) * timeoutMs;
+    // What is sent into silence is lost, and the last try must have time to be answered.
+    else if (faults.strikes('silent blip', machine.name))
+      machine.silentUntilMs = nowMs + chance.between(0.1, 0.7) * timeoutMs;
+    else if (faults.strikes('dead connections', machine.name)) machine.connectionsDiedAtMs = nowMs;
+    else return;
+    restsUntilMs.set(machine, nowMs + 3 * timeoutMs);
+  };
+}

@@ -41,7 +41,24 @@ export const FAULT_RATES = {
   'clock drift': 0.7,
 };
 
-export type Fault = keyof typeof FAULT_RATES;
+/** Faults that are no outage: each is shorter than `timeoutMs`, or hits only sockets or only old connections. */
+export const MILD_FAULT_RATES = {
+  // For each second.
+  'refusing blip': 0.3,
+  'silent blip': 0.3,
+  'dead connections': 0.3,
+  'hung handshakes': 0.1,
+  'refused handshakes': 0.1,
+  'sockets that throw': 0.1,
+  // For each frame.
+  'broken socket': 0.015,
+  'half-open socket': 0.01,
+  'late frame': 0.03,
+  // For each event at an object.
+  hibernation: 0.2,
+};
+
+export type Fault = keyof typeof FAULT_RATES | keyof typeof MILD_FAULT_RATES;
 
 /** Decides where faults strike: at random during a storm, or where a scenario says. */
 export class Faults {
@@ -57,9 +74,9 @@ export class Faults {
   }
 
   /** Each storm has only some of the kinds, since with all at once the coarse ones hide the subtle. */
-  startStorm(): void {
+  startStorm(rates: Partial<Record<Fault, number>>): void {
     const share = this.#chance.pick([0.15, 0.4, 0.7, 1]);
-    for (const [kind, rate] of Object.entries(FAULT_RATES)) {
+    for (const [kind, rate] of Object.entries(rates)) {
       if (this.#chance.hits(share)) this.#rates.set(kind as Fault, rate * this.#chance.pick([0.5, 1, 3]));
     }
   }

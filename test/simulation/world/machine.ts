@@ -18,6 +18,12 @@ export class Machine {
   wallOffsetMs = 0;
   /** Until then, whatever it sends or is sent vanishes. */
   silentUntilMs = 0;
+  /** Until then, a proxy answers its requests and handshakes with 503. */
+  refusedUntilMs = 0;
+  /** Until then, its new sockets fail in this way, while HTTP works. */
+  socketFault: { kind: 'hang' | 'refuse' | 'throw'; untilMs: number } | undefined;
+  /** Connections that were opened before this carry nothing any more, and neither end is told. */
+  connectionsDiedAtMs = -Infinity;
   resumesAtMs = -Infinity;
   isDead = false;
   readonly #world: Surroundings;

@@ -14,10 +14,15 @@ export function openSocketOver(path: Path, url: string, events: SocketEvents): R
   const [up, down] = [0, 1].map(() => ({ lastAtMs: 0, isCut: false })) as [Way, Way];
   type Way = { lastAtMs: number; isCut: boolean };
   let isOpenHere = true;
+  const openedAtMs = timeline.nowMs;
+  const fault = timeline.nowMs < (machine.socketFault?.untilMs ?? 0) ? machine.socketFault?.kind : undefined;
 
   function carry(way: Way, about: string, arrive: () => void): void {
     if (way.isCut) return;
-    if (faults.strikes('broken socket', name, about)) {
+    if (fault === 'hang' || openedAtMs < machine.connectionsDiedAtMs) {
+      [up.isCut, down.isCut] = [true, true];
+      timeline.after(DEAD_PEER_MS, closedThere);
+    } else if (faults.strikes('broken socket', name, about)) {
       [up.isCut, down.isCut] = [true, true];
       timeline.after(chance.span(1, 500), () => machine.deliver(closedHere));
       timeline.after(chance.span(1, 3000), closedThere);
@@ -67,12 +72,15 @@ export function openSocketOver(path: Path, url: string, events: SocketEvents): R
   machine.connections.add(close);
   carry(up, 'handshake', () => {
     if (server.readyState !== OPEN) return;
-    if (service.isDown) return server.drop();
+    if (service.isDown || fault === 'refuse' || timeline.nowMs < machine.refusedUntilMs) return server.drop();
     service.object(new URL(url).searchParams.get('key') as string).instance.accept(server);
     toClient('handshake', () => events.opened());
   });
   return {
-    send: (text) => carry(up, text, () => server.readyState === OPEN && server.onFrame?.(text)),
+    send(text) {
+      if (fault === 'throw') throw new TypeError('bufferUtil.mask is not a function');
+      carry(up, text, () => server.readyState === OPEN && server.onFrame?.(text));
+    },
     close,
   };
 }

@@ -1,5 +1,4 @@
-import { type EdgeOptions, edge } from '../../../sdk/backends/edge/edge.ts';
-import { createLocksOn } from '../../../sdk/client/client.ts';
+import type { EdgeOptions } from '../../../sdk/backends/edge/edge.ts';
 import type { Locks, LocksOptions } from '../../../sdk/client/locks.ts';
 import type { Platform } from '../../../sdk/platform/platform.ts';
 import { Witness } from '../checks/witness.ts';
@@ -7,6 +6,7 @@ import { Chance } from './chance.ts';
 import { Faults } from './faults.ts';
 import { fetchOver, type Path } from './http.ts';
 import { Machine } from './machine.ts';
+import { SDK, type Sdk } from './sdk.ts';
 import { Service, TOKEN } from './service.ts';
 import { openSocketOver } from './socket.ts';
 import type { Surroundings } from './surroundings.ts';
@@ -16,6 +16,7 @@ export const TEN_MINUTES_MS = 600_000;
 
 /** Services, client processes and the network between them, on one virtual clock. */
 export class World implements Surroundings {
+  readonly sdk: Sdk;
   readonly timeline: Timeline;
   readonly chance: Chance;
   readonly faults: Faults;
@@ -25,7 +26,8 @@ export class World implements Surroundings {
   /** The longest that a message takes one way, faults aside. */
   latencyMs = 5;
 
-  constructor(seed: number, traced = false) {
+  constructor(seed: number, traced = false, sdk = SDK) {
+    this.sdk = sdk;
     this.timeline = new Timeline(traced);
     this.chance = new Chance(seed);
     this.faults = new Faults(this.timeline, this.chance);
@@ -45,16 +47,24 @@ export class World implements Surroundings {
   }
 
   edge(service: Service, options: Partial<EdgeOptions> = {}) {
-    return edge({ url: service.url, token: TOKEN, ...options });
+    return this.sdk.edge({ url: service.url, token: TOKEN, ...options });
   }
 
   platform(machine: Machine, sharesIo = true): Platform {
-    const pathTo = (url: string): Path => ({
-      world: this,
-      machine,
-      service: this.services.find((service) => url.startsWith(service.url)) as Service,
-      latencyMs: () => this.latencyMs * this.chance.between(0.2, 1),
-    });
+    const paths = new Map<Service, Path>();
+    const pathTo = (url: string): Path => {
+      const service = this.services.find((each) => url.startsWith(each.url)) as Service;
+      const latencyMs = () => this.latencyMs * this.chance.between(0.2, 1);
+      if (!paths.has(service))
+        paths.set(service, {
+          world: this,
+          machine,
+          service,
+          latencyMs,
+          idleConnections: sharesIo ? [] : undefined,
+        });
+      return paths.get(service) as Path;
+    };
     return {
       clock: machine.clock,
       randomBytes: this.chance.bytes,
@@ -68,7 +78,7 @@ export class World implements Surroundings {
   }
 
   client(machine: Machine, options: LocksOptions, sharesIo = true): Locks {
-    return createLocksOn(this.platform(machine, sharesIo), options);
+    return this.sdk.createLocksOn(this.platform(machine, sharesIo), options);
   }
 
   /** Lets ten idle minutes pass, after which nothing may be left anywhere. */
