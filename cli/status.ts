@@ -1,4 +1,4 @@
-import { createLocks, type KeyStatus } from '../sdk/index.ts';
+import { createLocks, type KeyStatus, type Locks } from '../sdk/index.ts';
 import { backendFlags, backendHelp, openExistingBackend, readService } from './backend-flags.ts';
 import { describeBusyKeys, listBusyKeys } from './busy-keys.ts';
 import { UsageError } from './exit.ts';
@@ -12,12 +12,14 @@ Shows who holds a key and who waits for it. Without a KEY, it lists the
 service's busy keys, longest queue first.
 
   --prefix PREFIX    List only the keys that start with this
+  --watch            Print the KEY's status again whenever its holders change
   --json             Print { key, holders, waiting, waiters }, or { keys, full }
 ${backendHelp}
 
 Examples:
   herdlock status
-  herdlock status nightly-backup`;
+  herdlock status nightly-backup
+  herdlock status leader --watch`;
 
 function describeKey({ key, holders, waiting, waiters }: KeyStatus): string {
   if (holders.length === 0 && waiting === 0) return `${quoted(key)} is free.`;
@@ -45,14 +47,28 @@ function describeKey({ key, holders, waiting, waiters }: KeyStatus): string {
   return parts.join('\n\n');
 }
 
+/** Prints until the process is stopped, or the reader of its output has gone. */
+async function follow(locks: Locks, key: string, asJson: boolean | undefined): Promise<void> {
+  const readerGone = new AbortController();
+  process.stdout.once('error', () => readerGone.abort());
+  try {
+    for await (const status of locks.watch(key, { signal: readerGone.signal })) {
+      console.log(asJson ? quoted(status) : `${new Date().toISOString()} ${describeKey(status)}\n`);
+    }
+  } catch (error) {
+    if (!readerGone.signal.aborted) throw error;
+  }
+}
+
 export async function main(args: string[]): Promise<number> {
   const { values, positionals } = readFlags(
     args,
-    { prefix: { type: 'string' }, json: { type: 'boolean' }, ...backendFlags },
+    { prefix: { type: 'string' }, json: { type: 'boolean' }, watch: { type: 'boolean' }, ...backendFlags },
     1,
   );
   const [key] = positionals;
   if (key === undefined) {
+    if (values.watch) throw new UsageError('--watch needs a KEY.');
     const service = readService(values);
     if (!service)
       throw new UsageError('Only a service lists its busy keys. Give a KEY, or --url or HERDLOCK_URL.');
@@ -62,7 +78,11 @@ export async function main(args: string[]): Promise<number> {
   }
   if (values.prefix !== undefined) throw new UsageError('Give a KEY or --prefix, but not both.');
   const locks = createLocks({ backend: await openExistingBackend(values) });
-  const status = await locks.inspect(key).finally(() => locks.close());
-  console.log(values.json ? quoted(status) : describeKey(status));
+  try {
+    if (values.watch) await follow(locks, key, values.json);
+    else console.log((values.json ? quoted : describeKey)(await locks.inspect(key)));
+  } finally {
+    await locks.close();
+  }
   return 0;
 }

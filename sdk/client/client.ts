@@ -29,6 +29,7 @@ import {
 } from './options.ts';
 import { type JoinFlight, singleflight, singleflightOptions } from './singleflight.ts';
 import { readTicket } from './ticket.ts';
+import { watchKey } from './watch.ts';
 
 const locksOptions = record({
   backend: optional(backendField),
@@ -186,6 +187,8 @@ export function createLocksOn(
       }),
 
     inspect: (key) => lifetime.call(async () => ({ key, ...(await locker.inspect(key)) })),
+
+    watch: (key, options) => watchKey(client, key, options),
 
     // No fence means every holder. A lease's `null` fence that was passed by mistake must not mean that.
     forceRelease: (key, fence) =>

@@ -6,7 +6,7 @@ import type { LockEvent } from '../layers/events.ts';
 import type { Health } from '../layers/health.ts';
 import type { SingleflightOptions } from './flight.ts';
 import type { Lease, MultiLease } from './lease.ts';
-import type { AcquireOptions, DefaultOptions, ResumeOptions } from './options.ts';
+import type { AcquireOptions, DefaultOptions, ResumeOptions, WatchOptions } from './options.ts';
 
 export interface LocksOptions {
   /** Default: the service at `HERDLOCK_URL`; without that, in Node outside production, a SQLite file. */
@@ -74,6 +74,8 @@ export interface Locks extends AsyncDisposable {
   resume<L extends Lease | MultiLease = Lease>(ticket: string, options?: ResumeOptions): Promise<L>;
   /** Who holds the key on the backend, and who waits. */
   inspect(key: string): Promise<KeyStatus>;
+  /** The key's status as it is, and then whenever its holders change. A slow reader gets only the latest. */
+  watch(key: string, options?: WatchOptions): AsyncIterableIterator<KeyStatus>;
   /** Ends the lease with this fence, or every lease of the key. Returns the number ended. */
   forceRelease(key: string, fence?: number): Promise<number>;
   /** Like `close()`, but the leases are aborted only if they are still held after `drainMs`. */

@@ -25,6 +25,11 @@ export interface AcquireOptions extends Terms, ResumeOptions {
   minScope?: Scope;
 }
 
+export interface WatchOptions {
+  /** Ends the watch, which throws the signal's reason. */
+  signal?: AbortSignal | undefined;
+}
+
 export type DefaultOptions = Omit<AcquireOptions, keyof Share>;
 
 export const failsafeField = oneOf(['grant', 'deny']);
@@ -50,6 +55,7 @@ export const acquireFields = { ...shareFields, ...defaultFields };
 export const acquireOptions: Field<AcquireOptions> = record(acquireFields);
 export const defaultOptions: Field<DefaultOptions> = record(defaultFields);
 export const resumeOptions: Field<ResumeOptions> = record(resumeFields);
+export const watchOptions: Field<WatchOptions> = record({ signal: resumeFields.signal });
 
 /** The options that travel to the key. */
 export function termsOf({ limit, weight, shared, ttlMs, graceMs, minHoldMs, maxQueue, owner }: Terms): Terms {

@@ -6,6 +6,7 @@ import {
   type AcquireFrom,
   acquireFrom,
   defineGroup,
+  type Group,
   joinQueues,
   type Member,
   type Members,
@@ -33,7 +34,7 @@ async function askAbout<T>(
   return answers;
 }
 
-function failoverOf(members: Members): Locker {
+function failoverOf(members: Members): Group {
   return {
     scope: members.scope,
 

@@ -15,6 +15,7 @@ import { list, parse } from '../../src/protocol/schema.ts';
 import { compareBytes, quote } from '../../src/protocol/text.ts';
 import { type Backend, backendField, defineBackend, partsOf } from '../backends/backend.ts';
 import type { Host } from '../platform/host.ts';
+import { groupWatch } from './group-watch.ts';
 import { MarkedDown, withHealth } from './health.ts';
 
 const MAX_MEMBERS = 64;
@@ -121,11 +122,14 @@ export function joinQueues(reports: KeyReport[]): Omit<KeyReport, 'holders'> {
   };
 }
 
+/** What a kind of group decides. Every kind is watched in the same way. */
+export type Group = Omit<Locker, 'watch'>;
+
 /** Checks the members once, and makes each client its own `Members`. */
 export function defineGroup(
   backends: unknown,
   need: (size: number) => number,
-  join: (members: Members, host: Host) => Locker,
+  join: (members: Members, host: Host) => Group,
 ): Backend {
   const given = parse(list(backendField, MAX_MEMBERS, 'backends'), backends, 'members');
   const named = given.map(partsOf).map(({ name, connect }, index) => {
@@ -149,7 +153,13 @@ export function defineGroup(
         name,
         locker: withHealth(connect(host), host),
       }));
-      return join(new Members(all, need(all.length)), host);
+      const group = join(new Members(all, need(all.length)), host);
+      const watches = all.map(
+        (member): Locker['watch'] =>
+          (...watch) =>
+            withMemberInErrors(member, member.locker.watch(...watch)),
+      );
+      return { ...group, watch: groupWatch(group, watches, host) };
     },
   });
 }

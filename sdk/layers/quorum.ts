@@ -11,7 +11,14 @@ import {
 import type { Runtime } from '../../src/leasing/runtime.ts';
 import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
 import type { Backend } from '../backends/backend.ts';
-import { type AcquireFrom, defineGroup, joinQueues, type Member, type Members } from './members.ts';
+import {
+  type AcquireFrom,
+  defineGroup,
+  type Group,
+  joinQueues,
+  type Member,
+  type Members,
+} from './members.ts';
 import { QuorumGrant } from './quorum-grant.ts';
 
 /**
@@ -82,7 +89,7 @@ function noFence(): LockError {
   );
 }
 
-function quorumOf(members: Members, runtime: Runtime): Locker {
+function quorumOf(members: Members, runtime: Runtime): Group {
   return {
     scope: members.scope,
 

@@ -86,6 +86,8 @@ export function grantOf(outcome: Grant | Done): Grant {
   return outcome;
 }
 
+export type ReportListener = (report: KeyReport) => void;
+
 /** A source of leases. Every backend is one, and every layer takes some and is one. It fails with `LockError`s. */
 export interface Locker {
   /** The widest scope that its grants can have. */
@@ -96,6 +98,11 @@ export interface Locker {
   acquire(request: LockRequest, wait: WaitOptions): Promise<Grant | Done>;
   resume(ticket: Ticket, wait: WaitOptions): Promise<Grant>;
   inspect(key: string): Promise<KeyReport>;
+  /**
+   * Tells `listener` the key's report soon, and again at least whenever its holders have changed. It outlasts
+   * outages, and rejects with the signal's reason or with a failure that no retry could mend.
+   */
+  watch(key: string, listener: ReportListener, signal: AbortSignal): Promise<never>;
   forceRelease(key: string, fence?: number): Promise<number>;
   /** Returns whether the backend answers. It never rejects. */
   probe(): Promise<boolean>;
@@ -110,6 +117,7 @@ export function layer(inner: Locker, own: Partial<Locker>): Locker {
     acquire: (request, wait) => inner.acquire(request, wait),
     resume: (ticket, wait) => inner.resume(ticket, wait),
     inspect: (key) => inner.inspect(key),
+    watch: (key, listener, signal) => inner.watch(key, listener, signal),
     forceRelease: (key, fence) => inner.forceRelease(key, fence),
     probe: () => inner.probe(),
     close: () => inner.close(),

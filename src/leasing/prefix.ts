@@ -38,6 +38,8 @@ export function withPrefix(inner: Locker, prefix = ''): Locker {
     resume: (ticket, wait) =>
       withKeyInErrors(ticket.key.slice(prefix.length), inner.resume(ticket, wait), wait.signal),
     inspect: (key) => withKeyInErrors(key, inner.inspect(prefixed(key))),
+    watch: (key, listener, signal) =>
+      withKeyInErrors(key, inner.watch(prefixed(key), listener, signal), signal),
     forceRelease: (key, fence) => withKeyInErrors(key, inner.forceRelease(prefixed(key), fence)),
   });
 }

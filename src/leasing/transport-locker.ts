@@ -1,11 +1,21 @@
 import { LockError } from '../protocol/lock-error.ts';
 import { type Held, isHeld, type KeyReport, type Terms } from '../protocol/messages.ts';
-import type { Done, Grant, Locker, LockRequest, Scope, Ticket, WaitOptions } from './locker.ts';
+import type {
+  Done,
+  Grant,
+  Locker,
+  LockRequest,
+  ReportListener,
+  Scope,
+  Ticket,
+  WaitOptions,
+} from './locker.ts';
 import { type GrantContext, RenewingGrant, validUntil } from './renewing-grant.ts';
 import { errorOf, MAX_EXPIRED_GRANTS, sendWithRetries, type TimedReply } from './retry.ts';
 import { newId, onAbort, type Runtime, waitBriefly } from './runtime.ts';
 import { type Channel, isUnreachable, type Transport } from './transport.ts';
 import { waitForTurn } from './wait-for-turn.ts';
+import { pushOrPoll } from './watch.ts';
 
 /** A grant that ran out on its way here is asked for again. Even a call that cannot wait gets this many tries. */
 const MIN_TRIES = 3;
@@ -63,6 +73,10 @@ export class TransportLocker implements Locker, GrantContext {
     channel.close(true);
     if (reply.status !== 'ok') throw errorOf(reply);
     return { holders: reply.holders, waiting: reply.waiting, waiters: reply.waiters };
+  }
+
+  watch(key: string, listener: ReportListener, signal: AbortSignal): Promise<never> {
+    return pushOrPoll(this.#transport, this, key, listener, signal);
   }
 
   async forceRelease(key: string, fence?: number): Promise<number> {

@@ -1,4 +1,5 @@
 import type { Failure, KeyRequest, LossReason, Reply, Terms } from '../protocol/messages.ts';
+import type { ReportListener } from './locker.ts';
 
 export interface Unreachable extends Failure {
   status: 'unavailable';
@@ -54,6 +55,11 @@ export interface Transport {
   readonly timeoutMs: number;
   /** `id` and `terms` are the acquisition's. A call that takes no lease, such as `status`, has neither. */
   open(key: string, id?: string, terms?: Terms): Channel;
+  /**
+   * Pushes the key's report now and after each change, until it no longer can or the signal aborts; then it
+   * resolves. Without it, a watch polls.
+   */
+  watch?(key: string, listener: ReportListener, signal: AbortSignal): Promise<void>;
   /** Returns whether the other end answers. It never rejects. */
   probe(): Promise<boolean>;
   close(): void | Promise<void>;

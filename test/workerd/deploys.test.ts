@@ -42,6 +42,16 @@ function deployed(secrets) {
   };
 }
 
+test('a watch hears nothing more once its secret is removed', async () => {
+  const lock = deployed(`${KEPT},${OTHER}`);
+  const watching = await lock.open('watch', OTHER);
+  expect(await watching.next()).toMatchObject({ status: 'ok' });
+  await lock.deploy(KEPT);
+  await lock.post('acquire-for-me');
+  expect(await watching.next()).toEqual(REMOVED);
+  await watching.closed;
+});
+
 /** An attachment with one waiter, as release 0.1.0 wrote it. */
 const formatOne = (key, name, nowMs) => ({
   name,

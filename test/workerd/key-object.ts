@@ -26,9 +26,9 @@ export function keyObject(startMs = Date.now() + HOUR_MS, board = undefined) {
   vi.spyOn(console, 'log').mockImplementation(() => {});
   onTestFinished(() => vi.restoreAllMocks());
 
-  async function open() {
-    const headers = { upgrade: 'websocket', authorization: `Bearer ${env.HERDLOCK_TOKEN}` };
-    const { webSocket } = await exports.default.fetch(`${ORIGIN}/v1/socket?key=${key}`, { headers });
+  async function open(route = 'socket', token = env.HERDLOCK_TOKEN) {
+    const headers = { upgrade: 'websocket', authorization: `Bearer ${token}` };
+    const { webSocket } = await exports.default.fetch(`${ORIGIN}/v1/${route}?key=${key}`, { headers });
     webSocket.accept();
     return frames(webSocket);
   }

@@ -33,7 +33,7 @@ export class Sockets implements SocketOwner {
   }
 
   /** Whether the budget has a socket for this holder. */
-  hasRoomFor(_key: string, _user: SocketUser): boolean {
+  hasRoomFor(_key: string, _user: Pick<SocketUser, 'hasGrace'>): boolean {
     return true;
   }
 

@@ -1,6 +1,8 @@
 import { KeyState } from '../../../src/core/key-state.ts';
+import { report } from '../../../src/core/report.ts';
 import { type Command, step } from '../../../src/core/step.ts';
 import type { Send } from '../../../src/core/turn.ts';
+import type { ReportListener } from '../../../src/leasing/locker.ts';
 import type { Cancel, Clock } from '../../../src/leasing/runtime.ts';
 import { KEEP_IDLE_KEY_MS } from '../../../src/protocol/limits.ts';
 
@@ -21,6 +23,7 @@ interface Entry {
 /** The rules over a `Map`: the keys of one `memory()`. A key is kept only while someone holds it or waits. */
 export class MemoryKeys {
   readonly #entries = new Map<string, Entry>();
+  readonly #watches = new Map<string, Set<ReportListener>>();
   readonly #clock: Clock;
   readonly #hasTimers: boolean;
   /** The last fence of any key. A key that was dropped starts above it, so its fences still rise. */
@@ -39,13 +42,23 @@ export class MemoryKeys {
     return String(++this.#lastName);
   }
 
+  /** Tells `listener` the key's report now, and after every change to a holder. */
+  watch(key: string, listener: ReportListener): Cancel {
+    listener(report(this.#entries.get(key)?.state ?? new KeyState(), this.#nowMs()));
+    const listeners = this.#watches.get(key) ?? new Set();
+    this.#watches.set(key, listeners.add(listener));
+    return () => {
+      if (listeners.delete(listener) && listeners.size === 0) this.#watches.delete(key);
+    };
+  }
+
   /** `from` gets the replies, and any notices for as long as it holds or waits. */
   run(key: string, command: Command, from?: Listener): void {
     const entry = this.#entries.get(key) ?? this.#add(key);
     const { state, listeners } = entry;
     const nowMs = this.#nowMs();
     if (from) listeners.set(from.name, from);
-    const { sends, wakeAtMs } = step(state, command, {
+    const { holders, sends, wakeAtMs } = step(state, command, {
       nowMs,
       isLive: ({ socket }) => listeners.get(socket)?.isLive() ?? false,
     });
@@ -53,6 +66,9 @@ export class MemoryKeys {
     for (const send of sends) listeners.get(send.socket)?.receive(send);
     for (const name of [from?.name, ...sends.map((send) => send.socket)]) {
       if (name && state.onSocket(name).length === 0) listeners.delete(name);
+    }
+    if (this.#watches.size > 0 && holders.length > 0) {
+      for (const listener of this.#watches.get(key) ?? []) listener(report(state, nowMs));
     }
 
     if (wakeAtMs === null) {

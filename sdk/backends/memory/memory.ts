@@ -1,4 +1,4 @@
-import type { Cancel, Clock } from '../../../src/leasing/runtime.ts';
+import { type Cancel, type Clock, onAbort } from '../../../src/leasing/runtime.ts';
 import type { Transport } from '../../../src/leasing/transport.ts';
 import { TransportLocker } from '../../../src/leasing/transport-locker.ts';
 import type { KeyRequest } from '../../../src/protocol/messages.ts';
@@ -74,6 +74,7 @@ class TickingChannel extends MemoryChannel {
 
 export interface MemoryTransport extends Transport {
   open(key: string): LocalChannel;
+  watch: NonNullable<Transport['watch']>;
 }
 
 /** Every transport that this makes leads to the same keys, which keep the time of the first client's clock. */
@@ -86,6 +87,13 @@ export function memoryTransports(): (platform: Platform) => MemoryTransport {
     return {
       timeoutMs: 0,
       open: (key) => new ChannelKind(keys, key, clock),
+      // In a Worker, one request may not wake another, so a watch polls.
+      watch: async (key, listener, signal) => {
+        if (!sharesIo) return;
+        const unwatch = keys.watch(key, listener);
+        await new Promise((resolve) => onAbort(signal, resolve));
+        unwatch();
+      },
       probe: async () => true,
       close() {},
     };

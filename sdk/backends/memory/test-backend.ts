@@ -1,4 +1,5 @@
-import { Channel, type ChannelReply, unreachable } from '../../../src/leasing/transport.ts';
+import { onAbort } from '../../../src/leasing/runtime.ts';
+import { Channel, type ChannelReply, type Transport, unreachable } from '../../../src/leasing/transport.ts';
 import { TransportLocker } from '../../../src/leasing/transport-locker.ts';
 import { flag } from '../../../src/protocol/fields.ts';
 import type { KeyRequest } from '../../../src/protocol/messages.ts';
@@ -15,6 +16,7 @@ export interface TestBackend extends Backend {
 interface Network {
   isUp: boolean;
   channels: Set<LocalChannel>;
+  watches: Set<AbortController>;
 }
 
 const OUTAGE = unreachable('The test backend is set to unreachable.', 'silent');
@@ -57,7 +59,7 @@ function nextName(): string {
 /** Stands in for the service in an application's tests: in memory, with scope `global`, and with outages on demand. */
 export function testBackend(): TestBackend {
   const transportFor = memoryTransports();
-  const network: Network = { isUp: true, channels: new Set() };
+  const network: Network = { isUp: true, channels: new Set(), watches: new Set() };
 
   const backend = defineBackend({
     // A member of a failover or quorum needs a name.
@@ -65,14 +67,29 @@ export function testBackend(): TestBackend {
     connect(platform) {
       const inner = transportFor(platform);
       const open = (key: string) => new TestChannel(inner.open(key), network);
-      return new TransportLocker({ ...inner, open, probe: async () => network.isUp }, 'global', platform);
+      const watch: Transport['watch'] = async (key, listener, signal) => {
+        if (!network.isUp) return;
+        const over = new AbortController();
+        const unlisten = onAbort(signal, () => over.abort());
+        network.watches.add(over);
+        await inner.watch(key, (report) => over.signal.aborted || listener(report), over.signal);
+        network.watches.delete(over);
+        unlisten();
+      };
+      return new TransportLocker(
+        { ...inner, open, watch, probe: async () => network.isUp },
+        'global',
+        platform,
+      );
     },
   });
 
   return Object.assign(backend, {
     setReachable(up: boolean) {
       network.isUp = parse(flag, up, 'up');
-      if (!up) for (const channel of network.channels) channel.answerAll(OUTAGE);
+      if (up) return;
+      for (const channel of network.channels) channel.answerAll(OUTAGE);
+      for (const watch of network.watches) watch.abort();
     },
   });
 }

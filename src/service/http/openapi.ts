@@ -59,6 +59,8 @@ interface Route {
   query?: Field<unknown>;
   /** Absent for the upgrade to a WebSocket. */
   reply?: JsonSchema;
+  /** What a socket that only listens is sent. */
+  frame?: JsonSchema;
   takesPass?: boolean;
 }
 
@@ -107,6 +109,12 @@ const routes: Record<string, Route> = {
     reply: reply('ok', { pass: { type: 'string' }, validForMs: whole }),
   },
   '/v1/socket': { summary: 'Open a WebSocket to a key', query: bodies.keyQuery, takesPass: true },
+  '/v1/watch': {
+    summary: "Open a WebSocket that is sent a key's status whenever its holders change",
+    query: bodies.keyQuery,
+    frame: report,
+    takesPass: true,
+  },
   '/healthz': { summary: 'Check that the service answers', reply: reply('ok') },
 };
 
@@ -114,7 +122,7 @@ function json(schema: object): object {
   return { content: { 'application/json': { schema } } };
 }
 
-function operationOf(path: string, { summary, body, query, reply, takesPass }: Route): object {
+function operationOf(path: string, { summary, body, query, reply, frame, takesPass }: Route): object {
   const { properties = {}, required = [] } = (query ? schemaOf(query) : {}) as {
     properties?: JsonSchema;
     required?: string[];
@@ -131,7 +139,9 @@ function operationOf(path: string, { summary, body, query, reply, takesPass }: R
     })),
     requestBody: body && { required: true, ...json(schemaOf(body)) },
     responses: {
-      ...(reply ? { 200: { description: 'Success', ...json(reply) } } : { 101: { description: 'Upgraded' } }),
+      ...(reply
+        ? { 200: { description: 'Success', ...json(reply) } }
+        : { 101: { description: 'Upgraded', ...(frame && json(frame)) } }),
       default: { description: 'Failure', ...json({ $ref: '#/components/schemas/Failure' }) },
     },
   };

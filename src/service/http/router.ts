@@ -29,6 +29,8 @@ export interface Env extends Placement {
   HERDLOCK_ORIGINS?: string;
 }
 
+const SOCKET_PATHS = ['/v1/socket', '/v1/watch'];
+
 type Routing = { Bindings: Env; Variables: { rights: Rights } };
 type Call = Context<Routing>;
 
@@ -102,7 +104,7 @@ export function createRouter(runtime: Runtime): Hono<Routing> {
       c.req.raw.headers,
       c.env.HERDLOCK_TOKEN,
       runtime.clock,
-      c.req.path === '/v1/socket',
+      SOCKET_PATHS.includes(c.req.path),
     );
     return rights instanceof Promise ? rights.then(proceed) : proceed(rights);
   });
@@ -174,7 +176,7 @@ export function createRouter(runtime: Runtime): Hono<Routing> {
     return respond(await issuePass(key, c.get('rights'), runtime.clock.wallMs()));
   });
 
-  router.get('/v1/socket', async (c) => {
+  router.on('GET', SOCKET_PATHS, async (c) => {
     const { key } = readQuery(c.req.raw, bodies.keyQuery);
     if (c.req.header('upgrade')?.toLowerCase() !== 'websocket') {
       throw new LockError(
@@ -182,7 +184,11 @@ export function createRouter(runtime: Runtime): Hono<Routing> {
         'This route needs the header "Upgrade: websocket". Open it as a WebSocket.',
       );
     }
-    const opened = await stubsFor(c, [key]).openSocket(key, chosenProtocol(c.req.raw.headers));
+    const opened = await stubsFor(c, [key]).openSocket(
+      key,
+      chosenProtocol(c.req.raw.headers),
+      c.req.path === '/v1/watch',
+    );
     return opened instanceof Response ? opened : respond(opened);
   });
 

@@ -55,7 +55,11 @@ export class KeyStubs {
   }
 
   /** The request is made afresh, so the caller's token and headers never reach the object. */
-  async openSocket(key: string, protocol: string | undefined): Promise<Response | Failure> {
+  async openSocket(
+    key: string,
+    protocol: string | undefined,
+    isWatch?: boolean,
+  ): Promise<Response | Failure> {
     const headers = {
       upgrade: 'websocket',
       ...(this.#secret && { [SECRET_ID_HEADER]: await idOfSecret(this.#secret) }),
@@ -63,7 +67,7 @@ export class KeyStubs {
       ...(protocol && { 'sec-websocket-protocol': protocol }),
     };
     return this.#reach(key, REPEATABLE, (stub) =>
-      stub.fetch(`${OBJECT_URL}?${new URLSearchParams({ key })}`, { headers }),
+      stub.fetch(`${OBJECT_URL}?${new URLSearchParams({ key })}${isWatch ? '&watch' : ''}`, { headers }),
     );
   }
 

@@ -32,7 +32,7 @@ export class SocketPool extends Sockets {
     return this.#byKey.has(key) || this.#idle.size < MAX_IDLE;
   }
 
-  override hasRoomFor(key: string, user: SocketUser): boolean {
+  override hasRoomFor(key: string, user: Pick<SocketUser, 'hasGrace'>): boolean {
     return user.hasGrace || this.#connections() < MAX_OPTIONAL_SOCKETS || this.#withRoom(key) !== undefined;
   }
 
