@@ -50,6 +50,11 @@ interface RuntimeParts {
   sharedFlights?(client: ClientContext): JoinFlight;
 }
 
+/** What a client has for `herdlock/otel`. It is no part of the public API. */
+export interface Hooks {
+  '~listeners': (Emit | undefined)[];
+}
+
 /** `createLocks`, on a platform that is passed in. */
 export function createLocksOn(
   platform: Platform,
@@ -77,7 +82,10 @@ export function createLocksOn(
     throw new LockError('invalid', 'fallback must differ from backend, or each call would wait for itself.');
   }
   const host = hostOn(platform);
-  const emit: Emit = (event) => tell(onEvent, event);
+  const listeners = [onEvent];
+  const emit: Emit = (event) => {
+    for (const listener of listeners) tell(listener, event);
+  };
   const emitUnprefixed: Emit = (event) =>
     emit(event.key === undefined ? event : { ...event, key: event.key.slice(prefix.length) });
 
@@ -135,7 +143,10 @@ export function createLocksOn(
     return closing;
   }
 
+  const hooks: Hooks = { '~listeners': listeners };
   return {
+    ...hooks,
+
     get health() {
       return healthLayer.health();
     },
