@@ -84,10 +84,10 @@ test('a webhook is tried again after a failure, and not after a success', async 
   expect([(await statuses(copies)).sort(), provider.callsTo('ship').length]).toEqual([[200, 200, 500], 2]);
 });
 
-test('the lead passes on when the leader stops, and when it loses its lease', async () => {
+test('a follower sees the lead pass on when the leader stops, and when it loses its lease', async () => {
   provider.answers.poll = '';
-  const untilLeader = (name) =>
-    expect.poll(async () => (await locks.inspect('leader')).holders[0]?.owner ?? 'none').toBe(name);
+  const follower = shop.start('follower.ts');
+  const untilLeader = (name) => expect.poll(follower.output).toMatch(new RegExp(`leader: ${name}\n$`));
   await untilLeader('none');
   const first = shop.start('leader.ts', 'first');
   await untilLeader('first');
@@ -102,7 +102,7 @@ test('the lead passes on when the leader stops, and when it loses its lease', as
   expect(await second.exited).toBe(0);
   await untilLeader('first');
   await expect.poll(() => provider.callsTo('poll').at(-1).id).not.toBe(term);
-  for (const child of [first]) child.kill('SIGKILL');
+  for (const child of [first, follower]) child.kill('SIGKILL');
 });
 
 test('at shutdown, a waiting request gets 503 and a running one finishes', async () => {

@@ -2,7 +2,9 @@ import { context, metrics, SpanStatusCode, trace } from '@opentelemetry/api';
 import { AsyncLocalStorageContextManager } from '@opentelemetry/context-async-hooks';
 import { MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics';
 import { InMemorySpanExporter, SimpleSpanProcessor, TracerProvider } from '@opentelemetry/sdk-trace';
+import express from 'express';
 import { expect, onTestFinished, vi } from 'vitest';
+import { lock } from '../../sdk/express.ts';
 import { edge, memory } from '../../sdk/index.ts';
 import { instrument } from '../../sdk/otel.ts';
 import { testBackend } from '../../sdk/testing.ts';
@@ -228,4 +230,24 @@ test('it works on a client that was instrumented twice, and used before the SDK 
     ['locked'],
     [{ value: { count: 1 } }],
   ]);
+});
+
+test('a handler behind the middleware runs under the hold, and may nest a call for its key', async ({
+  connect,
+  key,
+}) => {
+  const sdk = startSdk();
+  const locks = instrument(connect({ backend: memory(), reentrant: true }));
+  const app = express().get('/', lock(locks, { key: () => key }), async (_, response) => {
+    await inSpan('handler', () => locks.withLock(key, () => {}, { waitMs: 0 }));
+    response.end();
+  });
+  const server = app.listen(0, '127.0.0.1');
+  onTestFinished(() => server.close().closeAllConnections());
+  await new Promise((resolve) => server.once('listening', resolve));
+  expect((await fetch(`http://127.0.0.1:${server.address().port}`)).status).toBe(200);
+  await expect.poll(() => sdk.spans('herdlock.hold').length).toBe(2);
+  expect(sdk.spans('handler')[0].parentSpanContext.spanId).toBe(
+    sdk.spans('herdlock.hold')[1].spanContext().spanId,
+  );
 });
