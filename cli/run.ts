@@ -93,8 +93,7 @@ async function runHolding(lease: Lease, job: Omit<Job, 'env' | 'stop'>): Promise
 
 async function run({ values, key, job, options }: ReturnType<typeof readArguments>): Promise<number> {
   const locks = createLocks({
-    // Only a socket hears of a forced release at once, and of its place in the queue.
-    backend: await openBackend(values, 'websocket'),
+    backend: await openBackend(values),
     onEvent({ type, error }) {
       // This comes once for a call. Any other wait ends here, with the error.
       if (type === 'failsafe' && values.wait === 'forever')

@@ -1,10 +1,12 @@
 import { spawnSync } from 'node:child_process';
-import { describe, expect, test } from 'vitest';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { CLI } from '../support/serve.ts';
-import { isRunning, start } from './herdlock.ts';
+import { isRunning, scratchFolder, start } from './herdlock.ts';
 import { UNTIL_TOLD, useService } from './service.ts';
 
-const { env, cli } = useService();
+const { env, cli, status } = useService();
 const hasScript = spawnSync('script', ['--version'], { encoding: 'utf8' }).stdout?.includes('util-linux');
 
 /** Runs a line of bash on a pseudo-terminal, where `herdlock` is the build. Its stdin is the keyboard. */
@@ -47,6 +49,25 @@ describe.runIf(hasScript)('on a terminal (needs script from util-linux)', () => 
     await run.printed(/round 1/);
     run.child.stdin.write('\u0003');
     expect((await run.ended).stdout).not.toContain('round 2');
+  });
+
+  test('a command under nohup outlives the terminal, and holds the lock to its end', async () => {
+    const folder = scratchFolder();
+    const SCRIPT = 'echo $$ $PPID >pids; until [ -e end ]; do sleep 0.1; done; echo finished >log';
+    const line = 'cd "$FOLDER"; herdlock run nohup -- nohup sh -c "$SCRIPT" & wait';
+    const terminal = onTerminal(line, { SCRIPT, FOLDER: folder });
+    const read = (name) => readFileSync(join(folder, name), 'utf8');
+    await expect.poll(() => read('pids')).toMatch(/\n/);
+    const pids = read('pids').trim().split(' ');
+    onTestFinished(() => void spawnSync('kill', ['-KILL', ...pids.filter(isRunning)]));
+    terminal.child.kill('SIGKILL');
+    await terminal.ended;
+
+    expect((await status('nohup')).holders).toHaveLength(1);
+    expect(pids.filter(isRunning)).toEqual(pids);
+    writeFileSync(join(folder, 'end'), '');
+    await expect.poll(() => pids.filter(isRunning)).toEqual([]);
+    expect([read('log'), (await status('nohup')).holders]).toEqual(['finished\n', []]);
   });
 
   test("a forced release ends the command's children, but not the shell in the same group", async () => {
