@@ -5,7 +5,7 @@ import { CommandError, EXIT } from '../exit.ts';
 import { say } from '../terminal.ts';
 
 /** The storage that `serve` uses is experimental in workerd, and may change in any version. */
-export const TESTED_WORKERD = ['1.20261208.1'];
+export const TESTED_WORKERD = ['1.20261208.1', '1.20261211.1'];
 const FEW_KEYS = 2000;
 
 export function checkWorkerdVersion(version: string): void {

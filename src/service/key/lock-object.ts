@@ -8,7 +8,7 @@ import { placed } from '../placement.ts';
 import { idOfSecret } from './admission.ts';
 import { type KeyHost, KeyServer } from './key-server.ts';
 import { SECRET_ID_HEADER, UNTIL_HEADER } from './key-stubs.ts';
-import { watchKey } from './key-watcher.ts';
+import { type StepListener, watchKey } from './key-watcher.ts';
 
 export function rowsOf(storage: DurableObjectStorage): KeyHost['rows'] {
   return {
@@ -40,8 +40,8 @@ function hostOf(ctx: DurableObjectState): KeyHost {
 export class LockObject extends DurableObject<Env> {
   #server!: KeyServer;
 
-  /** `onStep` is for `herdlock serve`. It hears when the key will be erased, or `null` while the key is held. */
-  constructor(ctx: DurableObjectState, env: Env, onStep?: (forgetAtMs: number | null) => void) {
+  /** `onStep` is for `herdlock serve`. */
+  constructor(ctx: DurableObjectState, env: Env, onStep?: StepListener) {
     super(ctx, env);
     ctx.setWebSocketAutoResponse(new WebSocketRequestResponsePair('ping', 'pong'));
     void ctx.blockConcurrencyWhile(async () => {

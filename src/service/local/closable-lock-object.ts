@@ -8,6 +8,8 @@ import { droppedAlarms, type LocalEnv, ledger } from './shared.ts';
 export const CLOSED = 'The object was closed while it was idle.';
 /** Listing the sockets takes time in proportion to their number, so a burst of them is counted once. */
 const RECOUNT_AFTER_MS = 50;
+/** An alarm that is later than this is not waited for. */
+const LATEST_ALARM_MS = 2000;
 
 function endOfLast(holders: Iterable<Holder>): number {
   let endMs = 0;
@@ -21,6 +23,7 @@ export class ClosableLockObject extends LockObject {
   readonly #id: string;
   #calls = 0;
   #willRecount = false;
+  #isInAlarm = false;
 
   constructor(ctx: DurableObjectState, env: LocalEnv) {
     const id = ctx.id.toString();
@@ -28,7 +31,7 @@ export class ClosableLockObject extends LockObject {
       // A key that finds no alarm sets one in its next step.
       void ctx.blockConcurrencyWhile(() => ctx.storage.deleteAlarm().then(() => ctx.storage.sync()));
     }
-    super(ctx, env, (forgetAtMs, holders: Iterable<Holder> = []) => {
+    super(ctx, env, (forgetAtMs, holders) => {
       const entry = ledger.touch(id);
       entry.heldUntilMs = endOfLast(holders);
       entry.mayBeEmpty = forgetAtMs !== null && forgetAtMs <= Date.now();
@@ -63,13 +66,17 @@ export class ClosableLockObject extends LockObject {
 
   override alarm(): void {
     super.alarm();
-    // The janitor knows objects by their ids, so an alarm that it caused brings up an instance without its key's name.
-    // Callers should not meet that one, which cannot report to the board.
-    if (this.ctx.id.name === undefined) ledger.closeSoon(this.#id);
+    this.#isInAlarm = true;
+    setTimeout(() => {
+      this.#isInAlarm = false;
+      // The janitor knows objects by their ids, so an alarm that it caused brings up an instance without its key's
+      // name. Callers should not meet that one, which cannot report to the board.
+      if (this.ctx.id.name === undefined) ledger.closeSoon(this.#id);
+    }, 1);
   }
 
   /**
-   * Ends this instance unless it has a caller, and removes its files if they hold no row. This is the only place
+   * Ends this instance unless it is busy, and removes its files if they hold no row. This is the only place
    * that removes a key's files, and it cannot race with a grant:
    *
    * 1. Only an instance of this object can grant the key, and workerd runs one instance at a time.
@@ -82,10 +89,14 @@ export class ClosableLockObject extends LockObject {
   close(): Promise<void> {
     return this.ctx.blockConcurrencyWhile(async () => {
       const entry = ledger.touch(this.#id);
-      if (this.#calls > 0 || this.#openSockets() > 0) return;
       const { storage } = this.ctx;
+      const alarmAtMs = await storage.getAlarm();
+      // workerd would try an alarm again that was cut off, but it prints a stack trace first.
+      const isAlarmDue =
+        alarmAtMs !== null && alarmAtMs <= Date.now() && alarmAtMs > Date.now() - LATEST_ALARM_MS;
+      if (this.#calls > 0 || this.#openSockets() > 0 || this.#isInAlarm || isAlarmDue) return;
       // Rows without an alarm would stay for ever.
-      if (!new HolderTable(rowsOf(storage)).isEmpty && (await storage.getAlarm()) === null) super.alarm();
+      if (alarmAtMs === null && !new HolderTable(rowsOf(storage)).isEmpty) super.alarm();
       await storage.sync();
       const table = new HolderTable(rowsOf(storage));
       entry.heldUntilMs = endOfLast(table.stored.holders);

@@ -37,7 +37,7 @@ export class Janitor extends DurableObject<LocalEnv> {
         reviewedAtMs = Date.now();
       }
       const share = empty.splice(0, Math.ceil(empty.length * SHARE_PER_TURN));
-      const due = new Set([...ledger.surplus(), ...share, ...ledger.nextLeftover()]);
+      const due = new Set([...ledger.surplus(), ...share, ...ledger.nextLeftovers()]);
       if (due.size === 0 && droppedAlarms.areMissing) await this.#alarmsAreBack();
       await (due.size > 0 ? this.#closeAll(due) : this.#rest());
     }

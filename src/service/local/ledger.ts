@@ -2,6 +2,7 @@ import { FILES_PER_KEY, FILES_PER_OBJECT, FILES_PER_SOCKET, type FileBudget } fr
 
 /** workerd closes an object ten seconds after its last event. */
 const CLOSED_AFTER_MS = 12_000;
+const HURRIED_LEFTOVERS = 16;
 
 /** What is known of one key's object. The object itself keeps most of it up to date. */
 interface Entry {
@@ -55,9 +56,10 @@ export class Ledger {
     if (wasOpen) this.#returning.add(id);
   }
 
-  /** Returns the next object of an earlier run to look at, in a list that is empty when there is none. */
-  nextLeftover(): string[] {
-    const [id] = this.#returning.size > 0 ? this.#returning : this.#leftovers;
+  /** Returns the objects of an earlier run to look at next: one, unless new keys may be waiting for their places. */
+  nextLeftovers(): string[] {
+    if (this.#returning.size > 0 && !this.#isRoomy()) return [...this.#returning].slice(0, HURRIED_LEFTOVERS);
+    const [id] = this.#leftovers;
     return id ? [id] : [];
   }
 
@@ -86,9 +88,10 @@ export class Ledger {
   setSockets(entry: Entry, sockets: number): void {
     this.#sockets += sockets - entry.sockets;
     entry.sockets = sockets;
+    if (!this.#isRoomy()) this.onWork();
   }
 
-  /** Gives the object the turn that a leftover gets. */
+  /** Puts the object in line to be closed, as a leftover is. */
   closeSoon(id: string): void {
     this.#leftovers.add(id);
     this.onWork();
@@ -170,8 +173,10 @@ export class Ledger {
       const files = this.#sum((each) => (each.sockets > 0 ? filesFor(each.sockets) : 0));
       if (files + (known?.sockets ? FILES_PER_SOCKET : FILES_PER_KEY) > inUse) return 'too many sockets';
     }
-    if (known?.isOpen || known?.sockets) return undefined;
-    return this.#openFiles() + FILES_PER_OBJECT > (hasPlace ? openInUse : open) ? 'wait' : undefined;
+    const needed =
+      (known?.isOpen || known?.sockets ? 0 : FILES_PER_OBJECT) +
+      (purpose === 'socket' ? FILES_PER_SOCKET : 0);
+    return needed > 0 && this.#openFiles() + needed > (hasPlace ? openInUse : open) ? 'wait' : undefined;
   }
 
   /** A frame on a socket opens its object unannounced, so an object with a socket always counts as open. */
