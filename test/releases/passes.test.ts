@@ -12,7 +12,7 @@ const serviceOf = sharedServices();
 
 for (const version of [...(await releases()), head]) {
   const hasPasses = version.name !== '0.1.0';
-  test.for(['auto'])(
+  test.for(['auto', 'websocket'])(
     `a browser's client with transport %s waits ${hasPasses ? 'on a socket' : 'over HTTP'} at ${version.name}`,
     async (transport) => {
       const { url, token } = await serviceOf(version);
