@@ -37,6 +37,16 @@ const importBuiltins: Rolldown.Plugin = {
       : null,
 };
 
+/** Hides `createRequire` from webpack, which replaces an imported one with `undefined` if its argument varies. */
+const hideCreateRequire: Rolldown.Plugin = {
+  name: 'hide-create-require',
+  transform: (code) =>
+    code.replace(
+      "import { createRequire } from 'node:module';",
+      "const createRequire = (from) => process.getBuiltinModule('node:module').createRequire(from);",
+    ),
+};
+
 const shared = {
   platform: 'neutral',
   target: 'node20',
@@ -70,7 +80,7 @@ const worker: UserConfig = {
 export default defineConfig([
   {
     ...sdk,
-    plugins: [importBuiltins],
+    plugins: [importBuiltins, hideCreateRequire],
     entry: { ...entriesFor('default'), cli: 'cli/main.ts', 'run-guard': 'cli/run/guard.ts' },
   },
   // This is for loaders that cannot require an ES module, such as Jest's.

@@ -2,7 +2,7 @@ import { cpSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { PORTABLE, STANDALONE } from './entry-points.ts';
-import { expectJob, program } from './job.ts';
+import { expectJob, program, wayToService } from './job.ts';
 import { emptyProject, project } from './project.ts';
 import { bin, node, tool } from './tools.ts';
 
@@ -58,4 +58,14 @@ test("a bundle for the web needs none of Node's modules, and runs the job", asyn
     setInterval(() => {}, 1000);`;
   const deployed = await bundled(source, esbuild('--platform=browser', '--outdir=dist'));
   await expectJob(deployed, [node(24), 'app.js'], PORTABLE);
+});
+
+test("a bundle from webpack looks for a database's driver as it runs", async () => {
+  const { proxy } = await wayToService();
+  const source = `import { postgres } from 'herdlock/postgres';
+    import { createLocks } from 'herdlock';
+    createLocks({ backend: postgres({ url: 'postgres://127.0.0.1:${proxy.port}/unused' }) }).acquire('k');`;
+  const deployed = await bundled(source, webpack);
+  const { stderr } = await deployed.start([node(24), 'main.js']).ended;
+  expect(stderr).toContain('needs its driver: run "npm install pg"');
 });

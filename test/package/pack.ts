@@ -1,5 +1,6 @@
 import { execFileSync } from 'node:child_process';
-import { mkdtempSync, rmSync } from 'node:fs';
+import { mkdtempSync } from 'node:fs';
+import { rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { ROOT } from './tools.ts';
@@ -10,5 +11,5 @@ export default function pack({ provide }) {
   const printed = execFileSync('npm', ['pack', '--silent', '--ignore-scripts', ROOT], { cwd: scratch });
   provide('scratch', scratch);
   provide('tarball', join(scratch, String(printed).trim().split('\n').at(-1)));
-  return () => rmSync(scratch, { recursive: true, force: true });
+  return () => rm(scratch, { recursive: true, force: true });
 }
