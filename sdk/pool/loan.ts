@@ -1,4 +1,5 @@
 import { LockError } from '../../src/protocol/lock-error.ts';
+import { asyncDispose } from '../client/lease-handle.ts';
 import type { Item } from './stock.ts';
 
 /** One object, lent until `release` or `discard`. Neither rejects, and only the first call counts. */
@@ -37,6 +38,6 @@ export function createLoan<T>(
     signal,
     release: endOnce('release'),
     discard: endOnce('discard'),
-    [Symbol.asyncDispose]: endOnce('release'),
+    [asyncDispose]: endOnce('release'),
   };
 }

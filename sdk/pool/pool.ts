@@ -10,6 +10,7 @@ import { LockError } from '../../src/protocol/lock-error.ts';
 import { callback, parse } from '../../src/protocol/schema.ts';
 import { duration } from '../../src/protocol/text.ts';
 import type { Lease } from '../client/lease.ts';
+import { asyncDispose } from '../client/lease-handle.ts';
 import { createLoan, type Loan } from './loan.ts';
 import { type PoolOptions, readPoolOptions, readSignal } from './options.ts';
 import { Places } from './places.ts';
@@ -163,7 +164,7 @@ export function createPool<T>(given: PoolOptions<T>): Pool<T> {
       return { size: stock.size, idle: stock.idle, inUse, waiting: waits.size };
     },
     close,
-    [Symbol.asyncDispose]: close,
+    [asyncDispose]: close,
   };
 }
 

@@ -164,3 +164,18 @@ test('a line that SIGKILL cut short spoils no other', () => {
   recorder(file)({ type: 'worked', call: 'b' });
   expect(readHistory(file).map(({ call }) => call)).toEqual(['a', 'b']);
 });
+
+test.each([
+  ['a long refusal', 'refuse', 'seat 1', 1000, []],
+  ['a long restart', 'kill-service', 'service', 1000, []],
+  ['a blip', 'html', 'seat 1', 300, ['outages']],
+  ['a fault of sockets alone', 'no-upgrades', 'seat 1', 2000, ['outages']],
+  ["another client's outage", 'refuse', 'seat 2', 2000, ['outages']],
+])('a client that gives up after %s', (_, kind, target, forMs, checks) => {
+  const lines = [
+    { at: 100, type: 'fault', kind, target },
+    { at: 100 + forMs, type: 'healed', kind, target },
+    { at: 110 + forMs, type: 'left', client: 'one', seat: 1 },
+  ];
+  expect(fired(lines)).toEqual(checks);
+});

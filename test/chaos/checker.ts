@@ -1,12 +1,14 @@
 import { callsOf, type Holding, holdingsByKey } from './calls.ts';
 import { type Entry, only } from './history.ts';
+import { outageBefore, SHORTEST_OUTAGE_MS } from './outages.ts';
 import { JOBS, TIMEOUT_MS } from './workload.ts';
 
 /**
  * How long a wait may outlast `waitMs`: 250 ms for the key's last word and 250 ms for the clean-up, and
- * `timeoutMs` of silence for each of two replies that may be due, the acquire's and its first renewal's.
+ * for each of two replies that may be due, the acquire's and its first renewal's, `timeoutMs` of failures whose
+ * last try meets `timeoutMs` of silence.
  */
-export const ALLOWANCE_MS = 250 + 250 + 2 * TIMEOUT_MS;
+export const ALLOWANCE_MS = 250 + 250 + 2 * 2 * TIMEOUT_MS;
 const EXPECTED_OUTCOMES = ['ok', 'timeout', 'unavailable', 'lease_lost'];
 
 type Finding = [message: string, ...lines: (Entry | undefined)[]];
@@ -136,6 +138,14 @@ function* waitsEnd(history: Entry[]): Iterable<Finding> {
   }
 }
 
+function* onlyOutagesCount(history: Entry[]): Iterable<Finding> {
+  for (const left of only(history, 'left')) {
+    const outageMs = outageBefore(history, left);
+    if (outageMs < SHORTEST_OUTAGE_MS)
+      yield [`${left.client} gave up after an outage of ${Math.round(outageMs)} ms.`, left];
+  }
+}
+
 function* flightsShareRealResults(history: Entry[]): Iterable<Finding> {
   const calls = callsOf(history);
   for (const { asked, ended } of calls.values()) {
@@ -183,6 +193,7 @@ const CHECKS: Record<string, Check> = {
   limits: limitsHold,
   leases: leasesLast,
   deadlines: waitsEnd,
+  outages: onlyOutagesCount,
   flights: flightsShareRealResults,
   clients: clientsStayWell,
   recovery: everythingRecovers,

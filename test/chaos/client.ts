@@ -10,10 +10,17 @@ const LOOK_EVERY_MS = 20;
 const STALL_MS = 150;
 const SHORT_JOBS = JOBS.filter((job) => job !== 'leader');
 
-const { client, seed, historyFile, url, transport, graceMs } = JSON.parse(process.argv[2] as string);
+const { client, seat, seed, historyFile, url, transport, graceMs } = JSON.parse(process.argv[2] as string);
 const record = recorder(historyFile);
 const token = process.env.HERDLOCK_TOKEN as string;
-const locks = createLocks({ backend: edge({ url, token, transport, timeoutMs: TIMEOUT_MS }) });
+const locks = createLocks({
+  backend: edge({ url, token, transport, timeoutMs: TIMEOUT_MS }),
+  onEvent({ type }) {
+    // This is where a call would be given a narrower lease, if the client had a fallback or a failsafe that grants.
+    if (type === 'down' || (type === 'failsafe' && locks.health.state === 'up'))
+      record({ type: 'left', client, seat });
+  },
+});
 
 let calls = 0;
 let isCalm = false;

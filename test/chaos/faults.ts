@@ -75,8 +75,8 @@ export async function inflict({ kind, forMs, seat, key }: Fault, { site, fleet, 
       ({ request }) => request.call === read.request.call,
     );
   } else {
-    await lasting(fleet.clients[seat]?.name as string, async () => {
-      if (kind === 'cut') return site.cut(seat);
+    await lasting(`seat ${seat}`, async () => {
+      if (kind === 'cut' || kind === 'freeze') return site[kind](seat);
       site.set(seat, kind);
       await sleep(forMs);
       site.set(seat, 'pass');

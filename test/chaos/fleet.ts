@@ -37,7 +37,7 @@ export function startFleet({ seed, historyFile, token, urls, record, answer }: F
 
   function start(seat: number): Client {
     const name = `${CLIENTS[seat]?.transport}-${++started}`;
-    const settings = { ...CLIENTS[seat], client: name, seed, historyFile, url: urls[seat] };
+    const settings = { ...CLIENTS[seat], client: name, seat, seed, historyFile, url: urls[seat] };
     const child = fork(new URL('./client.ts', import.meta.url), [JSON.stringify(settings)], {
       stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
       env: { ...process.env, HERDLOCK_TOKEN: token },

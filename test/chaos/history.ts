@@ -29,6 +29,8 @@ export type Event =
   | { type: 'ended'; call: string; outcome: string; result?: string }
   /** The process did not run from `since` until now, because it was paused or the machine was busy. */
   | { type: 'stalled'; client: string; since: number }
+  /** The client gave up on the service: it marked it down, or a call left it while it was believed up. */
+  | { type: 'left'; client: string; seat: number }
   // From the store. `replaces` names, for each key, the update that the writer had read.
   | { type: 'stored'; call: string; replaces: Record<string, string | null> }
   | { type: 'refused'; call: string; op: 'read' | 'write' }
@@ -37,6 +39,8 @@ export type Event =
   | { type: 'exited'; client: string; status: number | string; killed: boolean; stderr: string }
   | { type: 'fault'; kind: FaultKind; target: string }
   | { type: 'healed'; kind: FaultKind; target: string }
+  /** The service, or the process that runs the proxies, took from `since` until now to answer a direct request. */
+  | { type: 'slow'; since: number }
   | { type: 'stuck'; waitingFor: string }
   | { type: 'calm'; clients: string[] }
   | { type: 'settled'; cells: Record<string, Cell>; busyKeys: string[] };

@@ -5,11 +5,12 @@ import { constants, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { violationsIn } from './checker.ts';
+import { restartUnderHeldKeys } from './held-keys.ts';
 import { readHistory } from './history.ts';
 import { evidence, summary } from './report.ts';
 import { runChaos } from './run.ts';
 
-const USAGE = 'Usage: npm run chaos -- [--seconds 60] [--seed N] [--no-fencing]';
+const USAGE = 'Usage: npm run chaos -- [--seconds 60] [--seed N] [--no-fencing] | --held-keys N';
 /** The history is read whole, and a longer one would not fit in a string. */
 const MAX_SECONDS = 3600;
 
@@ -31,12 +32,14 @@ function readFlags() {
         seconds: { type: 'string', default: '60' },
         seed: { type: 'string', default: `${randomInt(1e9)}` },
         fencing: { type: 'boolean', default: true },
+        'held-keys': { type: 'string', default: '0' },
       },
     });
     return {
       seconds: wholeNumber('seconds', values.seconds, MAX_SECONDS),
       seed: wholeNumber('seed', values.seed, Number.MAX_SAFE_INTEGER),
       fencing: values.fencing,
+      heldKeys: wholeNumber('held-keys', values['held-keys'], 10_000),
     };
   } catch (error) {
     console.error(`${(error as Error).message}\n${USAGE}`);
@@ -54,6 +57,14 @@ let litter = folder;
 process.on('exit', () => rmSync(litter, { recursive: true, force: true, maxRetries: 5 }));
 for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) {
   process.on(signal, () => process.exit(128 + constants.signals[signal]));
+}
+
+if (flags.heldKeys > 0) {
+  const { lost, connections } = await restartUnderHeldKeys(flags.heldKeys, dataDir);
+  console.log(
+    `${lost} of ${flags.heldKeys} leases were lost, and the client opened ${connections} connections.`,
+  );
+  process.exit(lost > 0 ? 1 : 0);
 }
 
 const command = `npm run chaos -- --seed ${flags.seed} --seconds ${flags.seconds}${flags.fencing ? '' : ' --no-fencing'}`;

@@ -26,6 +26,7 @@ export function summary(history: Entry[]): string {
     ['stale reads refused', count(only(history, 'refused'), ({ op }) => op === 'read')],
     ['calls timed out', failed('timeout')],
     ['calls unavailable', failed('unavailable')],
+    ['times a client gave up', only(history, 'left').length],
     ['leases lost', failed('lease_lost')],
     [
       'leases held through a restart',

@@ -5,7 +5,10 @@ import { CLIENTS, STORED_KEYS, TTL_MS } from './workload.ts';
 export const LANES = {
   service: { kinds: ['kill-service'], gapMs: [3000, 9000] },
   clients: { kinds: ['pause-holder', 'kill-holder'], gapMs: [300, 2000] },
-  network: { kinds: ['cut', 'refuse', 'silent', 'no-replies', 'html'], gapMs: [100, 700] },
+  network: {
+    kinds: ['cut', 'refuse', 'silent', 'no-replies', 'html', 'no-upgrades', 'freeze'],
+    gapMs: [100, 700],
+  },
 } as const;
 
 export type Lane = keyof typeof LANES;

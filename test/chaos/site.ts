@@ -1,10 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Fault, faultProxy } from '../support/fault-proxy.ts';
 import { serve } from '../support/serve.ts';
-import type { Recorder } from './history.ts';
+import { now, type Recorder } from './history.ts';
 import { CLIENTS } from './workload.ts';
 
 const RESTART_TRIES = 5;
+const SLOW_MS = 100;
 
 /** The service, and a proxy in front of it for each seat. */
 export async function startSite(dataDir: string, record: Recorder) {
@@ -26,11 +27,32 @@ export async function startSite(dataDir: string, record: Recorder) {
     for (const [seat, proxy] of proxies.entries()) proxy.set(down ? 'refuse' : (faults[seat] as Fault));
   }
 
+  // A busy machine can make the service unreachable too, and the checker must know when it did.
+  let isStopped = false;
+  async function watchForSlowness() {
+    const init = {
+      method: 'POST',
+      headers: { authorization: `Bearer ${token}` },
+      body: '{"key":"canary","shared":true,"ttlMs":100,"waitMs":0}',
+    };
+    while (!isStopped) {
+      const since = now();
+      if (!isDown)
+        await fetch(`${url}/v1/acquire-for-me`, init)
+          .then((response) => response.text())
+          .catch(String);
+      await sleep(SLOW_MS / 2);
+      if (now() - since > 1.5 * SLOW_MS) record({ type: 'slow', since });
+    }
+  }
+  const watching = watchForSlowness();
+
   return {
     url,
     token,
     proxyUrls: proxies.map((proxy) => proxy.url),
     cut: (seat: number) => proxies[seat]?.cut(),
+    freeze: (seat: number) => proxies[seat]?.freeze(),
     set(seat: number, fault: Fault) {
       faults[seat] = fault;
       if (!isDown) proxies[seat]?.set(fault);
@@ -52,7 +74,11 @@ export async function startSite(dataDir: string, record: Recorder) {
         }
       }
     },
-    stop: () => Promise.all([service.stop(), ...proxies.map((proxy) => proxy.stop())]),
+    async stop() {
+      isStopped = true;
+      await watching;
+      await Promise.all([service.stop(), ...proxies.map((proxy) => proxy.stop())]);
+    },
   };
 }
 

@@ -2,6 +2,7 @@ import { fileURLToPath } from 'node:url';
 import { Rolldown } from 'tsdown';
 import { expect, onTestFinished, test } from 'vitest';
 import { bundleWorker, runBesideService } from '../support/bundle-worker.ts';
+import { clientProcess } from '../support/client-process.ts';
 
 test('bundled for a browser, the pool imports nothing', async () => {
   const { output } = await Rolldown.build({
@@ -21,4 +22,15 @@ test("in a Worker, the pools of concurrent requests share their guard's limit", 
   const replies = await Promise.all([1, 2, 3].map(async () => (await fetch(url)).json()));
   expect(replies.flat()).toEqual(Array(12).fill(1));
   expect(logs).toEqual([]);
+});
+
+test('where Symbol.asyncDispose is missing, a pool and its loans use the symbol that compilers fall back to', async () => {
+  const bare =
+    'data:text/javascript,globalThis.Symbol={for:Symbol.for,iterator:Symbol.iterator,hasInstance:Symbol.hasInstance,toStringTag:Symbol.toStringTag}';
+  const script = `
+    const pool = (await importSdk('pool.ts')).createPool({ create: () => 1, max: 1 });
+    say('kinds', [pool, await pool.acquire()].map((each) => typeof each[Symbol.for('Symbol.asyncDispose')]));`;
+  const child = clientProcess(script, null, { NODE_OPTIONS: `--import=${encodeURI(bare)}` });
+  onTestFinished(() => child.kill());
+  expect(await child.heard('kinds')).toEqual(['function', 'function']);
 });

@@ -90,3 +90,19 @@ test('one lost lease fails a renewal by name, and a release still frees the rest
   expect(await send('release', all)).toEqual(lost);
   expect(await holdersOf(b)).toEqual([]);
 });
+
+test('with each, a renewal answers for every lease, in the order given', async () => {
+  const [a, b, c] = keysEndingIn('a', 'b', 'c');
+  const held = await Promise.all([hold(c), post('acquire-for-me', { key: a }), hold(b)]);
+  await post('force-release', { key: b });
+  const leases = held.map(({ key, id }) => ({ key, id }));
+  expect(await post('renew', { leases, each: true, waitMs: 30_000 })).toMatchObject({
+    status: 'ok',
+    results: [
+      { status: 'renewed', key: c, fence: held[0].fence, ttlMs: HOUR_MS },
+      { status: 'renewed', key: a, fence: held[1].fence, ttlMs: 10_000 },
+      { status: 'not_held', reason: 'forced' },
+    ],
+  });
+  expect(await send('renew', { leases, waitMs: 1000 })).toMatchObject(refusal(400, 'invalid', 'each'));
+});

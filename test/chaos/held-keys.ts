@@ -1,0 +1,25 @@
+import { subscribe } from 'node:diagnostics_channel';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { createLocks, edge } from 'herdlock';
+import { serve } from '../support/serve.ts';
+
+/** Twice the default TTL, by when a lease that was not renewed after the restart has been lost. */
+const AFTERMATH_MS = 20_000;
+
+/** One client holds `count` keys at the default TTL, while the service is killed and restarted at once. */
+export async function restartUnderHeldKeys(count: number, dataDir: string) {
+  let connections = 0;
+  subscribe('net.client.socket', () => connections++);
+  const first = await serve({ dataDir });
+  const locks = createLocks({ backend: edge({ url: first.url, token: first.token }) });
+  const leases = await Promise.all(Array.from({ length: count }, (_, at) => locks.acquire(`key:${at}`)));
+  await sleep(AFTERMATH_MS / 2);
+
+  await first.kill();
+  const second = await serve(first);
+  await sleep(AFTERMATH_MS);
+  const lost = leases.filter(({ signal }) => signal.aborted).length;
+  await locks.close();
+  await second.stop();
+  return { lost, connections };
+}

@@ -1,0 +1,58 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
+import { describe, expect } from 'vitest';
+import { releases } from '../releases/releases.ts';
+import { eventually } from '../support/lock-checks.ts';
+import { PATIENT_MS } from '../support/lock-test.ts';
+import { test } from './service-test.ts';
+
+test('1,200 held keys leave an application under `ulimit -n 1024` its own files', {
+  timeout: 240_000,
+}, async ({ address, key }) => {
+  const script = `
+    import { readdirSync, readFileSync } from 'node:fs';
+    import { createLocks, edge } from 'herdlock';
+    const { address, key } = JSON.parse(process.argv[1]);
+    const locks = createLocks({ backend: edge(address) });
+    const leases = await Promise.all(Array.from({ length: 1200 }, (_, at) => locks.acquire(key + at, { ttlMs: 600_000 })));
+    // A renewal is what puts a lease on a socket.
+    await Promise.all(leases.map((lease) => lease.renew()));
+    readFileSync('package.json');
+    console.log(readdirSync('/dev/fd').length);`;
+  const node = [process.execPath, '--input-type=module', '--eval', script, JSON.stringify({ address, key })];
+  const { stdout } = await promisify(execFile)('sh', ['-c', 'ulimit -n 1024 && exec "$@"', 'sh', ...node]);
+  expect(Number(stdout)).toBeLessThan(500);
+});
+
+describe.for([{ name: 'this service', serve: undefined }, ...(await releases())])('on $name', ({ serve }) => {
+  test('leases with no socket are renewed together, and each hears its own answer', async ({
+    proxied,
+    direct,
+    key,
+    onTestFinished,
+  }) => {
+    const old = await serve?.();
+    onTestFinished(() => old?.stop());
+    const address = old && { url: old.url, token: old.token };
+    const operator = old ? proxied(address) : direct;
+    const renewals: { id?: string; leases?: unknown[] }[] = [];
+    function spy(url, init) {
+      if (url.endsWith('/renew')) renewals.push(JSON.parse(init.body));
+      return fetch(url, init);
+    }
+    const locks = proxied({ ...address, transport: 'http', fetch: spy, timeoutMs: PATIENT_MS });
+    const leases = await Promise.all(
+      Array.from({ length: 20 }, (_, at) => locks.acquire(key + at, { ttlMs: 12_000 })),
+    );
+    await operator.forceRelease(`${key}3`);
+
+    await eventually(() => expect(leases[3].signal.reason).toMatchObject({ code: 'lease_lost' }));
+    await eventually(async () => {
+      const statuses = await Promise.all(leases.toSpliced(3, 1).map((lease) => operator.inspect(lease.key)));
+      for (const { holders } of statuses)
+        expect(holders[0].heldMs + holders[0].expiresInMs).toBeGreaterThan(14_000);
+    });
+    expect(leases.filter(({ signal }) => signal.aborted)).toHaveLength(1);
+    expect(renewals.some(({ leases }) => leases?.length > 1)).toBe(true);
+  });
+});
