@@ -26,7 +26,7 @@ test("in a Worker, the pools of concurrent requests share their guard's limit", 
 
 test('where Symbol.asyncDispose is missing, a pool and its loans use the symbol that compilers fall back to', async () => {
   const bare =
-    'data:text/javascript,globalThis.Symbol={for:Symbol.for,iterator:Symbol.iterator,hasInstance:Symbol.hasInstance,toStringTag:Symbol.toStringTag}';
+    'data:text/javascript,const real=Symbol;globalThis.Symbol=Object.setPrototypeOf((name)=>real(name),real);Object.defineProperty(Symbol,"asyncDispose",{})';
   const script = `
     const pool = (await importSdk('pool.ts')).createPool({ create: () => 1, max: 1 });
     say('kinds', [pool, await pool.acquire()].map((each) => typeof each[Symbol.for('Symbol.asyncDispose')]));`;

@@ -17,11 +17,20 @@ async function firstSdk() {
     maxBuffer: Infinity,
   });
   execFileSync('tar', ['-x', '-C', folder], { input: archive });
-  const files = ['client', 'backends/edge/edge', 'backends/failover', 'backends/memory', 'backends/quorum'];
+  const files = [
+    '../src/core/lock-error',
+    'client',
+    'backends/edge/edge',
+    'backends/failover',
+    'backends/memory',
+    'backends/quorum',
+  ];
   const sdk = Object.assign(
     {},
     ...(await Promise.all(files.map((file) => import(join(folder, `sdk/${file}.ts`))))),
   );
+  // The callers in the simulation tell Herdlock's errors from crashes by `instanceof`.
+  sdk.LockError.prototype[Symbol.for('herdlock.LockError')] = true;
   const createLocksOn = (platform, options) =>
     sdk.createLocksOn({ ...platform, stayFor: platform.keepAlive }, options);
   return { ...sdk, createLocksOn };
