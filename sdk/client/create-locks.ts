@@ -1,3 +1,4 @@
+import { databaseAt } from '#database-url';
 import { localBackend } from '#local-backend';
 import { platform } from '#platform';
 import { sharedFlights } from '#shared-flights';
@@ -17,6 +18,8 @@ function defaultBackend(): Backend | undefined {
   const url = platform.env('HERDLOCK_URL')?.trim();
   const token = platform.env('HERDLOCK_TOKEN')?.trim();
   if (!url) return localBackend();
+  const database = databaseAt(url, 'HERDLOCK_URL');
+  if (database) return database;
   if (!token) throw new LockError('invalid', 'HERDLOCK_URL is set, but HERDLOCK_TOKEN is not. Set it too.');
   return edge({ url: parse(urlField, url, 'HERDLOCK_URL'), token });
 }

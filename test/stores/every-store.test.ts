@@ -1,5 +1,6 @@
 import { expect } from 'vitest';
 import { memory } from '../../sdk/index.ts';
+import { createPool } from '../../sdk/pool.ts';
 import {
   abortOf,
   crowd,
@@ -52,6 +53,18 @@ for (const product of PRODUCTS) {
         await lease.complete(owner);
         expect(await waiter).toEqual({ status: 'done', value: owner });
       }
+    });
+
+    test("a pool's guard holds one limit over two clients", async ({ open, key }) => {
+      const [locks, rival] = [open(at()), open(at())];
+      const [first, second] = [locks, rival].map((each) =>
+        createPool({ create: () => ({}), max: 5, guard: { locks: each, key, limit: 2 } }),
+      );
+      const loans = [await first.acquire(), await second.acquire()];
+      const [third] = await lineUp(locks, key, () => second.acquire());
+      await loans[0].release();
+      await Promise.all([loans[1].release(), (await third).release()]);
+      expect(await crowd(locks, key)).toEqual({ holding: 0, waiting: 0 });
     });
 
     test('a script that has finished exits, though it holds a lease and never closed', async ({

@@ -75,6 +75,17 @@ withServer('mysql', (server, at) => {
     await abortOf(lease);
   });
 
+  test('a reader does not see a line until its commit has returned', async ({ open, later, key }) => {
+    const pool = poolFor(later, { connectionLimit: 1 });
+    await open(at()).acquire(key);
+    // The writer holds this lock while it waits for the disk.
+    await pool.query('SELECT GET_LOCK(CONCAT(log, at), 0) FROM herdlock_lines WHERE log = ?', [logName(key)]);
+    const reader = open(at());
+    expect((await reader.inspect(key)).holders).toEqual([]);
+    await pool.query('DO RELEASE_ALL_LOCKS()');
+    expect((await reader.inspect(key)).holders).toHaveLength(1);
+  });
+
   test('a log stays short, and is swept once it is idle', async ({ open, later, key }) => {
     const pool = poolFor(later);
     const count = async (table, name) =>

@@ -108,5 +108,6 @@ withServer('postgres', (server, at) => {
     await open(at(pooler.url)).forceRelease(key);
     expect(await abortOf(lease)).toMatchObject({ code: 'lease_lost' });
     await failsWith(open(at(pooler.url.replace(PASSWORD, 'mistaken'))).acquire(key), 'unauthorized');
+    await failsWith(open(at(`${pooler.url}x`)).acquire(key), 'invalid', 'postgresx');
   });
 });

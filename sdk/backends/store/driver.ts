@@ -1,4 +1,3 @@
-import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { LockError } from '../../../src/protocol/lock-error.ts';
 
@@ -11,6 +10,8 @@ export function loadDriver<T>(
   product: string,
   instead: string,
 ): { name: string; driver: T } {
+  // Webpack warns of a `createRequire` that it can see but not follow.
+  const { createRequire } = process.getBuiltinModule('node:module');
   // A CommonJS bundle has no URL of its own.
   for (const from of [import.meta.url, join(process.cwd(), 'package.json')].filter(Boolean)) {
     const load = createRequire(from);

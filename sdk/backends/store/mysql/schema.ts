@@ -6,6 +6,14 @@ const NOW_US = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
 const NAME = 'VARCHAR(48) CHARACTER SET ascii COLLATE ascii_bin';
 const TEXT = 'LONGTEXT CHARACTER SET ascii';
 
+/**
+ * InnoDB shows a commit to others a moment before it is on disk, and a waiter must not act on a grant that a crash
+ * could undo. So a writer holds a lock, named after its line, until its commit returns, and readers stop short of it.
+ */
+const lockOf = (log: string, at: string) => `CONCAT(${log}, ${at})`;
+const lastDurableAfter = (since: string) => `COALESCE((SELECT at FROM herdlock_lines
+      WHERE log = the_log AND at > ${since} AND IS_FREE_LOCK(${lockOf('log', 'at')}) ORDER BY at DESC LIMIT 1), 0)`;
+
 /** The stricter levels lock gaps, and so make the writers of different keys deadlock. */
 const BEGIN = `DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK; RESIGNAL; END;
   SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
@@ -77,16 +85,17 @@ END`,
 SQL SECURITY INVOKER
 BEGIN
   DECLARE the_log ${NAME};
-  DECLARE the_rung_at, the_since BIGINT;
+  DECLARE the_rung_at, the_since, last_shown BIGINT;
   DECLARE CONTINUE HANDLER FOR NOT FOUND BEGIN END;
   IF heard_at > 0 THEN
     DELETE FROM herdlock_rings WHERE bell = the_bell AND rung_at = heard_at AND log = heard_log;
   END IF;
   SELECT log, rung_at, since INTO the_log, the_rung_at, the_since
-    FROM herdlock_rings WHERE bell = the_bell ORDER BY rung_at LIMIT 1;
+    FROM herdlock_rings WHERE bell = the_bell AND IS_FREE_LOCK(${lockOf('log', 'rung_at')}) ORDER BY rung_at LIMIT 1;
   IF the_log IS NOT NULL THEN
+    SELECT ${lastDurableAfter('the_since')} INTO last_shown;
     SELECT the_log, the_rung_at;
-    SELECT line FROM herdlock_lines WHERE log = the_log AND at > the_since ORDER BY at;
+    SELECT line FROM herdlock_lines WHERE log = the_log AND at > the_since AND at <= last_shown ORDER BY at;
   -- The bell's other connection holds this lock, so the wait ends only when it is interrupted or runs out.
   ELSEIF GET_LOCK(the_bell, ${BELL_WAIT_SECONDS}) THEN
     DO RELEASE_LOCK(the_bell);
@@ -103,7 +112,7 @@ BEGIN
   DECLARE now_us BIGINT DEFAULT ${NOW_US};
   -- A time in whole minutes seldom changes, which spares its index.
   DECLARE until_us BIGINT DEFAULT ((now_us + keep_ms * 1000) DIV 60000000 + 1) * 60000000;
-  DECLARE new_at, old_at, listener BIGINT;
+  DECLARE new_at, old_at, last_shown, listener BIGINT;
   DECLARE dead, the_snapshot ${TEXT};
   DECLARE is_whole, i INT DEFAULT 0;
   -- The listener has gone, or belongs to another user.
@@ -141,9 +150,19 @@ BEGIN
   IF is_whole THEN
     SELECT MAX(snapshot), COALESCE(MAX(snapshot_at), 0) INTO the_snapshot, since FROM herdlock_logs WHERE log = the_log;
   END IF;
+  SET last_shown = new_at;
+  IF entry IS NULL THEN
+    SELECT ${lastDurableAfter('since')} INTO last_shown;
+  END IF;
   SELECT CONCAT('[', now_us, ',', IF(is_whole, 'true', 'false'), ',', dead, ']'), the_snapshot;
-  SELECT line FROM herdlock_lines WHERE log = the_log AND at > since ORDER BY at;
+  SELECT line FROM herdlock_lines WHERE log = the_log AND at > since AND at <= last_shown ORDER BY at;
+  IF entry IS NOT NULL THEN
+    DO GET_LOCK(${lockOf('the_log', 'new_at')}, 0);
+  END IF;
   COMMIT;
+  IF entry IS NOT NULL THEN
+    DO RELEASE_LOCK(${lockOf('the_log', 'new_at')});
+  END IF;
   -- MySQL has no notifications. A listener that is interrupted looks for its rings.
   SET i = 0;
   WHILE i < JSON_LENGTH(ring) DO

@@ -1,4 +1,4 @@
-import { LockError } from '../../../../src/protocol/lock-error.ts';
+import { LockError, messageOf } from '../../../../src/protocol/lock-error.ts';
 import { codeOf, ignore, oneAtATime } from '../driver.ts';
 import type { Bell, BellEvents, Compaction, Exchange, LastingFault, Store } from '../store.ts';
 import { SWEEP_BATCH, schema } from './schema.ts';
@@ -128,7 +128,8 @@ export class PostgresStore implements Store {
 
   faultOf(error: unknown): LastingFault | undefined {
     // The driver finds a missing password by itself, and PgBouncer has one code for all of its errors.
-    if (/^SASL|(password|SASL) authentication failed/.test((error as Error).message)) return 'unauthorized';
+    if (/^SASL|(password|SASL) authentication failed/.test(messageOf(error))) return 'unauthorized';
+    if (messageOf(error).startsWith('no such database')) return 'invalid';
     return FAULTS[codeOf(error)] ?? FAULTS[codeOf(error).slice(0, 2)];
   }
 
@@ -158,6 +159,6 @@ function explainRefusal(error: unknown): never {
   if (codeOf(error) !== '42501') throw error;
   throw new LockError(
     'invalid',
-    `Cannot make Herdlock's tables: ${(error as Error).message}. Have their owner run "schema", from herdlock/postgres.`,
+    `Cannot make Herdlock's tables: ${messageOf(error)}. Have their owner run "schema", from herdlock/postgres.`,
   );
 }
