@@ -134,10 +134,7 @@ export function defineGroup(
   const given = parse(list(backendField, MAX_MEMBERS, 'backends'), backends, 'members');
   const named = given.map(partsOf).map(({ name, connect }, index) => {
     if (name === undefined) {
-      throw new LockError(
-        'invalid',
-        `Member ${index + 1} has no name. Members are edge() backends with a url or a name.`,
-      );
+      throw new LockError('invalid', `Member ${index + 1} has no name. Give it a url or a name.`);
     }
     return { name, connect };
   });

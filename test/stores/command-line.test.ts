@@ -1,4 +1,5 @@
 import { expect } from 'vitest';
+import type { Lease } from '../../sdk/index.ts';
 import { herdlock } from '../cli/herdlock.ts';
 import { dial } from '../poolcounter/wire.ts';
 import { docBlocks } from '../support/doc-blocks.ts';
@@ -41,6 +42,18 @@ for (const product of PRODUCTS) {
         await second.queue(`ACQ4ANY ${key} 1 5 30`);
         expect(await first.ask('RELEASE')).toBe('RELEASED');
         expect(await second.read()).toBe('DONE');
+      });
+
+      test('a watch follows a key', async ({ open, key }) => {
+        const [locks, watcher] = [open(at()), open(at())];
+        const counts = [];
+        let lease: Lease | undefined;
+        for await (const { holders } of watcher.watch(key)) {
+          if (counts.push(holders.length) === 3) break;
+          if (lease) await lease.release();
+          else lease = await locks.acquire(key);
+        }
+        expect(counts).toEqual([0, 1, 0]);
       });
     }
 

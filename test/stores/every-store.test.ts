@@ -160,6 +160,15 @@ for (const product of PRODUCTS) {
       }
     });
 
+    test('connections that were dropped without a word are no outage', async ({ open, proxyTo, key }) => {
+      const proxy = await proxyTo(server);
+      const locks = open(at(proxy.url, { timeoutMs: 6000 }), { failsafe: 'grant' });
+      await Promise.all([1, 2, 3, 4].map((count) => locks.withLock(`${key}${count}`, () => {})));
+      await open(at()).acquire(key);
+      proxy.freeze();
+      expect(await locks.tryAcquire(key)).toBeNull();
+    });
+
     if (product !== 'memcached') {
       test('a wrong password is no outage', async ({ open, key }) => {
         const locks = open(

@@ -43,7 +43,12 @@ export function randomLog(seed: number, length: number): string[] {
       return [
         Number(old),
         ++refs,
-        { op: 'renew', id: old, ttlMs: chance.maybe(0.4, chance.pick([100, 60_000])) },
+        {
+          op: 'renew',
+          id: old,
+          forMs: chance.maybe(0.2, 700),
+          ttlMs: chance.maybe(0.4, chance.pick([100, 60_000])),
+        },
       ];
     if (roll < 0.48) {
       const how = chance.pick([{}, {}, { unused: true }, { done: true }, { done: true, value: 'é' }]);

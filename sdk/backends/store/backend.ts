@@ -27,7 +27,7 @@ export interface StoreKind {
   /** The server's address, with no secret in it, if it is known. */
   address: string | undefined;
   scope: Scope;
-  /** Makes one client's store, and does no I/O. The driver should drop a connection that is silent for `giveUpMs`. */
+  /** Makes a store for one client, and does no I/O. The driver should drop a connection that is silent for `giveUpMs`. */
   open(giveUpMs: number, runtime: Runtime): Store;
   wrap?(locker: Locker): Locker;
 }
@@ -43,8 +43,8 @@ export function storeBackend(kind: StoreKind, options: StoreOptions): Backend {
           `Locks in ${kind.product} need connections that outlive a request, which a Worker cannot have. Use edge().`,
         );
       }
-      const store = kind.open(2 * timeoutMs + DRIVER_MARGIN_MS, host);
-      const session = new Session(store, kind.address ?? name ?? kind.product, timeoutMs, host);
+      const open = () => kind.open(2 * timeoutMs + DRIVER_MARGIN_MS, host);
+      const session = new Session({ open, label: kind.address ?? name ?? kind.product, timeoutMs }, host);
       const locker = new TransportLocker(session, kind.scope, host);
       return kind.wrap?.(locker) ?? locker;
     },

@@ -1,12 +1,15 @@
 import { backOffMs, type Cancel, type Runtime } from '../../../src/leasing/runtime.ts';
+import type { Connection } from './connection.ts';
 import { bellName } from './log/format.ts';
-import type { Bell, Store } from './store.ts';
+import type { Bell } from './store.ts';
 
 const FIRST_PAUSE_MS = 25;
 const LONGEST_PAUSE_MS = 5000;
+const LINGER_MS = 10_000;
 
 export interface BellOwner {
   readonly name: string;
+  readonly connection: Connection;
   rang(log: string, lines: string): void;
   /** The bell has opened or closed, and the logs that the session is in must be told. */
   bellChanged(): void;
@@ -17,22 +20,22 @@ export interface BellOwner {
 export class BellKeeper {
   /** Which bell is open, or 0. */
   number = 0;
-  readonly #store: Store;
   readonly #owner: BellOwner;
   readonly #runtime: Runtime;
   #state: 'idle' | 'opening' | 'open' | 'pausing' | 'never' = 'idle';
   #bell: Bell | undefined;
+  /** Each closes a bell that has been given up. */
+  readonly #retired = new Set<() => void>();
   #tries = 0;
   #failures = 0;
   #openedAtMs = -Infinity;
   #firstTry: Promise<void> | undefined;
   #cancelPause: Cancel | undefined;
 
-  constructor(store: Store, owner: BellOwner, runtime: Runtime) {
-    this.#store = store;
+  constructor(owner: BellOwner, runtime: Runtime) {
     this.#owner = owner;
     this.#runtime = runtime;
-    if (!store.openBell) this.#state = 'never';
+    if (!owner.connection.store.openBell) this.#state = 'never';
   }
 
   get name(): string | undefined {
@@ -56,9 +59,18 @@ export class BellKeeper {
     return this.#firstTry;
   }
 
-  /** Gives up the open bell, which has closed or which the store has reported as dead. */
+  /** Gives up the open bell. It may still be sound, so it proves life a little longer, until the logs have been told. */
   replace(): void {
-    this.#drop();
+    const bell = this.#bell;
+    if (!bell) return;
+    [this.number, this.#bell] = [0, undefined];
+    const close = () => {
+      cancel();
+      this.#retired.delete(close);
+      bell.close();
+    };
+    const cancel = this.#runtime.clock.after(LINGER_MS, close);
+    this.#retired.add(close);
     if (this.#runtime.clock.nowMs() - this.#openedAtMs > LONGEST_PAUSE_MS) this.#failures = 0;
     this.#pause();
     this.#owner.bellChanged();
@@ -67,7 +79,10 @@ export class BellKeeper {
   close(): void {
     this.#state = 'never';
     this.#cancelPause?.();
-    this.#drop();
+    for (const close of this.#retired) close();
+    const bell = this.#bell;
+    [this.number, this.#bell] = [0, undefined];
+    bell?.close();
   }
 
   async #open(): Promise<void> {
@@ -76,11 +91,14 @@ export class BellKeeper {
     let isBroken = false;
     let bell: Bell | undefined;
     try {
-      bell = await this.#store.openBell?.(bellName(this.#owner.name, number), {
+      bell = await this.#owner.connection.store.openBell?.(bellName(this.#owner.name, number), {
         rang: (log, lines) => this.#owner.rang(log, lines),
         closed: () => {
+          if (isBroken) return;
           isBroken = true;
           if (this.number === number) this.replace();
+          // The store must not go on using a broken bell as a spare connection.
+          bell?.close();
         },
       });
       if (!bell) return this.close();
@@ -106,11 +124,5 @@ export class BellKeeper {
       this.#state = 'idle';
       if (this.#owner.needsBell()) void this.#open();
     });
-  }
-
-  #drop(): void {
-    this.number = 0;
-    this.#bell?.close();
-    this.#bell = undefined;
   }
 }

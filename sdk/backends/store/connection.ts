@@ -1,5 +1,5 @@
-import type { Runtime } from '../../../src/leasing/runtime.ts';
-import { type ChannelReply, unreachable } from '../../../src/leasing/transport.ts';
+import { type Runtime, waitBriefly } from '../../../src/leasing/runtime.ts';
+import { type ChannelReply, isUnreachable, unreachable } from '../../../src/leasing/transport.ts';
 import { hasCode, messageOf } from '../../../src/protocol/lock-error.ts';
 import { duration, printable } from '../../../src/protocol/text.ts';
 import type { Compaction, Exchange, Store } from './store.ts';
@@ -9,6 +9,8 @@ const SWEEP_EVERY_MS = 60_000;
 const STALLED_TIMEOUTS = 2;
 /** After a pause, timers run before the replies that arrived during it. This lets those be read. */
 const LAST_LOOK_MS = 10;
+/** A probe reads this log, which no key has. */
+const PROBE = { log: 'probe'.padEnd(32, '-'), since: 0, entry: null, ask: [], ring: [], keepMs: 0 };
 
 class NoReply extends Error {
   readonly kind: 'silent' | 'stalled';
@@ -19,36 +21,57 @@ class NoReply extends Error {
   }
 }
 
+export interface Destination {
+  /** Makes a store with connections of its own, as far as the user's pool or client allows. */
+  open(): Store;
+  /** Names the store in messages. */
+  label: string;
+  timeoutMs: number;
+}
+
 /** A client's calls to its store. It bounds their time, says what their errors mean, and does the housekeeping. */
 export class Connection {
   readonly timeoutMs: number;
-  readonly #store: Store;
-  readonly #label: string;
+  store: Store;
+  readonly #destination: Destination;
   readonly #runtime: Runtime;
+  readonly #onReplaced: () => void;
   readonly #underWay = new Set<Promise<unknown>>();
+  /** Each gives up on one request that has no reply yet. */
+  readonly #unanswered = new Set<(kind: NoReply['kind']) => void>();
+  /** A second store, which is being tried because the first has gone quiet. */
+  #fresh: Store | undefined;
   #heardAtMs = -Infinity;
   #sweepAtMs = -Infinity;
 
-  /** `label` names the store in messages. */
-  constructor(store: Store, label: string, timeoutMs: number, runtime: Runtime) {
-    this.#store = store;
-    this.#label = label;
-    this.timeoutMs = timeoutMs;
+  /** `onReplaced` is called when the old connections have been found dead. */
+  constructor(destination: Destination, runtime: Runtime, onReplaced: () => void) {
+    this.timeoutMs = destination.timeoutMs;
+    this.store = destination.open();
+    this.#destination = destination;
     this.#runtime = runtime;
+    this.#onReplaced = onReplaced;
   }
 
   async exchange(exchange: Exchange): Promise<string> {
-    const page = await this.#inTime(this.#store.exchange(exchange));
+    const page = await this.#inTime(this.store.exchange(exchange));
     if (exchange.entry !== null) this.#sweepIfDue();
     return page;
   }
 
-  /** A compaction that fails is made up for by the next. */
-  compact(make: () => Compaction): void {
-    if (this.#store.compact) this.track(this.#inTime(this.#store.compact(make())));
+  probe(): Promise<boolean> {
+    return this.exchange(PROBE).then(
+      () => true,
+      (error) => !isUnreachable(this.failureOf(error)) || (error as NoReply).kind === 'stalled',
+    );
   }
 
-  /** Makes `close` wait for the work, whatever its outcome. */
+  /** A compaction that fails is made up for by the next. */
+  compact(make: () => Compaction): void {
+    if (this.store.compact) this.track(this.#inTime(this.store.compact(make())));
+  }
+
+  /** Makes `untilIdle` wait for the work, whatever its outcome. */
   track(work: Promise<unknown>): void {
     const leave = () => this.#underWay.delete(work);
     this.#underWay.add(work);
@@ -59,11 +82,15 @@ export class Connection {
     while (this.#underWay.size > 0) await Promise.allSettled(this.#underWay);
   }
 
+  async close(): Promise<void> {
+    await Promise.all([this.#dropFresh(), this.#closeStore(this.store)]);
+  }
+
   failureOf(error: unknown): ChannelReply {
     // An error for several addresses has no message, only a code.
     const cause = messageOf(error) || String((error as { code?: unknown }).code);
-    const message = printable(`${this.#label}: ${cause}`);
-    const status = hasCode(error, 'invalid') ? 'invalid' : this.#store.faultOf?.(error);
+    const message = printable(`${this.#destination.label}: ${cause}`);
+    const status = hasCode(error, 'invalid') ? 'invalid' : this.store.faultOf?.(error);
     return status
       ? { status, message }
       : unreachable(message, error instanceof NoReply ? error.kind : undefined);
@@ -71,42 +98,85 @@ export class Connection {
 
   #sweepIfDue(): void {
     const nowMs = this.#runtime.clock.nowMs();
-    if (!this.#store.sweep || nowMs < this.#sweepAtMs) return;
+    if (!this.store.sweep || nowMs < this.#sweepAtMs) return;
     this.#sweepAtMs = nowMs + SWEEP_EVERY_MS;
-    const sweeping = this.#inTime(this.#store.sweep()).then((hasMore) => {
+    const sweeping = this.#inTime(this.store.sweep()).then((hasMore) => {
       if (hasMore) this.#sweepAtMs = -Infinity;
     });
     this.track(sweeping);
   }
 
-  /** A store that answers other requests is busy rather than down, and must not send a call to its fallback. */
+  /** A store that answers other requests, or new connections, is not down, and must not send a call to its fallback. */
   #inTime<T>(call: Promise<T>): Promise<T> {
     const { clock } = this.#runtime;
+    const halfMs = this.timeoutMs / 2;
     const startedAtMs = clock.nowMs();
+    let hasTriedFresh = false;
     return new Promise((resolve, reject) => {
+      const end = (settle: () => void) => {
+        cancel();
+        this.#unanswered.delete(giveUp);
+        settle();
+      };
+      const giveUp = (kind: NoReply['kind']) =>
+        end(() => reject(new NoReply(kind, clock.nowMs() - startedAtMs)));
       const judgeAfter = (ms: number) =>
         clock.after(ms, () => {
           cancel = clock.after(LAST_LOOK_MS, judge);
         });
       const judge = () => {
-        const waitedMs = clock.nowMs() - startedAtMs;
-        const quietMs = clock.nowMs() - this.#heardAtMs;
-        if (quietMs >= this.timeoutMs) reject(new NoReply('silent', waitedMs));
-        else if (waitedMs >= STALLED_TIMEOUTS * this.timeoutMs) reject(new NoReply('stalled', waitedMs));
-        else cancel = judgeAfter(this.timeoutMs - quietMs);
+        const quietMs = clock.nowMs() - Math.max(this.#heardAtMs, startedAtMs);
+        if (quietMs >= this.timeoutMs && hasTriedFresh) return giveUp('silent');
+        if (quietMs < halfMs && clock.nowMs() - startedAtMs >= STALLED_TIMEOUTS * this.timeoutMs)
+          return giveUp('stalled');
+        hasTriedFresh = quietMs >= halfMs;
+        if (hasTriedFresh) this.#tryFresh();
+        cancel = judgeAfter(hasTriedFresh ? halfMs : halfMs - quietMs);
       };
-      let cancel = judgeAfter(this.timeoutMs);
+      let cancel = judgeAfter(halfMs);
+      this.#unanswered.add(giveUp);
       call.then(
         (result) => {
           this.#heardAtMs = clock.nowMs();
-          cancel();
-          resolve(result);
+          end(() => resolve(result));
         },
-        (error) => {
-          cancel();
-          reject(error);
-        },
+        (error) => end(() => reject(error)),
       );
     });
+  }
+
+  /** A firewall may have dropped the old connections without a word. If new ones answer first, they take over. */
+  #tryFresh(): void {
+    if (this.#fresh) return;
+    const { clock } = this.#runtime;
+    const [fresh, heardAtMs] = [this.#destination.open(), this.#heardAtMs];
+    this.#fresh = fresh;
+    const finish = (hasAnswered: boolean) => {
+      cancel();
+      if (this.#fresh !== fresh) return;
+      if (hasAnswered && this.#heardAtMs === heardAtMs) {
+        [this.store, this.#fresh] = [fresh, this.store];
+        this.#heardAtMs = clock.nowMs();
+        for (const giveUp of this.#unanswered) giveUp('stalled');
+        this.#onReplaced();
+      }
+      void this.#dropFresh();
+    };
+    const cancel = clock.after(this.timeoutMs, () => finish(false));
+    fresh.exchange(PROBE).then(
+      () => finish(true),
+      () => finish(false),
+    );
+  }
+
+  async #dropFresh(): Promise<void> {
+    const fresh = this.#fresh;
+    this.#fresh = undefined;
+    if (fresh) await this.#closeStore(fresh);
+  }
+
+  /** A pool does not end until its stuck queries have. That must hold up neither `close` nor the process. */
+  #closeStore(store: Store): Promise<void> {
+    return waitBriefly({ ...this.#runtime, keepAlive() {} }, store.close());
   }
 }

@@ -1,15 +1,12 @@
 import { createHash } from 'node:crypto';
-import { type Clock, newId, type Runtime, waitBriefly } from '../../../src/leasing/runtime.ts';
-import { type Channel, isUnreachable, type Transport } from '../../../src/leasing/transport.ts';
+import { type Clock, newId, type Runtime } from '../../../src/leasing/runtime.ts';
+import type { Channel, Transport } from '../../../src/leasing/transport.ts';
 import { BellKeeper, type BellOwner } from './bell-keeper.ts';
-import { Connection } from './connection.ts';
+import { Connection, type Destination } from './connection.ts';
 import { Follower, type FollowerContext } from './follower.ts';
-import type { Store } from './store.ts';
 
 /** A key that is used again soon needs only the lines since its last use. */
 const MAX_IDLE_FOLLOWERS = 256;
-/** A probe reads this log, which no key has. */
-const PROBE = { log: 'probe'.padEnd(32, '-'), since: 0, entry: null, ask: [], ring: [], keepMs: 0 };
 
 /** A store sees only this digest, so no key is too long for it, or means anything to its query language. */
 export function logName(key: string): string {
@@ -23,23 +20,18 @@ export class Session implements Transport, FollowerContext, BellOwner {
   readonly clock: Clock;
   readonly connection: Connection;
   readonly bell: BellKeeper;
-  readonly #store: Store;
-  readonly #runtime: Runtime;
   readonly #busy = new Map<string, Follower>();
   /** In the order of their last use. */
   readonly #idle = new Map<string, Follower>();
   #lastNumber = 0;
   #isClosed = false;
 
-  /** `label` names the store in messages. */
-  constructor(store: Store, label: string, timeoutMs: number, runtime: Runtime) {
+  constructor(destination: Destination, runtime: Runtime) {
     this.name = newId(runtime).slice(0, 14);
-    this.timeoutMs = timeoutMs;
+    this.timeoutMs = destination.timeoutMs;
     this.clock = runtime.clock;
-    this.connection = new Connection(store, label, timeoutMs, runtime);
-    this.bell = new BellKeeper(store, this, runtime);
-    this.#store = store;
-    this.#runtime = runtime;
+    this.connection = new Connection(destination, runtime, () => this.bell.replace());
+    this.bell = new BellKeeper(this, runtime);
   }
 
   open(key: string): Channel {
@@ -53,18 +45,14 @@ export class Session implements Transport, FollowerContext, BellOwner {
   }
 
   async probe(): Promise<boolean> {
-    if (this.#isClosed) return false;
-    return this.connection.exchange(PROBE).then(
-      () => true,
-      (error) => !isUnreachable(this.connection.failureOf(error)),
-    );
+    return !this.#isClosed && this.connection.probe();
   }
 
   async close(): Promise<void> {
     this.#isClosed = true;
     await this.connection.untilIdle();
     this.bell.close();
-    await waitBriefly(this.#runtime, this.#store.close());
+    await this.connection.close();
   }
 
   nextNumber(): number {

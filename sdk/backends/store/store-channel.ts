@@ -1,7 +1,6 @@
 import type { Send } from '../../../src/core/turn.ts';
-import { isHeld } from '../../../src/leasing/renewing-grant.ts';
 import { CLOSED } from '../../../src/leasing/transport.ts';
-import { isAcquire, type KeyRequest, type Ref, type Reply } from '../../../src/protocol/messages.ts';
+import { isAcquire, isHeld, type KeyRequest, type Ref, type Reply } from '../../../src/protocol/messages.ts';
 import { LocalChannel } from '../local-channel.ts';
 import type { Replica } from './log/replica.ts';
 

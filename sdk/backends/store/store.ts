@@ -44,6 +44,7 @@ export interface BellEvents {
 
 /** A connection on which a client is woken. While it is open, it also proves that the client is alive. */
 export interface Bell {
+  /** It may be called more than once. */
   close(): void;
 }
 

@@ -95,7 +95,7 @@ const REQUEST_FIELDS = new Set([
     'maxQueue',
     'owner',
   ],
-  ...['done', 'value', 'unused', 'fence'],
+  ...['done', 'value', 'unused', 'fence', 'forMs'],
 ]);
 
 /** With nothing but ASCII in it, a row means the same under any encoding or collation. */
