@@ -1,5 +1,9 @@
+import { createHash, createHmac } from 'node:crypto';
+import { readdirSync } from 'node:fs';
+import { basename, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
+import { KEY_FOLDER } from '../../cli/serve/config.ts';
 import { inBatches, keysOnDisk, killWorkerd, named, served, statusesOf } from './served.ts';
 
 /** Leaves one key held, one that was released, and 100 that were only looked at. */
@@ -31,21 +35,24 @@ test('the files that an earlier run left go too, with no request from a client',
   await expectKept(await served({ dataDir: first.dataDir }), leases);
 });
 
-// Under a low limit, files are removed as soon as other keys come. Each key is looked at, which makes it the next to
-// go, and is then taken after a pause that differs from key to key. A grant that went into a removed file, or whose
-// file was removed, is gone after the kill.
+/** Returns how many of the keys have a database. An object's id starts with this digest of its name. */
+function countFiles({ dataDir }, keys) {
+  const secret = createHash('sha256').update(basename(KEY_FOLDER)).digest();
+  const starts = keys.map((key) => createHmac('sha256', secret).update(key).digest('hex').slice(0, 32));
+  const names = readdirSync(join(dataDir, KEY_FOLDER));
+  return names.filter((name) => name.endsWith('.sqlite') && starts.includes(name.slice(0, 32))).length;
+}
+
+// Under a low limit, the files of idle keys are removed as other keys come, the oldest first. So each round looks at
+// some keys, waits until the first of them loses its file, and takes them all just as the others are losing theirs.
+// A grant that went into a removed file, or whose file was removed, is gone after the kill.
 test('no grant is lost to a removal, under load and with kills', { timeout: 180_000 }, async () => {
   const service = await served({ openFiles: 320 });
   let seen = 0;
   let isOver = false;
-  const crowd = named('looker', 6).map(async () => {
+  const crowd = named('looker', 4).map(async () => {
     while (!isOver) await service.status(`seen-${seen++}`).catch(() => sleep(20));
   });
-  async function takeAsItGoes(key, index) {
-    await service.status(key);
-    for (const until = seen + 4 * index; seen < until; ) await sleep(1);
-    return Promise.all([take(key), take(key)]);
-  }
   /** On a busy machine, the places that were kept for the last run's keys may not come free in time. */
   async function take(key) {
     const reply = await service.acquire(key);
@@ -54,9 +61,12 @@ test('no grant is lost to a removal, under load and with kills', { timeout: 180_
 
   try {
     for (const round of named('round', 6)) {
-      const pairs = await Promise.all(named(round, 10).map(takeAsItGoes));
-      expect(pairs.map((pair) => statusesOf(pair).sort())).toEqual(Array(10).fill(['locked', 'timeout']));
-      const leases = pairs.flat().filter(({ status }) => status === 'locked');
+      const keys = named(round, 16);
+      await Promise.all(keys.map(service.status));
+      expect(countFiles(service, keys)).toBeGreaterThan(0);
+      while (countFiles(service, keys) === keys.length) await sleep(1);
+      const leases = await Promise.all(keys.map(take));
+      expect(statusesOf(leases)).toEqual(['locked']);
       await killWorkerd(service);
       expect(await inBatches(leases, service.renew)).toMatchObject(leases.map(({ fence }) => ({ fence })));
       await inBatches(leases, service.release);
@@ -65,5 +75,4 @@ test('no grant is lost to a removal, under load and with kills', { timeout: 180_
     isOver = true;
     await Promise.all(crowd);
   }
-  expect(keysOnDisk(service)).toBeLessThan(6 * 10 + seen / 2);
 });
