@@ -280,11 +280,11 @@ describe.skipIf(skipped)('in Chromium', () => {
     });
     await page.waitForFunction(() => window.herdlock);
     return page.evaluate(
-      async ({ url, token, key }) => {
+      async ({ url, token, key, timeoutMs }) => {
         const outcomes = [];
         for (const transport of ['auto', 'websocket', 'http']) {
           const locks = herdlock.createLocks({
-            backend: herdlock.edge({ url, token, transport, timeoutMs: 30_000 }),
+            backend: herdlock.edge({ url, token, transport, timeoutMs }),
           });
           const work = async (lease) =>
             `${lease.scope}, ${(await locks.inspect(key)).holders.length} holding`;
@@ -293,7 +293,8 @@ describe.skipIf(skipped)('in Chromium', () => {
         }
         return outcomes;
       },
-      { url: service.url, token, key },
+      // A browser hides a refused origin behind a network error, which the client retries for the whole timeout.
+      { url: service.url, token, key, timeoutMs: origin === unlisted ? 1000 : 30_000 },
     );
   }
 

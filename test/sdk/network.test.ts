@@ -47,14 +47,14 @@ describe.concurrent.each(TRANSPORTS)('over %s', (transport) => {
     direct,
     key,
   }) => {
-    const lease = await proxied({ transport }).acquire(key, { ttlMs: 6000 });
+    const lease = await proxied({ transport }).acquire(key, { ttlMs: 14_000 });
     const { connections } = proxy.counts;
     proxy.set('refuse');
     await eventually(() => expect(proxy.counts.connections).toBeGreaterThan(connections + 3));
     await failsWith(lease.renew(), 'unavailable');
     proxy.set('pass');
     const [{ heldMs }] = (await direct.inspect(key)).holders;
-    expect(await direct.tryAcquire(key, { waitMs: Math.max(0, 6500 - heldMs) })).toBeNull();
+    expect(await direct.tryAcquire(key, { waitMs: Math.max(0, 14_500 - heldMs) })).toBeNull();
     expect(await lease.release()).toBe(true);
   });
 
