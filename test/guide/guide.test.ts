@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { DatabaseSync } from 'node:sqlite';
-import { afterAll, expect, onTestFinished, test } from 'vitest';
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { createLocks, edge } from '../../sdk/index.ts';
 import { faultProxy } from '../support/fault-proxy.ts';
 import { PATIENT_MS } from '../support/lock-test.ts';
@@ -17,7 +17,8 @@ afterAll(async () => {
   await shop.close();
   await service.stop();
 });
-const servers = [await shop.startServer(), await shop.startServer()];
+const servers = [];
+beforeAll(async () => void servers.push(await shop.startServer(), await shop.startServer()));
 
 const untilWaiting = (key, count) => expect.poll(async () => (await locks.inspect(key)).waiting).toBe(count);
 const postMany = (count, path) =>
