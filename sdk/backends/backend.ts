@@ -15,6 +15,8 @@ export interface BackendParts {
   name?: string;
   /** Where it keeps locks. Two backends that have a place in common contend. The default is its name, or itself. */
   places?: unknown[];
+  /** Whether its locker is a `TransportLocker` whose keys can recall a lease, as `keepMs` needs. */
+  recalls?: boolean;
   /** It must do no I/O and start no timer, because a Worker may call it at module scope. */
   connect(host: Host): Locker;
 }

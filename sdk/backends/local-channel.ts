@@ -46,7 +46,7 @@ export abstract class LocalChannel extends Channel {
   receive({ ref, message }: Pick<Send, 'ref' | 'message'>): void {
     if (message.status === 'lost') this.#lose(message.reason);
     else if (message.status === 'queued') this.#pending.get(ref)?.queued(message.position);
-    else {
+    else if (message.status !== 'recall') {
       // Each waiter gets a value of its own, as it would over a wire.
       this.#pending.get(ref)?.resolve(message.status === 'done' ? structuredClone(message) : message);
       this.#pending.delete(ref);

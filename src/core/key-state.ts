@@ -20,6 +20,16 @@ export interface Claim {
   ttlMs: number;
   graceMs: number | null;
   minHoldMs: number;
+  /** Present only if the client asked for it, and the lease can be kept. */
+  keepMs?: number;
+}
+
+/** The fences that a client may use for grants of its own, under one lease. */
+export interface Delegation {
+  lastFence: number;
+  keepMs: number;
+  /** Whether the lease has been released with `keep`, so that perhaps no caller holds it. */
+  isKept: boolean;
 }
 
 /** Plain data, which the shells store as it is: a change here is a change of the stored formats. */
@@ -30,6 +40,8 @@ export interface Holder extends Claim {
   socket: string | null;
   /** Set once the lease is over, while `minHoldMs` still keeps its share taken. */
   ended: EndReason | null;
+  /** While this is present, `fence` is only the last that the client has named. */
+  delegation?: Delegation;
 }
 
 /** Plain data, stored as it is, like `Holder`. */
@@ -85,6 +97,12 @@ export class KeyState {
   get forgetAtMs(): number | null {
     if (this.holders.size > 0 || this.queue.size > 0) return null;
     return Math.max(this.usedAtMs, Math.ceil(this.lastFence / 1000)) + KEEP_IDLE_KEY_MS;
+  }
+
+  /** The holder whose client makes grants of its own. It always holds the key alone. */
+  get keeper(): Holder | undefined {
+    const [holder] = this.holders.values();
+    return holder?.delegation && holder;
   }
 
   find(id: string): Holder | Waiter | undefined {

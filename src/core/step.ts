@@ -8,9 +8,16 @@
  */
 
 import { DEFAULT_TTL_MS, DEFAULT_WAIT_MS, MAX_ANY_WAITERS, MAX_WAITERS } from '../protocol/limits.ts';
-import type { AcquireRequest, KeyRequest, ReleaseRequest, RenewRequest } from '../protocol/messages.ts';
+import {
+  type AcquireRequest,
+  isKeepable,
+  type KeyRequest,
+  type ReleaseRequest,
+  type RenewRequest,
+} from '../protocol/messages.ts';
+import { mayHaveFence, noteFence } from './delegation.ts';
 import type { EndReason } from './ended-ids.ts';
-import { type Address, type Claim, isHolder, type KeyState, type Waiter } from './key-state.ts';
+import { type Address, type Claim, type Holder, isHolder, type KeyState, type Waiter } from './key-state.ts';
 import { notHeld, otherMode, queueFull, socketFull, superseded, timedOut } from './refusals.ts';
 import { report } from './report.ts';
 import { type Effects, Turn, type World } from './turn.ts';
@@ -80,7 +87,13 @@ function acquire(turn: Turn, request: AcquireRequest, from: Address): void {
     const waiter: Waiter = { ...claim, mode, place: state.nextPlace, ...times, to: from };
     state.addWaiter(waiter);
     turn.announce(waiter);
+    if (state.queue.size === 1) recallKeeper(turn);
   }
+}
+
+function recallKeeper({ state: { keeper }, effects }: Turn): void {
+  if (!keeper?.socket) return;
+  effects.sends.push({ socket: keeper.socket, message: { status: 'recall', id: keeper.id, stop: false } });
 }
 
 /** The same acquire, sent again while it waits: it keeps its place, and takes the new deadline and address. */
@@ -92,17 +105,23 @@ function takeOverWait(turn: Turn, waiter: Waiter, waitMs: number, from: Address)
   else turn.announce(waiter);
 }
 
-function renew(turn: Turn, { id, ttlMs, forMs }: RenewRequest, from: Address): void {
+function renew(turn: Turn, request: RenewRequest, from: Address): void {
+  const { id, ttlMs, forMs, fence, keep, stop } = request;
   const { state, world } = turn;
   const holder = state.holders.get(id);
   if (!holder || holder.ended) turn.reply(from, notHeld(endOf(state, id)));
   else if (!hasRoom(turn, from, id)) turn.reply(from, socketFull(world.maxIdsPerSocket as number));
   else {
     const nextTtlMs = ttlMs ?? holder.ttlMs;
+    const { delegation } = holder;
+    noteFence(holder, fence, world.nowMs);
+    if (delegation && !keep) delegation.isKept = false;
+    if (stop) delete holder.delegation;
+    const lastsMs = forMs ?? (keep && delegation ? delegation.keepMs : nextTtlMs);
     // The holder may be counting on the old end, so a shorter TTL does not bring it nearer.
     state.update(holder, {
       ttlMs: nextTtlMs,
-      expiresAtMs: Math.max(holder.expiresAtMs, world.nowMs + (forMs ?? nextTtlMs)),
+      expiresAtMs: Math.max(holder.expiresAtMs, world.nowMs + lastsMs),
       // A holder that renews over HTTP has given up on its socket, whose close must not start the grace.
       socket: from.socket,
     });
@@ -110,7 +129,8 @@ function renew(turn: Turn, { id, ttlMs, forMs }: RenewRequest, from: Address): v
   }
 }
 
-function release(turn: Turn, { id, done, value, unused }: ReleaseRequest, from: Address): void {
+function release(turn: Turn, request: ReleaseRequest, from: Address): void {
+  const { id, done, value, unused } = request;
   const { state } = turn;
   const claim = state.find(id);
   const ended = endOf(state, id);
@@ -121,6 +141,10 @@ function release(turn: Turn, { id, done, value, unused }: ReleaseRequest, from: 
     // This release may have overtaken its acquire, which must not be granted when it arrives.
     if (!ended) state.endedIds.add(id, 'released');
     turn.reply(from, notHeld(ended));
+    return;
+  }
+  if (isHolder(claim) && request.keep && tryToKeep(turn, claim, request.fence)) {
+    turn.confirm(claim, 'renewed', from);
     return;
   }
   if (isHolder(claim)) {
@@ -139,9 +163,21 @@ function release(turn: Turn, { id, done, value, unused }: ReleaseRequest, from: 
   turn.reply(from, { status: 'released' });
 }
 
+/** Returns whether the lease outlives a release with `keep`. */
+function tryToKeep({ state, world }: Turn, holder: Holder, fence = holder.fence): boolean {
+  const { delegation } = holder;
+  // A late or repeated copy must not shorten, or end, a lease that a later caller is counting on.
+  if (fence < holder.fence || delegation?.isKept) return true;
+  if (!delegation || state.queue.size > 0) return false;
+  noteFence(holder, fence, world.nowMs);
+  delegation.isKept = true;
+  state.update(holder, { expiresAtMs: world.nowMs + delegation.keepMs });
+  return true;
+}
+
 function forceRelease(turn: Turn, fence: number | undefined, from: Address): void {
   const holders = [...turn.state.holders.values()].filter(
-    (each) => fence === undefined || each.fence === fence,
+    (each) => fence === undefined || mayHaveFence(each, fence),
   );
   for (const holder of holders) turn.end(holder, 'forced', true);
   turn.reply(from, { status: 'released', count: holders.length });
@@ -167,7 +203,7 @@ function hungUp(turn: Turn, ref: Address['ref'], id: string): void {
 }
 
 function claimOf(request: AcquireRequest): Claim {
-  return {
+  const claim = {
     id: request.id,
     owner: request.owner ?? null,
     weight: request.weight ?? 1,
@@ -176,6 +212,9 @@ function claimOf(request: AcquireRequest): Claim {
     graceMs: request.graceMs ?? null,
     minHoldMs: request.minHoldMs ?? 0,
   };
+  return request.keepMs && request.op === 'acquire-for-me' && isKeepable(request)
+    ? { ...claim, keepMs: request.keepMs }
+    : claim;
 }
 
 function endOf(state: KeyState, id: string): EndReason | undefined {

@@ -1,4 +1,5 @@
 import type { Held, LossReason, Message, Ref } from '../protocol/messages.ts';
+import { delegate, extendDelegation } from './delegation.ts';
 import type { EndReason } from './ended-ids.ts';
 import {
   type Address,
@@ -73,13 +74,14 @@ export class Turn {
     this.effects.sends.push({ ...to, message });
   }
 
-  grant({ id, owner, weight, limit, ttlMs, graceMs, minHoldMs }: Claim, to: Address): void {
+  grant({ id, owner, weight, limit, ttlMs, graceMs, minHoldMs, keepMs }: Claim, to: Address): void {
     const { nowMs } = this.world;
     // The clock keeps fences rising when the counter is lost, to idle clean-up or to a restored backup.
     const fence = Math.max(this.state.lastFence + 1, Math.floor(nowMs * 1000));
     const times = { ttlMs, graceMs, minHoldMs, grantedAtMs: nowMs, expiresAtMs: nowMs + ttlMs };
     const holder: Holder = { id, owner, weight, limit, fence, ...times, socket: to.socket, ended: null };
     this.state.lastFence = fence;
+    if (keepMs && to.socket !== null) delegate(holder, keepMs);
     this.state.addHolder(holder);
     this.confirm(holder, 'locked', to);
   }
@@ -93,7 +95,9 @@ export class Turn {
     this.store('put', holder);
     const { id, fence, ttlMs } = holder;
     const validForMs = Math.min(ttlMs, Math.round(holder.expiresAtMs - this.world.nowMs));
-    this.reply(to, { status, id, fence, ttlMs, validForMs });
+    // Only a socket can carry a recall, so only a socket is offered fences.
+    const offer = to.socket !== null && extendDelegation(this.state, holder, this.world.nowMs);
+    this.reply(to, { status, id, fence, ttlMs, validForMs, ...offer });
   }
 
   /** Ends a lease. Its share is freed too, unless `minHoldMs` keeps it and `atOnce` is not set. */

@@ -25,6 +25,7 @@ export interface LockRequest {
   terms: Terms;
   minScope?: Scope;
   failsafe?: Failsafe;
+  keepMs?: number;
 }
 
 export interface WaitOptions {

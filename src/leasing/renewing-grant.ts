@@ -83,6 +83,12 @@ export class RenewingGrant implements Grant {
     throw this.#lost.signal.reason ?? new LockError('lease_lost', 'The lease was released or detached.');
   }
 
+  /** Undoes `stopRenewing`. The first renewal comes when half of the time that is left has passed. */
+  startRenewing(): void {
+    this.#autoRenew = true;
+    this.#renewAfter(this.#leftMs() / 2);
+  }
+
   stopRenewing(): void {
     this.#autoRenew = false;
     this.#cancelRenewal?.();

@@ -20,6 +20,12 @@ import { pushOrPoll } from './watch.ts';
 /** A grant that ran out on its way here is asked for again. Even a call that cannot wait gets this many tries. */
 const MIN_TRIES = 3;
 
+/** A request from a layer that must see, and add to, what is said to the key. */
+export interface TappedRequest extends LockRequest {
+  /** Returns the channel to use in place of the one that was opened. */
+  tap?(channel: Channel, context: GrantContext): Channel;
+}
+
 /** Turns a transport's requests and replies into grants. It makes the ids, retries, and cancels what is abandoned. */
 export class TransportLocker implements Locker, GrantContext {
   readonly scope: Scope;
@@ -103,9 +109,13 @@ export class TransportLocker implements Locker, GrantContext {
   }
 
   /** Returns nothing if the lease was over before it could be used. */
-  async #tryOnce({ key, mode, terms }: LockRequest, wait: WaitOptions): Promise<Grant | Done | undefined> {
+  async #tryOnce(
+    { key, mode, terms, tap }: TappedRequest,
+    wait: WaitOptions,
+  ): Promise<Grant | Done | undefined> {
     const id = newId(this.runtime);
-    const channel = this.openChannel(key, id, terms);
+    const opened = this.openChannel(key, id, terms);
+    const channel = tap?.(opened, this) ?? opened;
     let answer: TimedReply;
     try {
       answer = await waitForTurn(

@@ -18,6 +18,8 @@ export type Notice =
   /** The acquire is waiting, on a connection that cannot tell its position. */
   | { type: 'waiting' }
   | { type: 'lost'; reason: LossReason }
+  /** Someone wants a key that this client keeps. With `stop`, it must make no more grants of its own. */
+  | { type: 'recall'; stop: boolean }
   /** The lease is on no socket, and a renewal would put it on one. */
   | { type: 'needs-socket' };
 

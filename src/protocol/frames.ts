@@ -45,12 +45,14 @@ function requestOf(op: unknown, fields: unknown, newId: () => string): KeyReques
     case 'acquire-for-any':
       return toAcquire(op, parse(frames.acquire, fields, 'The frame'), newId);
     case 'renew': {
-      const { id, ttlMs, forMs } = parse(frames.renew, fields, 'The frame');
-      return { op, id, ttlMs, forMs };
+      const { id, ttlMs, forMs, fence, keep, stop } = parse(frames.renew, fields, 'The frame');
+      return { op, id, ttlMs, forMs, fence, keep, stop };
     }
     case 'release': {
       const body = parse(frames.release, fields, 'The frame');
-      return toRelease(body.id, body);
+      if (!body.keep) return toRelease(body.id, body);
+      if (body.done || body.unused) throw invalid('keep cannot go with done or unused. Leave one out.');
+      return { ...toRelease(body.id, body), fence: body.fence, keep: true };
     }
     default:
       throw invalid('op must be acquire-for-me, acquire-for-any, renew or release.');

@@ -27,6 +27,9 @@ export const MAX_HTTP_WAIT_MS = 120_000;
 export const DEFAULT_TTL_MS = 10_000;
 export const DEFAULT_WAIT_MS = 30_000;
 
+export const MIN_KEEP_MS = 200;
+export const MAX_KEEP_MS = 1000;
+
 /** A waiter whose socket has said nothing for this long is passed over. */
 export const MAX_SILENCE_MS = 30_000;
 /** How long an idle key keeps its last fence. After that the clock alone keeps fences rising. */

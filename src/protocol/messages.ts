@@ -35,17 +35,29 @@ export interface AcquireRequest extends Terms {
   op: 'acquire-for-me' | 'acquire-for-any';
   id: string;
   waitMs?: number;
+  /** Ask for a lease under which the client makes grants of its own, and which it may keep this long between them. */
+  keepMs?: number;
 }
 
-export interface RenewRequest {
+/** What a client that asked for `keepMs` adds to a renewal or a release. */
+export interface KeepFields {
+  /** The last fence that it has used. */
+  fence?: number;
+  /** No caller needs the lease for long, so it should last only `keepMs`. */
+  keep?: boolean;
+}
+
+export interface RenewRequest extends KeepFields {
   op: 'renew';
   id: string;
   ttlMs?: number;
   /** Make the lease last at least this long from now, in place of its TTL, which stays as it is. */
   forMs?: number;
+  /** The client will make no more grants under this lease. */
+  stop?: boolean;
 }
 
-export interface ReleaseRequest extends ReleaseOptions {
+export interface ReleaseRequest extends ReleaseOptions, KeepFields {
   op: 'release';
   id: string;
 }
@@ -61,6 +73,12 @@ export interface Held {
   fence: number;
   ttlMs: number;
   validForMs: number;
+  /** The client may make grants of its own, with fences up to this. */
+  lastFence?: number;
+  /** The lease was released with `keep`, and lasts only `keepMs`. */
+  kept?: true;
+  /** Someone else is waiting for the key. */
+  wanted?: true;
 }
 
 export interface KeyReport {
@@ -113,7 +131,10 @@ export type Reply =
   | Failure;
 
 export type Message =
-  Reply | { status: 'queued'; position: number } | { status: 'lost'; id: string; reason: LossReason };
+  | Reply
+  | { status: 'queued'; position: number }
+  | { status: 'lost'; id: string; reason: LossReason }
+  | { status: 'recall'; id: string; stop: boolean };
 
 export type Ref = number | string;
 
@@ -123,6 +144,11 @@ export function isAcquire(request: KeyRequest): request is AcquireRequest {
 
 export function mayWait(request: KeyRequest): boolean {
   return isAcquire(request) && request.waitMs !== 0;
+}
+
+/** Whether a lease on these terms can pass from caller to caller without the key's help. */
+export function isKeepable({ limit = 1, shared, minHoldMs, graceMs, maxQueue }: Terms): boolean {
+  return limit === 1 && !shared && !minHoldMs && graceMs === undefined && maxQueue === undefined;
 }
 
 export function isHeld(reply: { status: string }): reply is Held {

@@ -17,11 +17,13 @@ import { keyList } from './key-list.ts';
 import {
   MAX_DURATION_MS,
   MAX_HTTP_WAIT_MS,
+  MAX_KEEP_MS,
   MAX_KEY_BYTES,
   MAX_KEYS,
   MAX_ROUTER_KEYS,
   MAX_VALUE_BYTES,
   MAX_VALUE_DEPTH,
+  MIN_KEEP_MS,
   MIN_ROUTER_TTL_MS,
 } from './limits.ts';
 import { LockError } from './lock-error.ts';
@@ -74,9 +76,13 @@ export const bodies = {
 
 /** A frame's fields, less `op`, `ref` and `key`. */
 export const frames = {
-  acquire: record({ id: optional(id), ...acquireFields(MAX_DURATION_MS) }),
-  renew: record({ id, ...renewFields }),
-  release: record({ id, ...endingFields, ...replyFields }),
+  acquire: record({
+    id: optional(id),
+    ...acquireFields(MAX_DURATION_MS),
+    keepMs: optional(milliseconds(MIN_KEEP_MS, MAX_KEEP_MS)),
+  }),
+  renew: record({ id, ...renewFields, keep: optional(flag), stop: optional(flag) }),
+  release: record({ id, ...endingFields, ...replyFields, keep: optional(flag) }),
 };
 
 export function toAcquire(

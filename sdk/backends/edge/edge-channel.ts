@@ -62,7 +62,7 @@ export class EdgeChannel extends Channel implements SocketUser {
 
   async send(request: KeyRequest, dueAtMs?: number): Promise<ChannelReply> {
     const { endpoint, tokens } = this.#context;
-    if (request.op === 'release' && this.#state !== 'closed') this.#state = 'released';
+    if (request.op === 'release' && !request.keep && this.#state !== 'closed') this.#state = 'released';
     this.#unanswered++;
     let reply: ChannelReply | undefined = tokens && (await tokens.refresh());
     if (!reply) {
@@ -164,7 +164,9 @@ export class EdgeChannel extends Channel implements SocketUser {
   async #renew(request: RenewRequest, dueAtMs: number | undefined): Promise<ChannelReply> {
     const { pool } = this.#context;
     // A renewal sent while another is unanswered takes the other way, in case the socket is half open.
-    const onSocket = this.#unanswered === 1 && (await this.#overSocket(request, false));
+    // But HTTP cannot carry what a keeper has to say.
+    const onSocket =
+      (this.#unanswered === 1 || 'keep' in request) && (await this.#overSocket(request, false));
     if (onSocket) return onSocket;
     if (!pool || dueAtMs === undefined || this.#state === 'closed') return this.#overHttp(request);
     return this.#afterHttp(request, await pool.renewInBatch(this.#key, request.id, dueAtMs));

@@ -72,6 +72,7 @@ export function edge(options: EdgeOptions): Backend {
   return defineBackend({
     name: given.name ?? (given.url && url),
     places: [given.name ?? (given.url ? url : via), ...(via ? [] : [url])],
+    recalls: transport !== 'http',
     connect(host) {
       const fetch = uncached(ownFetch ?? host.fetch, host);
       const direct = given.url && host.openSocket;

@@ -62,7 +62,8 @@ export class Http {
   }
 
   send(key: string, request: KeyRequest, onWaiting?: () => void): HttpCall {
-    const { op, ...fields } = request;
+    // Only a socket can keep a lease. Over HTTP, such a request is a plain one.
+    const { op, keepMs, keep, stop, ...fields } = request as KeyRequest & Record<string, unknown>;
     if (mayWait(request)) {
       return this.call(key, op, { key, ...fields }, { watch: (fail) => this.#watchWait(fail, onWaiting) });
     }

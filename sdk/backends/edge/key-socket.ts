@@ -220,9 +220,9 @@ export class KeySocket {
     const pending = this.#pending.get(message.ref);
     this.#due.delete(message.ref);
     if (message.status === 'queued') pending?.sender.notify({ type: 'queued', position: message.position });
-    else if (message.status === 'lost') {
+    else if (message.status === 'lost' || message.status === 'recall') {
       for (const user of this.#users)
-        if (user.id === message.id) user.notify({ type: 'lost', reason: message.reason });
+        if (user.id === message.id) user.notify({ ...message, type: message.status } as Notice);
     } else {
       // Its token has expired or its secret is gone, so it will refuse everything from now on.
       this.#isRetired ||= message.status === 'unauthorized';

@@ -1,7 +1,7 @@
 import { type Address, KeyState } from '../../core/key-state.ts';
 import { type Command, step } from '../../core/step.ts';
 import type { Effects, Send } from '../../core/turn.ts';
-import { newId, onAbort } from '../../leasing/runtime.ts';
+import { type Cancel, newId, onAbort } from '../../leasing/runtime.ts';
 import { readFrame } from '../../protocol/frames.ts';
 import { DEFAULT_WAIT_MS, MAX_IDS_PER_SOCKET } from '../../protocol/limits.ts';
 import { type Failure, isAcquire, isFailure, type KeyRequest, type Reply } from '../../protocol/messages.ts';
@@ -18,13 +18,16 @@ import {
   type SocketHost,
   sendFrame,
 } from './key-sockets.ts';
+import { Recalls, recallFor } from './recalls.ts';
 import { StatusFeed } from './status-feed.ts';
 
 /** Everything that the object gets from the platform, so that a simulation can stand in for it. */
 export interface KeyHost {
   nowMs(): number;
   /** A timer in memory, which keeps the object awake. */
-  after(ms: number, run: () => void): void;
+  after(ms: number, run: () => void): Cancel;
+  /** Hears that the current event's request is parked. It returns what runs the rest of that event later. */
+  parked?(): (resume: () => void) => void;
   randomBytes(length: number): Uint8Array;
   rows: Rows;
   sockets: SocketHost;
@@ -64,6 +67,7 @@ export class KeyServer {
   readonly #host: KeyHost;
   readonly #calls = new Map<number, { resolve(reply: Reply): void; untilMs?: number }>();
   readonly #feed: StatusFeed;
+  readonly #recalls: Recalls;
   #lastCall = 0;
   #alarmAtMs: number | null;
   #loaded: Loaded | undefined;
@@ -71,6 +75,7 @@ export class KeyServer {
   constructor(host: KeyHost, alarmAtMs: number | null) {
     this.#host = host;
     this.#feed = new StatusFeed(host.after, () => this.tick());
+    this.#recalls = new Recalls(host.after);
     this.#alarmAtMs = alarmAtMs;
   }
 
@@ -149,11 +154,30 @@ export class KeyServer {
     this.#guard(() => this.#step({ type: 'tick' }));
   }
 
+  /** Serves a request, unless a keeper must be heard first. */
+  #request(from: Address, request: KeyRequest, untilMs = Infinity): void {
+    const nowMs = this.#host.nowMs();
+    const recall = untilMs > nowMs && recallFor(this.#load().state, request, nowMs);
+    if (!recall) {
+      this.#serve(from, request, untilMs);
+      return;
+    }
+    const resume = this.#host.parked?.() ?? ((run) => run());
+    const serve = () => {
+      if (this.#isLive(from, this.#host.nowMs())) this.#serve(from, request, untilMs);
+    };
+    this.#recalls.park(recall, () => resume(() => this.#guard(serve)));
+    this.#send(
+      { socket: recall.socket, message: { status: 'recall', id: recall.id, stop: recall.stop } },
+      nowMs,
+    );
+  }
+
   /**
    * A wait is cut to end with its token. The rules end what is overdue before they admit or tell anyone, and a
    * deadline outlives hibernation, so no grant and no `done` can follow the expiry.
    */
-  #request(from: Address, request: KeyRequest, untilMs = Infinity): void {
+  #serve(from: Address, request: KeyRequest, untilMs: number): void {
     const nowMs = this.#host.nowMs();
     const leftMs = untilMs - nowMs;
     const outlasts = isAcquire(request) && (request.waitMs ?? DEFAULT_WAIT_MS) > leftMs;
@@ -163,6 +187,10 @@ export class KeyServer {
         { type: 'request', from, request: outlasts ? { ...request, waitMs: leftMs } : request },
         nowMs,
       );
+  }
+
+  #isLive({ socket, ref }: Address, nowMs: number): boolean {
+    return socket === null ? this.#calls.has(ref as number) : this.#load().sockets.isLive(socket, nowMs);
   }
 
   #load(): Loaded {
@@ -178,8 +206,7 @@ export class KeyServer {
     const { state, table, sockets } = this.#load();
     const effects = step(state, command, {
       nowMs,
-      isLive: ({ socket, ref }) =>
-        socket === null ? this.#calls.has(ref as number) : sockets.isLive(socket, nowMs),
+      isLive: (to) => this.#isLive(to, nowMs),
       maxIdsPerSocket: MAX_IDS_PER_SOCKET,
     });
     table.write(effects.holders, state);
@@ -201,6 +228,7 @@ export class KeyServer {
     }
     for (const send of effects.sends) this.#send(send, nowMs, sockets);
     this.#feed.stepped({ state, sockets }, effects, nowMs);
+    this.#recalls.stepped(state);
   }
 
   #send({ socket, ref, message: given }: Send, nowMs: number, sockets = this.#load().sockets): void {

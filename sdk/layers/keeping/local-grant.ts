@@ -1,0 +1,68 @@
+import type { Grant, Scope, Ticket } from '../../../src/leasing/locker.ts';
+import { LockError } from '../../../src/protocol/lock-error.ts';
+import type { ReleaseOptions } from '../../../src/protocol/messages.ts';
+import type { SharedLease } from './shared-lease.ts';
+
+interface Queue {
+  leave(lease: SharedLease, options: ReleaseOptions | undefined): Promise<boolean>;
+}
+
+/** One caller's turn with a shared lease. After its release it can no longer touch that lease. */
+export class LocalGrant implements Grant {
+  readonly fence: number;
+  readonly sinceMs: number;
+  readonly #lease: SharedLease;
+  readonly #queue: Queue;
+  readonly #lost = new AbortController();
+  #released: Promise<boolean> | undefined;
+
+  constructor(lease: SharedLease, queue: Queue, fence: number, sinceMs: number) {
+    this.#lease = lease;
+    this.#queue = queue;
+    this.fence = fence;
+    this.sinceMs = sinceMs;
+  }
+
+  get scope(): Scope {
+    return this.#lease.scope;
+  }
+
+  get ttlMs(): number {
+    return this.#lease.ttlMs;
+  }
+
+  get validUntilMs(): number {
+    return this.#lease.validUntilMs;
+  }
+
+  get partlyHeldUntilMs(): number {
+    return this.validUntilMs;
+  }
+
+  get lost(): AbortSignal {
+    if (!this.#released) this.#lease.checkDeadline();
+    return this.#lost.signal;
+  }
+
+  lose(reason: unknown): void {
+    this.#lost.abort(reason);
+  }
+
+  async renew(ttlMs?: number): Promise<void> {
+    if (this.#released) throw new LockError('lease_lost', 'The lease was released or detached.');
+    await this.#lease.renew(ttlMs);
+  }
+
+  stopRenewing(): void {
+    if (!this.#released) this.#lease.stopRenewing();
+  }
+
+  release(options?: ReleaseOptions): Promise<boolean> {
+    this.#released ??= this.#queue.leave(this.#lease, options);
+    return this.#released;
+  }
+
+  detach(): Ticket[] {
+    throw new LockError('invalid', 'A lease with keepMs cannot be detached. Acquire it with keepMs: 0.');
+  }
+}

@@ -1,0 +1,75 @@
+/**
+ * Only a keeper's client knows whether one of its callers holds the key, and with which fence. A request whose
+ * answer depends on that is parked while the keeper is asked. An acquire that can wait needs none of this: it
+ * joins the queue, and the rules send the recall.
+ */
+import type { KeyState } from '../../core/key-state.ts';
+import type { Cancel, Clock } from '../../leasing/runtime.ts';
+import { DEFAULT_WAIT_MS } from '../../protocol/limits.ts';
+import { isAcquire, type KeyRequest } from '../../protocol/messages.ts';
+
+/** The longest wait for a keeper. With more, a caller with a short `timeoutMs` would take a frozen one for an outage. */
+const RECALL_MS = 250;
+
+export interface Recall {
+  id: string;
+  socket: string;
+  /** Whether the keeper must stop making grants, so that its answer stays true. */
+  stop: boolean;
+}
+
+/** Returns the recall whose answer this request must wait for, if there is one. */
+export function recallFor(
+  { keeper, queue }: KeyState,
+  request: KeyRequest,
+  nowMs: number,
+): Recall | undefined {
+  if (!keeper?.socket || keeper.expiresAtMs <= nowMs) return undefined;
+  const { id, socket } = keeper;
+  if (request.op === 'status' || request.op === 'force-release') return { id, socket, stop: true };
+  const mayBeFree = keeper.delegation?.isKept && queue.size === 0;
+  if (!mayBeFree || !isAcquire(request) || request.id === id) return undefined;
+  const canWait = (request.waitMs ?? DEFAULT_WAIT_MS) >= RECALL_MS && request.maxQueue !== 0;
+  return canWait ? undefined : { id, socket, stop: false };
+}
+
+function isAnswered({ id, stop }: Recall, { keeper }: KeyState): boolean {
+  return keeper?.id !== id || !(stop || keeper.delegation?.isKept);
+}
+
+interface Parked {
+  recall: Recall;
+  serve(): void;
+  cancelTimer: Cancel;
+}
+
+/** The parked requests. They live in memory alone, and their timers keep the object awake. */
+export class Recalls {
+  readonly #after: Clock['after'];
+  readonly #parked = new Set<Parked>();
+  #isServing = false;
+
+  constructor(after: Clock['after']) {
+    this.#after = after;
+  }
+
+  /** Calls `serve`, which must not throw, once the keeper has answered or its time is up. */
+  park(recall: Recall, serve: () => void): void {
+    const parked: Parked = { recall, serve, cancelTimer: this.#after(RECALL_MS, () => this.#unpark(parked)) };
+    this.#parked.add(parked);
+  }
+
+  stepped(state: KeyState): void {
+    // Serving a request steps the key again, and a crowd of them must not nest.
+    if (this.#isServing) return;
+    this.#isServing = true;
+    for (const parked of this.#parked) if (isAnswered(parked.recall, state)) this.#unpark(parked);
+    this.#isServing = false;
+  }
+
+  #unpark(parked: Parked): void {
+    this.#parked.delete(parked);
+    parked.cancelTimer();
+    parked.serve();
+  }
+}
