@@ -1,6 +1,7 @@
 // One client process. It uses the built package as an application would, and reaches the store over IPC.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createLocks, edge, type Lease, LockError, type MultiLease } from 'herdlock';
+import { createLocks, type Lease, LockError, type MultiLease } from 'herdlock';
+import { backendAt } from './backend-at.ts';
 import { type Dice, dice } from './dice.ts';
 import { now, recorder } from './history.ts';
 import type { StoreReply, StoreRequest } from './store.ts';
@@ -14,7 +15,7 @@ const { client, seat, seed, historyFile, url, transport, graceMs } = JSON.parse(
 const record = recorder(historyFile);
 const token = process.env.HERDLOCK_TOKEN as string;
 const locks = createLocks({
-  backend: edge({ url, token, transport, timeoutMs: TIMEOUT_MS }),
+  backend: backendAt(url, { token, transport, timeoutMs: TIMEOUT_MS }),
   onEvent({ type }) {
     // This is where a call would be given a narrower lease, if the client had a fallback or a failsafe that grants.
     if (type === 'down' || (type === 'failsafe' && locks.health.state === 'up'))

@@ -9,8 +9,10 @@ import { restartUnderHeldKeys } from './held-keys.ts';
 import { readHistory } from './history.ts';
 import { evidence, summary } from './report.ts';
 import { runChaos } from './run.ts';
+import { DATABASES, type Database } from './servers.ts';
 
-const USAGE = 'Usage: npm run chaos -- [--seconds 60] [--seed N] [--no-fencing] | --held-keys N';
+const USAGE =
+  'Usage: npm run chaos -- [--seconds 60] [--seed N] [--no-fencing] [--database postgres|redis] | --held-keys N';
 /** The history is read whole, and a longer one would not fit in a string. */
 const MAX_SECONDS = 3600;
 
@@ -32,10 +34,15 @@ function readFlags() {
         seconds: { type: 'string', default: '60' },
         seed: { type: 'string', default: `${randomInt(1e9)}` },
         fencing: { type: 'boolean', default: true },
+        database: { type: 'string' },
         'held-keys': { type: 'string', default: '0' },
       },
     });
+    const database = values.database as Database | undefined;
+    if (database !== undefined && !DATABASES.includes(database))
+      throw new Error(`--database takes ${DATABASES.join(' or ')}.`);
     return {
+      database,
       seconds: wholeNumber('seconds', values.seconds, MAX_SECONDS),
       seed: wholeNumber('seed', values.seed, Number.MAX_SAFE_INTEGER),
       fencing: values.fencing,
@@ -67,7 +74,7 @@ if (flags.heldKeys > 0) {
   process.exit(lost > 0 ? 1 : 0);
 }
 
-const command = `npm run chaos -- --seed ${flags.seed} --seconds ${flags.seconds}${flags.fencing ? '' : ' --no-fencing'}`;
+const command = `npm run chaos -- --seed ${flags.seed} --seconds ${flags.seconds}${flags.fencing ? '' : ' --no-fencing'}${flags.database ? ` --database ${flags.database}` : ''}`;
 console.log(`${command}\n`);
 await runChaos({ ...flags, dataDir, historyFile });
 

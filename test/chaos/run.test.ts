@@ -5,6 +5,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
+import { hasServers } from '../stores/servers.ts';
 import { only, readHistory } from './history.ts';
 import { FAULT_KINDS, rounds } from './schedule.ts';
 
@@ -49,6 +50,18 @@ test(
       expect(countIn(output, label), label).toBeGreaterThan(0);
     }
     expect(run.litter()).toEqual([]);
+  },
+);
+
+test.skipIf(!hasServers).for(['postgres', 'redis'])(
+  'every guarantee holds in %s too',
+  patient,
+  async (database) => {
+    const { code, output } = await chaos('--seconds', '0', '--seed', '1', '--database', database).ended;
+    expect(code, output).toBe(0);
+    for (const label of ['updates', 'stale writes refused', 'fault kill-service']) {
+      expect(countIn(output, label), label).toBeGreaterThan(0);
+    }
   },
 );
 

@@ -1,10 +1,12 @@
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createLocks, edge } from 'herdlock';
+import { createLocks } from 'herdlock';
+import { backendAt } from './backend-at.ts';
 import { inflict, type Stage } from './faults.ts';
 import { startFleet } from './fleet.ts';
 import { now, recorder } from './history.ts';
 import { LANES, type Lane, rounds } from './schedule.ts';
+import type { Database } from './servers.ts';
 import { type Site, startSite } from './site.ts';
 import { fencedStore } from './store.ts';
 import { KEYS } from './workload.ts';
@@ -16,15 +18,16 @@ interface RunOptions {
   seed: number;
   seconds: number;
   fencing: boolean;
+  database?: Database;
   dataDir: string;
   historyFile: string;
 }
 
 /** Faults for `seconds`, then calm until all has drained. It judges nothing: that is done from the history. */
-export async function runChaos({ seed, seconds, fencing, dataDir, historyFile }: RunOptions) {
+export async function runChaos({ seed, seconds, fencing, database, dataDir, historyFile }: RunOptions) {
   const record = recorder(historyFile);
   const store = fencedStore(record, { fencing });
-  const site = await startSite(dataDir, record);
+  const site = await startSite(dataDir, record, database);
   const { token, proxyUrls: urls } = site;
   const fleet = startFleet({ seed, historyFile, token, urls, record, answer: store.answer });
 
@@ -63,7 +66,7 @@ export async function runChaos({ seed, seconds, fencing, dataDir, historyFile }:
 
 /** A lease whose holder died, or whose release was lost, takes its TTL to go. */
 async function keysThatStayBusy({ url, token }: Site) {
-  await using locks = createLocks({ backend: edge({ url, token, timeoutMs: PATIENCE_MS }) });
+  await using locks = createLocks({ backend: backendAt(url, { token, timeoutMs: PATIENCE_MS }) });
   for (const giveUpAt = now() + PATIENCE_MS; ; await sleep(100)) {
     const reports = await Promise.all(KEYS.map((key) => locks.inspect(key)));
     const busy = reports.filter(({ holders, waiting }) => holders.length + waiting > 0);

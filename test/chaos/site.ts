@@ -1,21 +1,17 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Fault, faultProxy } from '../support/fault-proxy.ts';
-import { serve } from '../support/serve.ts';
 import { now, type Recorder } from './history.ts';
+import { type Database, startDatabase, startService } from './servers.ts';
 import { CLIENTS } from './workload.ts';
 
 const RESTART_TRIES = 5;
 const SLOW_MS = 100;
 
-/** The service, and a proxy in front of it for each seat. */
-export async function startSite(dataDir: string, record: Recorder) {
-  async function start(options: Parameters<typeof serve>[0]) {
-    const started = await serve({ ...options, dataDir });
-    record({ type: 'started', name: 'service', pid: started.pid });
-    return started;
-  }
-
-  let service = await start({});
+/** The service or a database, and a proxy in front of it for each seat. */
+export async function startSite(dataDir: string, record: Recorder, database?: Database) {
+  const service = await (database ? startDatabase(database) : startService(dataDir));
+  const recordStart = () => record({ type: 'started', name: 'service', pid: service.pid() });
+  recordStart();
   const { url, port, token } = service;
   const proxies = await Promise.all(CLIENTS.map(() => faultProxy({ port })));
   const faults: Fault[] = CLIENTS.map(() => 'pass');
@@ -30,17 +26,9 @@ export async function startSite(dataDir: string, record: Recorder) {
   // A busy machine can make the service unreachable too, and the checker must know when it did.
   let isStopped = false;
   async function watchForSlowness() {
-    const init = {
-      method: 'POST',
-      headers: { authorization: `Bearer ${token}` },
-      body: '{"key":"canary","shared":true,"ttlMs":100,"waitMs":0}',
-    };
     while (!isStopped) {
       const since = now();
-      if (!isDown)
-        await fetch(`${url}/v1/acquire-for-me`, init)
-          .then((response) => response.text())
-          .catch(String);
+      if (!isDown) await service.write();
       await sleep(SLOW_MS / 2);
       if (now() - since > 1.5 * SLOW_MS) record({ type: 'slow', since });
     }
@@ -50,12 +38,13 @@ export async function startSite(dataDir: string, record: Recorder) {
   return {
     url,
     token,
-    proxyUrls: proxies.map((proxy) => proxy.url),
+    proxyUrls: proxies.map((proxy) => url.replace(`:${port}`, `:${proxy.port}`)),
     cut: (seat: number) => proxies[seat]?.cut(),
     freeze: (seat: number) => proxies[seat]?.freeze(),
     set(seat: number, fault: Fault) {
-      faults[seat] = fault;
-      if (!isDown) proxies[seat]?.set(fault);
+      // Nothing in front of a database answers with a web page.
+      faults[seat] = database && fault === 'html' ? 'refuse' : fault;
+      if (!isDown) proxies[seat]?.set(faults[seat]);
     },
     kill() {
       const gone = service.kill();
@@ -65,7 +54,8 @@ export async function startSite(dataDir: string, record: Recorder) {
     async restart() {
       for (let tries = 1; isDown; tries++) {
         try {
-          service = await start({ port, token });
+          await service.start();
+          recordStart();
           setDown(false);
         } catch (error) {
           // Any outgoing connection on this host may have been lent the port meanwhile.

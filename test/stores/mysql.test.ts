@@ -62,9 +62,8 @@ withServer('mysql', (server, at) => {
   }) => {
     const admin = poolFor(later);
     await admin.query('CREATE DATABASE migrated');
-    await admin.query(
-      `GRANT SELECT, INSERT, UPDATE, DELETE, EXECUTE ON migrated.* TO app IDENTIFIED BY '${PASSWORD}'`,
-    );
+    await admin.query(`CREATE USER app IDENTIFIED BY '${PASSWORD}'`);
+    await admin.query(`GRANT SELECT, INSERT, UPDATE, DELETE, EXECUTE ON migrated.* TO app`);
     const ownerUrl = server.url.replace(/app$/, 'migrated');
     const locks = open(at(ownerUrl.replace('herdlock:', 'app:')));
     await failsWith(locks.acquire(key), 'invalid', /run "schema", from herdlock\/mysql/);

@@ -23,6 +23,7 @@ export const PASSWORD = 'open-sesame';
 export interface Server {
   port: number;
   url: string;
+  pid(): number;
   version(): Promise<string>;
   /** Ends it as a crash would. Its files stay. */
   kill(): Promise<void>;
@@ -245,7 +246,15 @@ async function launch(name: string, recipe: Recipe, flags: string[], parent = tm
 
   await start();
   const stop = () => kill().then(() => rm(folder, { recursive: true, force: true }));
-  return { port: place.port, url: recipe.url(place.port), version, kill, start, stop };
+  return {
+    port: place.port,
+    url: recipe.url(place.port),
+    pid: () => child.pid as number,
+    version,
+    kill,
+    start,
+    stop,
+  };
 }
 
 /** `flags` go on the server's command line. Its user is `herdlock`, with `PASSWORD`, and its folder is in `parent`. */

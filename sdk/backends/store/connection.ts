@@ -111,7 +111,7 @@ export class Connection {
     const { clock } = this.#runtime;
     const halfMs = this.timeoutMs / 2;
     const startedAtMs = clock.nowMs();
-    let hasTriedFresh = false;
+    let freshTries = 0;
     return new Promise((resolve, reject) => {
       const end = (settle: () => void) => {
         cancel();
@@ -126,12 +126,12 @@ export class Connection {
         });
       const judge = () => {
         const quietMs = clock.nowMs() - Math.max(this.#heardAtMs, startedAtMs);
-        if (quietMs >= this.timeoutMs && hasTriedFresh) return giveUp('silent');
+        if (quietMs >= this.timeoutMs && freshTries >= 2) return giveUp('silent');
         if (quietMs < halfMs && clock.nowMs() - startedAtMs >= STALLED_TIMEOUTS * this.timeoutMs)
           return giveUp('stalled');
-        hasTriedFresh = quietMs >= halfMs;
-        if (hasTriedFresh) this.#tryFresh();
-        cancel = judgeAfter(hasTriedFresh ? halfMs : halfMs - quietMs);
+        freshTries = quietMs < halfMs ? 0 : freshTries + 1;
+        if (freshTries > 0) this.#tryFresh();
+        cancel = judgeAfter(freshTries > 0 ? halfMs / 2 : halfMs - quietMs);
       };
       let cancel = judgeAfter(halfMs);
       this.#unanswered.add(giveUp);

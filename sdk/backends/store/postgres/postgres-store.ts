@@ -129,7 +129,7 @@ export class PostgresStore implements Store {
   faultOf(error: unknown): LastingFault | undefined {
     // The driver finds a missing password by itself, and PgBouncer has one code for all of its errors.
     if (/^SASL|(password|SASL) authentication failed/.test(messageOf(error))) return 'unauthorized';
-    if (messageOf(error).startsWith('no such database')) return 'invalid';
+    if (/^no such database|does not support SSL/.test(messageOf(error))) return 'invalid';
     return FAULTS[codeOf(error)] ?? FAULTS[codeOf(error).slice(0, 2)];
   }
 
