@@ -33,6 +33,8 @@ export function requestFor(
     terms: termsOf(options),
     minScope: options.minScope,
     failsafe: options.failsafe,
+    // A grant that the client makes itself has no place in the key's queue, and depends on renewals.
+    keepMs: options.onQueued || options.autoRenew === false ? 0 : options.keepMs,
   };
   locker.check(request);
   return request;

@@ -1,4 +1,4 @@
-import { isDone } from '../../src/leasing/locker.ts';
+import { isDone, type Locker } from '../../src/leasing/locker.ts';
 import { withPrefix } from '../../src/leasing/prefix.ts';
 import { fence as fenceField, flag, milliseconds, text } from '../../src/protocol/fields.ts';
 import { MAX_KEY_BYTES } from '../../src/protocol/limits.ts';
@@ -10,7 +10,7 @@ import { withFailsafe } from '../layers/failsafe.ts';
 import { withFallback } from '../layers/fallback.ts';
 import { withHealth } from '../layers/health.ts';
 import { withMinScope } from '../layers/min-scope.ts';
-import { hostOn } from '../platform/host.ts';
+import { type Host, hostOn } from '../platform/host.ts';
 import type { Platform } from '../platform/platform.ts';
 import { acquireKey, acquireKeys, resumeKeys } from './acquire.ts';
 import { chainOn } from './chain.ts';
@@ -48,6 +48,7 @@ const drainField = milliseconds(0, Infinity);
 interface RuntimeParts {
   defaultBackend?(): Backend | undefined;
   sharedFlights?(client: ClientContext): JoinFlight;
+  withKeeping?(inner: Locker, host: Host): Locker;
 }
 
 /** What a client has for `herdlock/otel`. It is no part of the public API. */
@@ -59,7 +60,7 @@ export interface Hooks {
 export function createLocksOn(
   platform: Platform,
   given?: LocksOptions,
-  { defaultBackend, sharedFlights }: RuntimeParts = {},
+  { defaultBackend, sharedFlights, withKeeping }: RuntimeParts = {},
 ): Locks {
   const {
     backend = defaultBackend?.(),
@@ -92,7 +93,7 @@ export function createLocksOn(
   // The layers, from the backend outwards. A call goes through them in the opposite order.
   const healthLayer = withHealth(backendParts.connect(host), host, emit);
   const fallbackLayer = withFallback(
-    withMinScope(healthLayer),
+    withMinScope((backendParts.recalls && withKeeping?.(healthLayer, host)) || healthLayer),
     fallbackParts?.connect(host),
     host,
     emitUnprefixed,

@@ -1,4 +1,5 @@
 import { databaseAt } from '#database-url';
+import { withKeeping } from '#keeping';
 import { localBackend } from '#local-backend';
 import { platform } from '#platform';
 import { sharedFlights } from '#shared-flights';
@@ -11,7 +12,7 @@ import type { Locks, LocksOptions } from './locks.ts';
 
 /** Makes a client. It does no I/O until its first call, so it may be made at module scope, in a Worker too. */
 export function createLocks(options?: LocksOptions): Locks {
-  return createLocksOn(platform, options, { defaultBackend, sharedFlights });
+  return createLocksOn(platform, options, { defaultBackend, sharedFlights, withKeeping });
 }
 
 function defaultBackend(): Backend | undefined {

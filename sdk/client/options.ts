@@ -1,5 +1,6 @@
 import { type Failsafe, SCOPES, type Scope } from '../../src/leasing/locker.ts';
 import { checkShare, flag, leaseFields, milliseconds, shareFields } from '../../src/protocol/fields.ts';
+import { MAX_KEEP_MS } from '../../src/protocol/limits.ts';
 import type { Share, Terms } from '../../src/protocol/messages.ts';
 import { callback, type Field, field, isRecord, oneOf, optional, record } from '../../src/protocol/schema.ts';
 
@@ -20,6 +21,11 @@ export interface ResumeOptions extends HoldOptions {
 export interface AcquireOptions extends Terms, ResumeOptions {
   /** Told the call's place in the queue, counted from 1, when it starts to wait. Not over plain HTTP. */
   onQueued?: (position: number) => void;
+  /**
+   * Let this client keep the key for up to this long between its own calls, which then cost no round trip.
+   * At most 1,000. Default 0, which is off. See docs/sdk.md for what it gives up.
+   */
+  keepMs?: number;
   failsafe?: Failsafe;
   /** Skip every backend, and the failsafe, whose leases would exclude fewer than this. Default `none`. */
   minScope?: Scope;
@@ -47,6 +53,7 @@ const defaultFields = {
   ...leaseFields,
   ...resumeFields,
   onQueued: optional(callback<(position: number) => void>()),
+  keepMs: optional(milliseconds(0, MAX_KEEP_MS)),
   failsafe: optional(failsafeField),
   minScope: optional(oneOf(SCOPES)),
 };

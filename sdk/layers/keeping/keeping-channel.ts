@@ -22,7 +22,8 @@ export class KeepingChannel extends Channel {
   heardAtMs = -Infinity;
   /** Whether renewals ask only for `keepMs`. */
   isKept = false;
-  isWanted = false;
+  /** When the client first heard that the lease must end. */
+  wantedAtMs: number | undefined;
   /** Whether the lease will serve no further caller. */
   isStopped = false;
   isRefused = false;
@@ -40,6 +41,10 @@ export class KeepingChannel extends Channel {
     this.#keepMs = keepMs;
     this.#clock = clock;
     inner.onNotice((notice) => this.#noticed(notice));
+  }
+
+  get isWanted(): boolean {
+    return this.wantedAtMs !== undefined;
   }
 
   get longestWaitMs(): number {
@@ -108,7 +113,7 @@ export class KeepingChannel extends Channel {
 
   #recall(stop: boolean): void {
     if (this.isStopped || (this.isWanted && !stop)) return;
-    this.isWanted = true;
+    this.wantedAtMs ??= this.#clock.nowMs();
     this.isStopped = stop;
     this.onRecall?.();
   }

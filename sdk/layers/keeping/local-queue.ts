@@ -116,7 +116,7 @@ export class LocalQueue implements LeaseListener {
   recalled(lease: SharedLease): void {
     if (lease !== this.#lease) return;
     const left = Math.min(MAX_BATCH, this.#waiters.size);
-    this.#lastBatch ??= { left, untilMs: this.#nowMs() + MAX_BATCH_MS };
+    this.#lastBatch ??= { left, untilMs: lease.wantedAtMs + MAX_BATCH_MS };
     if (this.#holder) lease.answerRecall();
     else this.#advance();
   }

@@ -55,6 +55,10 @@ export class SharedLease {
     return this.#channel.isWanted;
   }
 
+  get wantedAtMs(): number {
+    return this.#channel.wantedAtMs ?? Infinity;
+  }
+
   get validUntilMs(): number {
     return this.#grant.validUntilMs;
   }

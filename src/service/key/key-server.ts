@@ -158,7 +158,7 @@ export class KeyServer {
   #request(from: Address, request: KeyRequest, untilMs = Infinity): void {
     const nowMs = this.#host.nowMs();
     const recall = untilMs > nowMs && recallFor(this.#load().state, request, nowMs);
-    if (!recall) {
+    if (!recall || this.#recalls.isIgnoredBy(recall.id)) {
       this.#serve(from, request, untilMs);
       return;
     }

@@ -47,29 +47,42 @@ interface Parked {
 export class Recalls {
   readonly #after: Clock['after'];
   readonly #parked = new Set<Parked>();
+  /** The recall that a keeper has let run out. Nobody waits for that keeper again until it has answered. */
+  #ignored: Recall | undefined;
   #isServing = false;
 
   constructor(after: Clock['after']) {
     this.#after = after;
   }
 
+  isIgnoredBy(id: string): boolean {
+    return this.#ignored?.id === id;
+  }
+
   /** Calls `serve`, which must not throw, once the keeper has answered or its time is up. */
   park(recall: Recall, serve: () => void): void {
-    const parked: Parked = { recall, serve, cancelTimer: this.#after(RECALL_MS, () => this.#unpark(parked)) };
-    this.#parked.add(parked);
+    const giveUp = () => {
+      this.#ignored = recall;
+      this.#unparkWhere((each) => each.id === recall.id);
+    };
+    this.#parked.add({ recall, serve, cancelTimer: this.#after(RECALL_MS, giveUp) });
   }
 
   stepped(state: KeyState): void {
+    if (this.#ignored && isAnswered(this.#ignored, state)) this.#ignored = undefined;
+    if (this.#parked.size > 0) this.#unparkWhere((recall) => isAnswered(recall, state));
+  }
+
+  #unparkWhere(isDue: (recall: Recall) => boolean): void {
     // Serving a request steps the key again, and a crowd of them must not nest.
     if (this.#isServing) return;
     this.#isServing = true;
-    for (const parked of this.#parked) if (isAnswered(parked.recall, state)) this.#unpark(parked);
+    for (const parked of this.#parked) {
+      if (!isDue(parked.recall)) continue;
+      this.#parked.delete(parked);
+      parked.cancelTimer();
+      parked.serve();
+    }
     this.#isServing = false;
-  }
-
-  #unpark(parked: Parked): void {
-    this.#parked.delete(parked);
-    parked.cancelTimer();
-    parked.serve();
   }
 }
