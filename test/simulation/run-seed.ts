@@ -1,4 +1,5 @@
 import { hasCode } from '../../src/protocol/lock-error.ts';
+import { burst } from './workload/burst.ts';
 import { Call, type Stage } from './workload/call.ts';
 import { Cast, type Client, STEADY_TTL_MS, TIMEOUTS_MS } from './workload/cast.ts';
 import { acquireAllByHand } from './workload/plain-http.ts';
@@ -107,6 +108,7 @@ async function keepCalling(stage: Stage, client: Client, who: string): Promise<v
       await locks.close();
     } else if (stage.cast.layout === 'single' && chance.hits(0.03))
       await acquireAllByHand(stage, client, who);
+    else if (client.keeping && chance.hits(0.5)) await burst(stage, client, who, STORM_SECONDS * 1000);
     else await new Call(stage, client, who).run();
     await machine.sleep(chance.span(5, 2000));
   }

@@ -4,7 +4,13 @@
  */
 
 import { superseded } from '../../../src/core/refusals.ts';
-import type { AcquireRequest, Held, KeyRequest, Message } from '../../../src/protocol/messages.ts';
+import type {
+  AcquireRequest,
+  Held,
+  KeyRequest,
+  Message,
+  ReleaseRequest,
+} from '../../../src/protocol/messages.ts';
 import type { Timeline } from '../world/timeline.ts';
 import { exceedsLimit, type Portion, portionOf } from './portions.ts';
 import { type Input, type Replies, repliesOf, type Turn } from './turn.ts';
@@ -12,6 +18,8 @@ import { type Input, type Replies, repliesOf, type Turn } from './turn.ts';
 export interface LedgerNews {
   granted(key: string): void;
   expired(key: string, id: string, ttlMs: number, fence: number): void;
+  /** A lease was forced whose client may go on making grants with these fences until it hears. */
+  forcedBlock(key: string, firstFence: number, lastFence: number): void;
   /** A lease ended in one of the two ways that its holder may hear of late. */
   cutShort(key: string, by: 'force' | 'grace'): void;
 }
@@ -27,6 +35,14 @@ interface Entry extends Portion {
   request: AcquireRequest;
   socket: string | undefined;
   fence: number;
+  /** The fences that its client may use, which are more than one only with `keepMs`. */
+  firstFence: number;
+  lastFence: number;
+  /** Whether its client may still make grants of its own. */
+  isDelegated?: boolean;
+  isKept?: boolean;
+  /** Whether its client has been told that the key is wanted, or cannot be told. */
+  isRecalled?: boolean;
   ttlMs: number;
   endMs: number;
   minHoldEndMs: number;
@@ -62,16 +78,17 @@ export class Ledger {
   }
 
   holds(fence: number): boolean {
-    return this.#leases.some((lease) => lease.fence === fence && !lease.over);
+    return this.#leases.some((lease) => fence >= lease.firstFence && fence <= lease.lastFence && !lease.over);
   }
 
   restarted(): void {
     this.#queue = [];
+    for (const lease of this.#leases) lease.isRecalled = true;
   }
 
   record(turn: Turn): void {
     const { input } = turn;
-    if (input.type === 'opened') return;
+    if (input.type === 'opened' || input.type === 'parked') return;
     this.#nowMs = turn.nowMs;
     const replies = repliesOf(turn);
     if (input.type === 'hung-up') this.#queue = this.#queue.filter((wait) => wait.from !== input.from);
@@ -94,6 +111,9 @@ export class Ledger {
     for (const lease of this.#leases) endIfNamed(lease);
     this.#serve(turn, replies, endIfNamed);
     if (asked?.request.op === 'renew') this.#renewed(asked.request, asked.socket, reply);
+    if (asked?.request.op === 'release' && reply?.status === 'renewed')
+      this.#kept(asked.request, asked.socket, reply);
+    this.#checkRecalled(turn);
     this.#checkRest(turn);
     if (this.#lastFence !== lastFence) this.#news.granted(this.#key);
   }
@@ -101,6 +121,7 @@ export class Ledger {
   #closed(socket: string, threw = false): void {
     this.#queue = this.#queue.filter((wait) => wait.socket !== socket);
     for (const lease of this.#leases) {
+      if (lease.socket === socket) lease.isRecalled = true;
       const graceEndMs = this.#nowMs + (lease.request.graceMs ?? Infinity);
       if (threw || lease.socket !== socket || lease.over || graceEndMs >= lease.endMs) continue;
       lease.endMs = graceEndMs;
@@ -125,12 +146,14 @@ export class Ledger {
     let toForce = (reply?.status === 'released' && reply.count) || 0;
     return (lease) => {
       if (request?.op === 'release' && request.id === lease.request.id) {
+        if (reply?.status === 'renewed') return;
         if (!lease.over) this.#end(lease, 'released', request.unused);
         else if (lease.over === 'expired' && request.unused) this.#end(lease, 'expired', true);
       } else if (request?.op === 'force-release' && (request.fence ?? lease.fence) === lease.fence) {
         if (toForce-- <= 0) return;
         this.#timeline.count('key: forced');
         this.#news.cutShort(this.#key, 'force');
+        this.#news.forcedBlock(this.#key, lease.firstFence + 1, lease.lastFence);
         this.#end(lease, 'released', true);
       }
     };
@@ -181,7 +204,15 @@ export class Ledger {
       this.#violate('fences rise', `${held.fence} came after ${this.#lastFence}`);
     }
     const minHoldEndMs = minHoldMs ? this.#nowMs + minHoldMs : -Infinity;
-    const lease = { ...wait, fence: held.fence, ttlMs, endMs: this.#nowMs + ttlMs, minHoldEndMs };
+    const lease = {
+      ...wait,
+      fence: held.fence,
+      firstFence: held.fence,
+      lastFence: held.fence,
+      ttlMs,
+      endMs: this.#nowMs + ttlMs,
+      minHoldEndMs,
+    };
     this.#timeline.count('key: granted');
     this.#lastFence = held.fence;
     this.#heldAtMs = this.#nowMs;
@@ -201,13 +232,49 @@ export class Ledger {
     } else if (!lease) this.#violate('a lease never comes back', `${request.id} was renewed after its end`);
     else {
       lease.ttlMs = request.ttlMs ?? lease.ttlMs;
-      lease.endMs = Math.max(lease.endMs, this.#nowMs + (request.forMs ?? lease.ttlMs));
+      const keepMs = request.keep && lease.isDelegated ? lease.request.keepMs : undefined;
+      lease.endMs = Math.max(lease.endMs, this.#nowMs + (request.forMs ?? keepMs ?? lease.ttlMs));
+      if (lease.isDelegated) lease.fence = Math.max(lease.fence, request.fence ?? 0);
+      lease.isKept &&= request.keep;
+      lease.isDelegated &&= !request.stop;
+      lease.isRecalled ||= !socket;
       lease.socket = socket;
       this.#confirmed(lease, reply, socket);
     }
   }
 
+  /** A release was answered with `renewed`. */
+  #kept(request: ReleaseRequest, socket: string | undefined, held: Held): void {
+    const lease = this.#leases.find((each) => each.request.id === request.id && !each.over);
+    if (!lease?.isDelegated || !request.keep) {
+      this.#violate('a lease never comes back', `${request.id} outlived its release`);
+      return;
+    }
+    const { fence = lease.fence } = request;
+    if (!lease.isKept && fence >= lease.fence) {
+      if (this.#queue.length > 0) this.#violate('a keeper gives way', `${request.id} was kept from a waiter`);
+      this.#timeline.count('key: kept');
+      Object.assign(lease, { fence, isKept: true, endMs: this.#nowMs + (lease.request.keepMs as number) });
+    }
+    this.#confirmed(lease, held, socket);
+  }
+
+  #checkRecalled({ outputs }: Turn): void {
+    const lease = this.#leases.find((each) => each.isDelegated);
+    if (!lease) return;
+    lease.isRecalled ||= outputs.some(({ message }) => message.status === 'recall' || 'wanted' in message);
+    if (this.#queue.length > 0 && !lease.isRecalled)
+      this.#violate('a keeper gives way', `${lease.request.id} was not told that it is wanted`);
+  }
+
   #confirmed(lease: Entry, held: Held, socket: string | undefined): void {
+    if (held.lastFence !== undefined) {
+      if (!lease.request.keepMs)
+        this.#violate('fences rise', `${held.id} got fences that it did not ask for`);
+      lease.isDelegated = true;
+      lease.lastFence = Math.max(lease.lastFence, held.lastFence);
+      this.#lastFence = Math.max(this.#lastFence, held.lastFence);
+    }
     lease.socket = socket ?? lease.socket;
     if (lease.over || held.fence !== lease.fence || this.#nowMs + held.validForMs > lease.endMs) {
       this.#violate('a lease never comes back', `${held.id} was promised more than it has`);

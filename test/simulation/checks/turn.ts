@@ -4,7 +4,9 @@ export type Input =
   | { type: 'request'; from: string; socket?: string; request: KeyRequest }
   | { type: 'hung-up'; from: string }
   | { type: 'closed'; socket: string }
-  | { type: 'opened' | 'alarm' | 'timer' };
+  | { type: 'alarm' | 'timer' }
+  /** The rules took no step. A parked request comes again, in the turn that serves it. */
+  | { type: 'opened' | 'parked' };
 
 /** One event at the current instance, once its writes are durable. Times are on the object's clock. */
 export interface Turn {
@@ -21,6 +23,6 @@ export interface Turn {
 export type Replies = Map<string, Turn['outputs'][number]>;
 
 export function repliesOf({ outputs }: Turn): Replies {
-  const lastWords = outputs.filter(({ message }) => message.status !== 'queued' && message.status !== 'lost');
+  const lastWords = outputs.filter(({ message }) => !['queued', 'lost', 'recall'].includes(message.status));
   return new Map(lastWords.map((output) => [output.to, output]));
 }

@@ -1,22 +1,12 @@
 /** Looks at the locks as users do: whoever has a lease whose signal has not aborted believes that it holds. */
 import type { Lease, MultiLease } from '../../../sdk/client/lease.ts';
-import type { Share } from '../../../src/protocol/messages.ts';
 import type { Machine } from '../world/machine.ts';
 import type { Service } from '../world/service.ts';
 import type { Timeline } from '../world/timeline.ts';
+import type { Asking } from './asking.ts';
+import { Keepers } from './keepers.ts';
 import type { LedgerNews } from './ledger.ts';
 import { exceedsLimit, type Portion, portionOf } from './portions.ts';
-
-/** A call that may end in a lease. */
-export interface Asking {
-  who: string;
-  machine: Machine;
-  shares: (Share & { key: string })[];
-  sinceMs: number;
-  hasGrace: boolean;
-  /** Whether its client has the machine's one fallback. */
-  hasFallback: boolean;
-}
 
 interface Belief extends Portion {
   asking: Asking;
@@ -29,14 +19,17 @@ interface Belief extends Portion {
 export class Witness implements LedgerNews {
   /** Leases with this TTL are always renewed and released, so one that runs out had no owner. */
   ownedTtlMs: number | undefined;
+  readonly keepers: Keepers;
   readonly #timeline: Timeline;
   readonly #services: Service[];
   readonly #cutAtMs = new Map<string, number>();
+  readonly #forcedBlocks: { key: string; firstFence: number; lastFence: number }[] = [];
   #beliefs: Belief[] = [];
 
   constructor(timeline: Timeline, services: Service[]) {
     this.#timeline = timeline;
     this.#services = services;
+    this.keepers = new Keepers(timeline);
   }
 
   /** To be called the moment a caller has a lease. It gives what to call just before letting go. */
@@ -48,6 +41,7 @@ export class Witness implements LedgerNews {
     });
     this.#beliefs.push(...beliefs);
     for (const belief of beliefs) {
+      if (belief.fence !== null) this.keepers.took(asking, belief.key, belief.fence);
       this.#checkTogether(belief.key, ({ lease }) => lease.scope === 'global');
       this.#checkTogether(belief.key, (other) => sharesFallback(other, asking.machine));
       if (belief.fence !== null && this.#services.length === 1) this.#checkAgainstKey(belief);
@@ -79,6 +73,18 @@ export class Witness implements LedgerNews {
     this.#cutAtMs.set(`${by} ${key}`, this.#timeline.nowMs);
   }
 
+  forcedBlock(key: string, firstFence: number, lastFence: number): void {
+    this.#forcedBlocks.push({ key, firstFence, lastFence });
+  }
+
+  /** Whether a keeper granted this under a lease that was forced. `Keepers` limits how long that may go on. */
+  wasForced(key: string, lease: Lease | MultiLease): boolean {
+    const fence = ('fence' in lease ? lease.fence : lease.fenceOf(key)) ?? 0;
+    return this.#forcedBlocks.some(
+      (each) => each.key === key && fence >= each.firstFence && fence <= each.lastFence,
+    );
+  }
+
   wasCut(by: 'force' | 'grace', key: string, sinceMs: number): boolean {
     return (this.#cutAtMs.get(`${by} ${key}`) ?? -1) >= sinceMs;
   }
@@ -104,7 +110,7 @@ export class Witness implements LedgerNews {
   #counts({ asking, key, signal, lease }: Belief): boolean {
     const { machine, sinceMs, hasGrace } = asking;
     const isExcused = this.wasCut('force', key, sinceMs) || (hasGrace && this.wasCut('grace', key, sinceMs));
-    if (!machine.isRunning || signal.aborted || isExcused) return false;
+    if (!machine.isRunning || signal.aborted || isExcused || this.wasForced(key, lease)) return false;
     // Reading `lease.signal` makes a lease look at the clock. Only just after a pause may it need that help.
     return this.#timeline.nowMs > machine.resumesAtMs + 5 || !lease.signal.aborted;
   }

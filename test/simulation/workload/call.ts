@@ -3,7 +3,7 @@ import type { AcquireOptions } from '../../../sdk/client/options.ts';
 import { covers } from '../../../src/leasing/locker.ts';
 import type { Cancel } from '../../../src/leasing/runtime.ts';
 import { LockError } from '../../../src/protocol/lock-error.ts';
-import type { Asking } from '../checks/witness.ts';
+import type { Asking } from '../checks/asking.ts';
 import type { World } from '../world/world.ts';
 import { type Cast, type Client, STEADY_TTL_MS } from './cast.ts';
 
@@ -17,6 +17,9 @@ export interface Stage {
   /** Every value that some holder has offered as the result of each key's work. */
   results: Set<string>;
 }
+
+const KINDS = ['acquire', 'acquire', 'try', 'any', 'all', 'withLock', 'singleflight'];
+const BURST_KINDS = ['acquire', 'acquire', 'acquire', 'withLock', 'withLock', 'withLock', 'try', 'all'];
 
 const ABORTED = new Error('The caller gave up');
 const WORK_FAILED = new Error('The work failed');
@@ -33,20 +36,29 @@ export class Call {
   readonly #asking: Asking;
   readonly #options: AcquireOptions & { waitMs: number; ttlMs: number };
   readonly #kind: string;
+  readonly #isInBurst: boolean;
   #abortsAfterMs = Infinity;
   #isWaiting = true;
   #cancelAbort: Cancel | undefined;
 
-  constructor(stage: Stage, client: Client, who: string) {
+  /** With `burstKey`, it is a short call on that key, on terms that let its client keep the lease. */
+  constructor(stage: Stage, client: Client, who: string, burstKey?: string) {
     const { world, cast } = stage;
     const { chance, timeline } = world;
     const { machine, hasFallback } = client;
     this.#stage = stage;
     this.#client = client;
-    this.#kind = chance.pick(['acquire', 'acquire', 'try', 'any', 'all', 'withLock', 'singleflight']);
+    this.#isInBurst = burstKey !== undefined;
+    this.#kind = chance.pick(burstKey ? BURST_KINDS : KINDS);
     const keys = this.#kind === 'all' ? cast.keys.filter(() => chance.hits(0.8)).reverse() : [];
-    const shares = (keys.length > 0 ? keys : [chance.pick(cast.keys)]).map((key) => cast.share(key));
+    const shares = (keys.length > 0 ? keys : [burstKey ?? chance.pick(cast.keys)]).map((key) =>
+      burstKey ? { key } : cast.share(key),
+    );
     this.#options = cast.options();
+    const { waitMs, maxHoldMs, failsafe } = this.#options;
+    if (burstKey)
+      this.#options = { waitMs, maxHoldMs, failsafe, ...(client.keeping as NonNullable<Client['keeping']>) };
+    else if (client.keeping && chance.hits(0.3)) this.#options.keepMs = client.keeping.keepMs;
     if (chance.hits(0.15)) {
       const controller = new AbortController();
       const afterMs = chance.span(1, 4000);
@@ -55,7 +67,17 @@ export class Call {
       this.#abortsAfterMs = afterMs;
     }
     const hasGrace = this.#options.graceMs !== undefined || this.#kind === 'singleflight';
-    this.#asking = { who, machine, shares, sinceMs: timeline.nowMs, hasGrace, hasFallback };
+    const isSingle = this.#kind !== 'all' && !hasFallback;
+    this.#asking = {
+      isSingle,
+      who,
+      machine,
+      shares,
+      sinceMs: timeline.nowMs,
+      hasGrace,
+      hasFallback,
+      keepMs: this.#options.keepMs,
+    };
   }
 
   async run(): Promise<void> {
@@ -110,7 +132,8 @@ export class Call {
     const hasFences = this.#asking.shares.every(({ key }) =>
       'fence' in lease ? lease.fence : lease.fenceOf(key),
     );
-    if (hasFences && this.#options.ttlMs !== STEADY_TTL_MS && !lease.signal.aborted && chance.hits(0.15)) {
+    const mayDetach = hasFences && this.#options.ttlMs !== STEADY_TTL_MS && !this.#options.keepMs;
+    if (mayDetach && !lease.signal.aborted && chance.hits(0.15)) {
       const ticket = lease.detach();
       const next = chance.pick(cast.clients.filter(({ machine }) => machine === this.#client.machine));
       timeline.note?.(this.#asking.who, `detaches, for ${next.name}`);
@@ -120,7 +143,9 @@ export class Call {
       await this.#work(resumed);
       await resumed.release();
     } else {
-      const held = await (chance.hits(0.4) ? lease.complete({ result }) : lease.release());
+      const held = await (chance.hits(this.#isInBurst ? 0.05 : 0.4)
+        ? lease.complete({ result })
+        : lease.release());
       timeline.count(`outcome: release gave ${held}`);
       timeline.note?.(this.#asking.who, `release gave ${held}`);
     }
@@ -142,12 +167,13 @@ export class Call {
     }
     if (lease.scope !== 'global') this.#checkWasOutage(`a lease of scope ${lease.scope}`);
     const letGo = witness.took(this.#asking, lease);
-    await machine.sleep(chance.span(5, chance.hits(0.15) ? 12_000 : 1500));
-    if (chance.hits(0.1)) {
+    const isBrief = chance.hits(this.#isInBurst ? 0.95 : this.#stage.cast.keeperShare);
+    await machine.sleep(isBrief ? chance.span(1, 10) : chance.span(5, chance.hits(0.15) ? 12_000 : 1500));
+    if (chance.hits(isBrief ? 0.01 : 0.1)) {
       await lease.renew({ ttlMs: chance.span(1000, 8000) }).catch((error) => this.#failed(error));
       await machine.sleep(chance.span(5, 1500));
     }
-    if (isCalm && lease.signal.aborted) this.#checkLossHadCause(lease.signal.reason);
+    if (isCalm && lease.signal.aborted) this.#checkLossHadCause(lease);
     letGo();
     timeline.note?.(who, `lets go${lease.signal.aborted ? ', aborted' : ''}`);
     const result = `${who} at ${timeline.nowMs}`;
@@ -161,11 +187,12 @@ export class Call {
     this.#stage.world.timeline.violate('only an outage is an outage', `${this.#asking.who} got ${outcome}`);
   }
 
-  #checkLossHadCause(error: LockError): void {
+  #checkLossHadCause(lease: Lease | MultiLease): void {
+    const error: LockError = lease.signal.reason;
     const { autoRenew = true, maxHoldMs, ttlMs } = this.#options;
     const { timeline, witness } = this.#stage.world;
-    const wasForced = this.#asking.shares.some(({ key }) =>
-      witness.wasCut('force', key, this.#asking.sinceMs),
+    const wasForced = this.#asking.shares.some(
+      ({ key }) => witness.wasCut('force', key, this.#asking.sinceMs) || witness.wasForced(key, lease),
     );
     if (!autoRenew || maxHoldMs || ttlMs < 1000 || error.code === 'closed' || wasForced) return;
     timeline.violate(

@@ -19,6 +19,8 @@ export interface Client {
   locks: Locks;
   timeoutMs: number;
   hasFallback: boolean;
+  /** What its bursts ask for, if it has any. Only calls with the same terms share a lease. */
+  keeping?: { keepMs: number; ttlMs: number };
   isClosed: boolean;
   /** When each of its calls that has had no answer yet began. */
   asking: Set<{ sinceMs: number }>;
@@ -31,6 +33,8 @@ export class Cast {
   readonly layout: Layout;
   readonly keys: string[];
   readonly clients: Client[] = [];
+  /** How many of the clients use `keepMs`, and of the holds are brief. Long holds leave no key to keep. */
+  readonly keeperShare: number;
   readonly #world: World;
   readonly #kinds = new Map<string, string>();
 
@@ -45,6 +49,8 @@ export class Cast {
     this.keys = ['a', 'b', 'c'].slice(0, chance.whole(1, 3));
     const kinds = ['mutex', 'read-write', ...(this.layout === 'quorum' ? [] : ['semaphore', 'mixed'])];
     for (const key of this.keys) this.#kinds.set(key, chance.pick(kinds));
+    const keeperShares = this.layout === 'single' ? [0, 0.4, 0.9] : [0, 0, 0, 0.4];
+    this.keeperShare = world.sdk.hasKeepMs ? chance.pick(keeperShares) : 0;
     for (let count = chance.whole(2, 3); count > 0; count--) this.#addProcess(timeoutMs);
   }
 
@@ -99,6 +105,9 @@ export class Cast {
       };
       const locks = world.client(machine, { backend, fallback, onEvent }, sharesIo);
       const asking = new Set<{ sinceMs: number }>();
+      // A kept lease can be lost with no fault if the round trip grows past a quarter of `keepMs`.
+      const keepMs = Math.max(chance.pick([200, 400, 1000]), 10 * world.latencyMs);
+      const ttlMs = chance.pick([keepMs, 3000, STEADY_TTL_MS]);
       let hasWaited = false;
       const hasWaitedOut = () => {
         hasWaited ||= [...asking].some(
@@ -112,6 +121,7 @@ export class Cast {
         locks,
         timeoutMs,
         hasFallback: !!fallback,
+        keeping: chance.maybe(this.keeperShare, { keepMs, ttlMs }),
         isClosed: false,
         asking,
         hasWaitedOut,

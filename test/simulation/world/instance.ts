@@ -1,3 +1,4 @@
+import type { Cancel } from '../../../src/leasing/runtime.ts';
 import type { KeyRequest, Reply } from '../../../src/protocol/messages.ts';
 import { type KeyHost, KeyServer } from '../../../src/service/key/key-server.ts';
 import type { Input, Turn } from '../checks/turn.ts';
@@ -6,6 +7,7 @@ import type { ServerEnd } from './server-end.ts';
 import type { Surroundings } from './surroundings.ts';
 
 const HIBERNATES_AFTER_MS = 10_000;
+const LONGEST_PARKED_MS = 250;
 
 /** What an instance needs from the Durable Object that outlives it. */
 export interface InstanceHost {
@@ -35,12 +37,16 @@ export class Instance {
   readonly #object: InstanceHost;
   readonly #sockets = new Set<ServerEnd>();
   readonly #calls = new Set<(error: Error) => void>();
+  /** The calls over HTTP that have had their reply. */
+  readonly #answered = new Set<string>();
   #rows: Map<string, string>;
   #alarmAtMs: number | null;
   #server: KeyServer | undefined;
   #reports: BoardReports | undefined;
   #turn!: GatedTurn;
   #gated = 0;
+  #timers = 0;
+  #resumed = Promise.resolve();
   #gateOpensAtMs = 0;
   #lastCall = 0;
   #isOver = false;
@@ -62,6 +68,7 @@ export class Instance {
       this.#run({ type: 'request', from, request }, async (server) => {
         const message = await server.call(request, hangUp.signal);
         signal?.removeEventListener('abort', onHangUp);
+        this.#answered.add(from);
         this.#say({ to: from, message, silentMs: 0 }, () => {
           this.#calls.delete(reject);
           resolve(message);
@@ -142,7 +149,7 @@ export class Instance {
   /** Writes, timers and open requests keep an object awake. */
   #couldSleepBefore(input: Input): boolean {
     const newCalls = input.type === 'request' && input.socket === undefined ? 1 : 0;
-    return this.#gated === 0 && this.#calls.size === newCalls && this.#reports?.pending === 0;
+    return this.#gated + this.#timers === 0 && this.#calls.size === newCalls && this.#reports?.pending === 0;
   }
 
   #commit(turn: GatedTurn, writes: boolean): void {
@@ -191,6 +198,46 @@ export class Instance {
     this.#turn.rows = rows;
   }
 
+  #after(ms: number, run: () => void): Cancel {
+    let isSet = true;
+    const unset = () => {
+      if (isSet) this.#timers--;
+      isSet = false;
+    };
+    this.#timers++;
+    this.#object.world.timeline.after(ms, () => {
+      if (isSet) this.#run({ type: 'parked' }, run);
+      unset();
+    });
+    return unset;
+  }
+
+  /** Gives a parked request a turn of its own, so that the ledger sees one request in each. No event comes between. */
+  #parked(): (resume: () => void) => void {
+    const { timeline } = this.#object.world;
+    const { input } = this.#turn;
+    const sinceMs = timeline.nowMs;
+    timeline.count('key: request parked');
+    this.#turn.input = { type: 'parked' };
+    return (resume) => {
+      if (timeline.nowMs - sinceMs > LONGEST_PARKED_MS + 1)
+        timeline.violate(
+          'waits end in time',
+          `${this.name} parked a request for ${timeline.nowMs - sinceMs} ms`,
+        );
+      // A reply over HTTP is recorded a microtask after its step, and must still fall in that step's turn.
+      this.#resumed = this.#resumed
+        .then()
+        .then()
+        .then(() => this.#run(this.#isWaiting(input) ? input : { type: 'parked' }, resume));
+    };
+  }
+
+  #isWaiting(input: Input): boolean {
+    const { from, socket } = input as Input & { type: 'request' };
+    return socket ? [...this.#sockets].some(({ name }) => name === socket) : !this.#answered.has(from);
+  }
+
   #host(): KeyHost {
     const { chance, faults, timeline } = this.#object.world;
     this.#reports = new BoardReports(this.#object, () =>
@@ -199,6 +246,8 @@ export class Instance {
     return {
       watcher: this.#reports,
       nowMs: () => this.#turn.nowMs,
+      after: (ms, run) => this.#after(ms, run),
+      parked: () => this.#parked(),
       randomBytes: chance.bytes,
       rows: {
         list: () => [...this.#rows].map(([name, row]) => [name, JSON.parse(row)]),

@@ -71,7 +71,14 @@ export class World implements Surroundings {
       keepAlive() {},
       sharesIo,
       fetch: (url, init) => fetchOver(pathTo(url), url, init),
-      openSocket: (url, _token, events) => openSocketOver(pathTo(url), url, events),
+      openSocket: (url, _token, events) =>
+        openSocketOver(pathTo(url), url, {
+          ...events,
+          received: (text) => {
+            this.witness.keepers.heard(machine, text);
+            events.received(text);
+          },
+        }),
       defaultOwner: machine.name,
       env: () => undefined,
     };
