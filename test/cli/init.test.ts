@@ -99,6 +99,8 @@ test('the project takes Herdlock from where the running copy came', async () => 
   for (const [spec, expected] of [
     ['github:someone/herdlock#main', 'github:someone/herdlock#main'],
     ['file:vendor/herdlock.tgz', `file:${app}/vendor/herdlock.tgz`],
+    ['./vendor/herdlock.tgz', `file:${app}/vendor/herdlock.tgz`],
+    ['link:vendor/herdlock', `file:${app}/vendor/herdlock`],
     ['latest', `^${version}`],
     [undefined, `^${version}`],
   ]) {
@@ -110,6 +112,16 @@ test('the project takes Herdlock from where the running copy came', async () => 
     await start(process.execPath, [join(installed, 'dist/cli.js'), 'init'], { cwd }).ended;
     expect(specOf(cwd)).toBe(expected);
   }
+
+  const workspace = join(app, 'packages/web');
+  mkdirSync(join(workspace, 'infra'), { recursive: true });
+  writeFileSync(
+    join(workspace, 'package.json'),
+    '{ "dependencies": { "herdlock": "file:../herdlock.tgz" } }',
+  );
+  await start(process.execPath, [join(installed, 'dist/cli.js'), 'init'], { cwd: join(workspace, 'infra') })
+    .ended;
+  expect(specOf(join(workspace, 'infra'))).toBe(`file:${app}/packages/herdlock.tgz`);
 
   const cwd = scratchFolder();
   await init(cwd);
