@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
 import { partsOf } from '../sdk/backends/backend.ts';
-import { localBackend } from '../sdk/backends/sqlite/default-file.ts';
+import { defaultFile } from '../sdk/backends/sqlite/default-file.ts';
 import { nodeDriver } from '../sdk/backends/sqlite/source.ts';
 import { databaseAt, isDatabaseUrl } from '../sdk/backends/store/from-url.ts';
 import { type Backend, edge } from '../sdk/index.ts';
@@ -79,7 +79,7 @@ export async function openBackend(
   if (service) return edge({ ...service, transport });
   const backend =
     values.sqlite === undefined
-      ? (readDatabase(values) ?? localBackend())
+      ? (readDatabase(values) ?? defaultFile())
       : fileBackend('--sqlite', values.sqlite);
   if (backend) return backend;
   const local = nodeDriver()

@@ -72,9 +72,11 @@ export async function signedPayload(
 export async function readToken(token: string, secrets: string[], nowMs: number): Promise<Rights> {
   const signed = await signedPayload(token, secrets);
   if (!signed) {
+    // Some readers of .env files, such as Docker's, keep the quotes.
+    const cause = /^(["']).*\1$/.test(token) ? ': it has quotes around it' : '';
     throw new LockError(
       'unauthorized',
-      `The token is wrong. Send the service's HERDLOCK_TOKEN, or one that "herdlock token" signed with it.`,
+      `The token is wrong${cause}. Send the service's HERDLOCK_TOKEN, or one that "herdlock token" signed with it.`,
     );
   }
   const { payload, secret } = signed;

@@ -46,10 +46,22 @@ test('HERDLOCK_URL wins, in production too', async ({ launch, folder, onTestFini
   expect(await outcomeOf(launch, folder, env)).toEqual({ outcome: 'global', stderr: '' });
 });
 
+test('a token that has kept the quotes of its .env file is told so', async ({
+  launch,
+  folder,
+  onTestFinished,
+}) => {
+  const { url, token, stop } = await serve();
+  onTestFinished(() => stop());
+  const { outcome } = await outcomeOf(launch, folder, { HERDLOCK_URL: url, HERDLOCK_TOKEN: `"${token}"` });
+  expect(outcome).toMatch(/^unauthorized: .*has quotes around it/);
+});
+
 test.for([
-  [{ NODE_ENV: 'production' }, /^invalid: There is no backend/],
-  [NO_SQLITE, /^invalid: There is no backend/],
+  [{ NODE_ENV: 'production' }, /^invalid: There is no backend: .*NODE_ENV is production/],
+  [NO_SQLITE, /^invalid: There is no backend: .*Node 22\.13/],
   [{ HERDLOCK_URL: 'http://127.0.0.1' }, /^invalid: .*HERDLOCK_TOKEN/],
+  [{ HERDLOCK_URL: '"http://127.0.0.1"', HERDLOCK_TOKEN: 't' }, /^invalid: HERDLOCK_URL .*no quotes/],
 ])('with %j there is no default file', async ([env, refusal], { launch, folder }) => {
   expect(await outcomeOf(launch, folder, env)).toEqual({
     outcome: expect.stringMatching(refusal),

@@ -37,7 +37,7 @@ function isServiceUrl(input: unknown): boolean {
 }
 
 export const urlField = field<string | URL>(
-  'an http:// or https:// address with no login or query',
+  'an http(s):// address with no quotes, login or query',
   isServiceUrl,
 );
 

@@ -8,9 +8,24 @@ import { fileSource, nodeDriver } from './source.ts';
 
 let hasSaidSo = false;
 
-/** Returns this user's own file, for a client that was given no backend. Production never gets it. */
-export function localBackend(): Backend | undefined {
-  const driver = process.env.NODE_ENV === 'production' ? undefined : nodeDriver();
+const isProduction = () => process.env.NODE_ENV === 'production';
+
+/** Returns the backend of a client that was given none. If there is no default file, it throws and says why. */
+export function localBackend(): Backend {
+  const backend = defaultFile();
+  if (backend) return backend;
+  const why = isProduction()
+    ? 'is never used when NODE_ENV is production'
+    : 'needs node:sqlite, from Node 22.13 on, which this runtime lacks';
+  throw new LockError(
+    'invalid',
+    `There is no backend: the default file ${why}. Set HERDLOCK_URL and HERDLOCK_TOKEN, or pass a backend to createLocks().`,
+  );
+}
+
+/** Returns this user's own file. Production never gets it. */
+export function defaultFile(): Backend | undefined {
+  const driver = isProduction() ? undefined : nodeDriver();
   if (!driver) return undefined;
   const path = join(privateFolder(), 'locks.db');
   if (!hasSaidSo) {
