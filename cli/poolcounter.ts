@@ -3,7 +3,7 @@ import { type Backend, createLocks, type Locks, memory } from '../sdk/index.ts';
 import { MAX_DURATION_MS, MIN_TTL_MS } from '../src/protocol/limits.ts';
 import { hasCode, messageOf } from '../src/protocol/lock-error.ts';
 import { printable } from '../src/protocol/text.ts';
-import { backendFlags, backendHelp, fileBackend, openBackend, readService } from './backend-flags.ts';
+import { backendFlags, backendHelp, describeBackend, fileBackend, openBackend } from './backend-flags.ts';
 import { CommandError, exitCodeOf, UsageError } from './exit.ts';
 import { readDuration, readFlags, readPort } from './flags.ts';
 import { startGateway } from './poolcounter/gateway.ts';
@@ -97,7 +97,7 @@ export async function main(args: string[]): Promise<number> {
   await tryBackend(locks);
   const gateway = await startGateway({ host, port, locks, onFailure: failureLog() });
   const stopped = Promise.race(['SIGINT', 'SIGTERM', 'SIGHUP'].map((signal) => once(process, signal)));
-  const engine = readService(values)?.url ?? `sqlite:${values.sqlite ?? '(default file)'}`;
+  const engine = describeBackend(values);
   console.log(
     values.json
       ? quoted({ host, port: gateway.port, engine, fallback, failsafe })

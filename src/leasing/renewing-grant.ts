@@ -5,8 +5,6 @@ import { errorOf, sendWithRetries, type TimedReply } from './retry.ts';
 import { backOffMs, type Cancel, type Runtime } from './runtime.ts';
 import { type Channel, isUnreachable } from './transport.ts';
 
-export { isHeld };
-
 export const DRIFT_MARGIN_MS = 20;
 const DRIFT_MARGIN_SHARE = 0.05;
 

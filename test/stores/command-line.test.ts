@@ -42,6 +42,7 @@ for (const product of PRODUCTS) {
         await second.queue(`ACQ4ANY ${key} 1 5 30`);
         expect(await first.ask('RELEASE')).toBe('RELEASED');
         expect(await second.read()).toBe('DONE');
+        expect(JSON.parse(line).engine).toBe(`postgres://127.0.0.1:${server.port}/postgres`);
       });
 
       test('a watch follows a key', async ({ open, key }) => {

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { readRows, writeCommand } from '../../sdk/backends/store/log/format.ts';
+import { readRows, writeCommand, writeEntry } from '../../sdk/backends/store/log/format.ts';
 import { Replica } from '../../sdk/backends/store/log/replica.ts';
 import { logName } from '../../sdk/backends/store/session.ts';
 import * as limits from '../../src/protocol/limits.ts';
@@ -38,6 +38,20 @@ test('the limits that the rules apply, and that the recorded log is too short to
     DEFAULT_TTL_MS: 10_000,
     DEFAULT_WAIT_MS: 30_000,
   });
+});
+
+test.each([
+  [29_999_999, 'locked'],
+  [30_000_000, 'timeout'],
+])('in format 1, a waiter that has been silent for %i µs gets %s', (silentUs, status) => {
+  const replica = new Replica();
+  const play = (position, from, request) => {
+    const entry = writeEntry(from, 1, 0, [writeCommand([1, 1, request])]);
+    return outcomeOf(replica, `[${position},${replica.position},[],${entry}]`);
+  };
+  play(1, 'a', { op: 'acquire-for-me', id: 'first', ttlMs: 60_000 });
+  play(2, 'b', { op: 'acquire-for-me', id: 'second', waitMs: 60_000 });
+  expect(play(2 + silentUs, 'a', { op: 'release', id: 'first' })).toContain(`b.1:1:${status}`);
 });
 
 test('a key keeps the name of its log', () => {

@@ -3,9 +3,9 @@ import promises from 'mysql2/promise';
 import { expect } from 'vitest';
 import { logName } from '../../sdk/backends/store/session.ts';
 import { mysql, schema } from '../../sdk/mysql.ts';
-import { abortOf, eventually, failsWith, lineUp } from '../support/lock-checks.ts';
+import { abortOf, eventually, failsWith } from '../support/lock-checks.ts';
 import { PATIENT_MS } from '../support/lock-test.ts';
-import { test, withServer } from './server-test.ts';
+import { handOverAndClose, test, withServer } from './server-test.ts';
 import { PASSWORD } from './servers.ts';
 
 withServer('mysql', (server, at) => {
@@ -23,14 +23,8 @@ withServer('mysql', (server, at) => {
   }) => {
     const pool = poolFor(later, { connectionLimit: 1 });
     const taken = await pool.getConnection();
-    const [locks, rival] = [open(over(pool)), open(over(pool))];
-    const lease = await locks.acquire(key);
-    const [waiter] = await lineUp(locks, key, () => rival.acquire(key));
-    await lease.renew();
-    await lease.release();
-    await waiter;
+    await handOverAndClose(open(over(pool)), open(over(pool)), key);
     taken.release();
-    await Promise.all([locks.close(), rival.close()]);
     expect((await pool.query('SELECT 1 AS one'))[0]).toEqual([{ one: 1 }]);
   });
 

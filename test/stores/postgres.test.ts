@@ -2,9 +2,9 @@ import pg from 'pg';
 import { expect } from 'vitest';
 import { logName } from '../../sdk/backends/store/session.ts';
 import { postgres, schema } from '../../sdk/postgres.ts';
-import { abortOf, eventually, failsWith, lineUp } from '../support/lock-checks.ts';
+import { abortOf, eventually, failsWith } from '../support/lock-checks.ts';
 import { PATIENT_MS } from '../support/lock-test.ts';
-import { test, withServer } from './server-test.ts';
+import { handOverAndClose, test, withServer } from './server-test.ts';
 import { PASSWORD, startPooler } from './servers.ts';
 
 withServer('postgres', (server, at) => {
@@ -30,14 +30,8 @@ withServer('postgres', (server, at) => {
   }) => {
     const pool = poolFor(later, { max: 1 });
     const taken = await pool.connect();
-    const [locks, rival] = [open(over(pool)), open(over(pool))];
-    const lease = await locks.acquire(key);
-    const [waiter] = await lineUp(locks, key, () => rival.acquire(key));
-    await lease.renew();
-    await lease.release();
-    await waiter;
+    await handOverAndClose(open(over(pool)), open(over(pool)), key);
     taken.release();
-    await Promise.all([locks.close(), rival.close()]);
     expect((await pool.query('SELECT 1 AS one')).rows).toEqual([{ one: 1 }]);
   });
 

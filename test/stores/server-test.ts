@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, describe } from 'vitest';
 import type { LocksOptions } from '../../sdk/index.ts';
 import { faultProxy } from '../support/fault-proxy.ts';
+import { lineUp } from '../support/lock-checks.ts';
 import { test as lockTest, PATIENT_MS } from '../support/lock-test.ts';
 import { BACKEND_FOR, onPort } from './databases.ts';
 import { hasServers, NO_SYNC, type Product, type Server, startServer } from './servers.ts';
@@ -36,4 +37,14 @@ export function withServer(
       BACKEND_FOR[product]({ url, timeoutMs: PATIENT_MS, ...options }),
     );
   });
+}
+
+/** Takes, renews and hands over a key, and rejects if any step fails. */
+export async function handOverAndClose(locks, rival, key: string) {
+  const lease = await locks.acquire(key);
+  const [waiter] = await lineUp(locks, key, () => rival.acquire(key));
+  await lease.renew();
+  await lease.release();
+  await waiter;
+  await Promise.all([locks.close(), rival.close()]);
 }
