@@ -5,9 +5,10 @@ import { aboutKey, hasCode, LockError } from '../../src/protocol/lock-error.ts';
 import { locksField } from '../../src/protocol/locks-field.ts';
 import { callback, optional, parse, record } from '../../src/protocol/schema.ts';
 import { duration } from '../../src/protocol/text.ts';
+import type { Hooks } from '../client/client.ts';
 import type { Lease } from '../client/lease.ts';
 import type { Locks } from '../client/locks.ts';
-import { type AcquireOptions, acquireFields, termsOf } from '../client/options.ts';
+import { type AcquireOptions, acquireFields, tell, termsOf } from '../client/options.ts';
 
 export interface LockOptions<Request> extends Omit<AcquireOptions, 'signal'> {
   /** Returns the key that this request must hold. */
@@ -54,8 +55,13 @@ export function createGuard<Request>(locks: Locks, given: LockOptions<Request>):
     let isHandled = false;
     const work = async (lease: Lease) => {
       isGranted = true;
-      await hold(lease, hungUp, afterHangUpMs, handle);
+      const loss = await hold(lease, hungUp, afterHangUpMs, handle);
       isHandled = true;
+      // The client has reported a loss of its own already, and would take this one for an ordinary release.
+      if (!loss || hasCode(lease.signal.reason, 'lease_lost')) return;
+      for (const listener of (locks as Locks & Hooks)['~listeners'])
+        tell(listener, { type: 'lost', key, error: loss });
+      throw loss;
     };
     try {
       await locks.withLock(key, work, { ...options, signal: hungUp });
@@ -69,8 +75,16 @@ export function createGuard<Request>(locks: Locks, given: LockOptions<Request>):
   };
 }
 
-/** Some handlers never end a response that nobody reads, so a hang-up starts a countdown to the lease's loss. */
-async function hold(lease: Lease, hungUp: AbortSignal, afterHangUpMs: number, handle: Handle): Promise<void> {
+/**
+ * Some handlers never end a response that nobody reads, so a hang-up starts a countdown to the lease's loss.
+ * It returns that loss, if the countdown ran out.
+ */
+async function hold(
+  lease: Lease,
+  hungUp: AbortSignal,
+  afterHangUpMs: number,
+  handle: Handle,
+): Promise<LockError | undefined> {
   const givenUp = new AbortController();
   const either = AbortSignal.any([lease.signal, givenUp.signal]);
   const handlersLease: Lease = {
@@ -94,6 +108,7 @@ async function hold(lease: Lease, hungUp: AbortSignal, afterHangUpMs: number, ha
       onAbort(givenUp.signal, resolve);
       handle(handlersLease, givenUp.signal).then(resolve, reject);
     });
+    return givenUp.signal.reason;
   } finally {
     unlisten();
     cancelCountdown?.();

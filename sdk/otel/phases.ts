@@ -92,7 +92,8 @@ export class Hold extends Phase {
     try {
       return await context.with(this.#context, work);
     } catch (error) {
-      if (!this.#isLost) this.markFailed(error instanceof Error ? error.name : 'error', error);
+      const name = error instanceof Error ? error.name : 'error';
+      if (!this.#isLost) this.markFailed(error instanceof LockError ? error.code : name, error);
       throw error;
     }
   }

@@ -3,8 +3,10 @@ import { AsyncLocalStorageContextManager } from '@opentelemetry/context-async-ho
 import { MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics';
 import { InMemorySpanExporter, SimpleSpanProcessor, TracerProvider } from '@opentelemetry/sdk-trace';
 import express from 'express';
+import { Hono } from 'hono';
 import { expect, onTestFinished, vi } from 'vitest';
 import { lock } from '../../sdk/express.ts';
+import { lock as honoLock } from '../../sdk/hono.ts';
 import { edge, memory } from '../../sdk/index.ts';
 import { instrument } from '../../sdk/otel.ts';
 import { testBackend } from '../../sdk/testing.ts';
@@ -251,3 +253,24 @@ test('a handler behind the middleware runs under the hold, and may nest a call f
     sdk.spans('herdlock.hold')[1].spanContext().spanId,
   );
 });
+
+test.for([false, true])(
+  'a lease that the middleware gives up after a hang-up is one loss (lost before that: %s)',
+  async (wasLost, { connect, key }) => {
+    const sdk = startSdk();
+    const events = [];
+    const locks = instrument(connect({ backend: memory(), onEvent: (event) => events.push(event) }));
+    const caller = new AbortController();
+    const app = new Hono().get('/', honoLock(locks, { key: () => key, afterHangUpMs: 0 }), async (c) => {
+      if (wasLost) await locks.forceRelease(key);
+      await expect.poll(() => c.var.lease.signal.aborted).toBe(wasLost);
+      caller.abort();
+      await new Promise(() => {});
+    });
+    await app.request('/', { signal: caller.signal });
+    expect(events).toMatchObject([{ type: 'lost', key, error: { code: 'lease_lost' } }]);
+    expect(await sdk.points('herdlock.losses')).toEqual(once);
+    expect(sdk.spans('herdlock.hold')[0].attributes['error.type']).toBe('lease_lost');
+    expect((await locks.inspect(key)).holders).toEqual([]);
+  },
+);
