@@ -34,7 +34,7 @@ export function lock<E extends Env = any>(
         // Hono would drop the body of its answer to HEAD without cancelling it.
         const isDropped = !isWhole && c.req.method === 'HEAD';
         if (isDropped) body.cancel().catch(() => {});
-        const content = isWhole ? await new Response(body).arrayBuffer() : body;
+        const content = isWhole ? await bytesOf(body) : body;
         // Without this, Hono would merge the new response with the old one, and turn its bytes back into a stream.
         c.res = undefined;
         c.res = new Response(isDropped ? null : content, response);
@@ -48,4 +48,11 @@ export function lock<E extends Env = any>(
         .catch(reject)
         .finally(unlisten);
     });
+}
+
+/** Hono's server for Node accepts a stream of strings too, which `Response.arrayBuffer` would refuse. */
+async function bytesOf(body: ReadableStream): Promise<ArrayBuffer> {
+  const chunks = [];
+  for await (const chunk of body) chunks.push(chunk);
+  return new Blob(chunks).arrayBuffer();
 }

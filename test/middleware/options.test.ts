@@ -45,6 +45,12 @@ test('a whole response comes after the release, whether or not its body is read'
   expect(await holders(locks)).toBe(0);
 });
 
+test('a short stream of strings, which works on Node without the lock, works behind it', async () => {
+  const body = ReadableStream.from(['té', new TextEncoder().encode('a')]);
+  const response = await appOn(createLocks({ backend: memory() }), {}, (c) => c.body(body)).request('/');
+  expect([response.status, await response.text()]).toEqual([200, 'téa']);
+});
+
 test('a body that fails frees the key, and fails for its reader too', async () => {
   const locks = createLocks({ backend: memory() });
   const body = new ReadableStream({
