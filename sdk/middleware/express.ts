@@ -1,4 +1,5 @@
 import type { NextFunction, Request, Response } from 'express';
+import { onAbort } from '../../src/leasing/runtime.ts';
 import type { Lease } from '../client/lease.ts';
 import type { Locks } from '../client/locks.ts';
 import { createGuard, type LockOptions, REFUSAL } from './guard.ts';
@@ -31,17 +32,24 @@ export function lock<Params = Record<string, string>>(
   };
 }
 
+/** A connection's requests share one listener, since Node prints a warning when it has more than ten. */
+const closings = new WeakMap<Request['socket'], AbortSignal>();
+
+function closingOf(connection: Request['socket']): AbortSignal {
+  const known = closings.get(connection);
+  if (known) return known;
+  const closed = new AbortController();
+  connection.once('close', () => closed.abort());
+  closings.set(connection, closed.signal);
+  return closed.signal;
+}
+
 function hangUpOf(response: Response): AbortSignal {
   const hungUp = new AbortController();
+  const abort = () => hungUp.abort();
   const connection = response.req.socket;
-  const abort = () => {
-    hungUp.abort();
-    // A kept-alive connection outlives the response.
-    if (isPipelined) connection.off('close', abort);
-  };
   // A response that waits behind another on its connection has no socket yet, and is not told when that closes.
-  const isPipelined = !response.socket;
-  if (isPipelined) connection.once('close', abort);
+  if (!response.socket) response.once('close', onAbort(closingOf(connection), abort));
   response.once('close', abort);
   if (response.destroyed || connection.destroyed) abort();
   return hungUp.signal;

@@ -4,7 +4,7 @@ import { connect } from 'node:net';
 import { getRequestListener } from '@hono/node-server';
 import express from 'express';
 import express4 from 'express4';
-import { afterAll, describe, expect } from 'vitest';
+import { afterAll, describe, expect, onTestFinished, vi } from 'vitest';
 import { lock } from '../../sdk/hono.ts';
 import { createLocks, edge } from '../../sdk/index.ts';
 import { bundleWorker, runBesideService } from '../support/bundle-worker.ts';
@@ -191,5 +191,17 @@ describe.for(['Express 5', 'Express 4'])('%s', (name) => {
     socket.destroy();
     await expect.poll(() => holders(key)).toBe(0);
     await get('open', `${key}-first`);
+  });
+
+  test('twenty pipelined requests all leave the queue, and Node prints no warning', async ({ key }) => {
+    const warn = vi.spyOn(process, 'emitWarning');
+    onTestFinished(() => warn.mockRestore());
+    await using _ = await locks.acquire(key);
+    const socket = connect(new URL(urls[name]).port, '127.0.0.1');
+    socket.write(`GET /count?key=${key} HTTP/1.1\r\nHost: localhost\r\n\r\n`.repeat(20));
+    await expect.poll(() => waiting(key)).toBe(20);
+    socket.destroy();
+    await expect.poll(() => waiting(key)).toBe(0);
+    expect(warn).not.toHaveBeenCalled();
   });
 });
