@@ -179,3 +179,18 @@ test.each([
   ];
   expect(fired(lines)).toEqual(checks);
 });
+
+test.each([
+  ['soon', 1100, 2, []],
+  ['long', 1200, 2, ['fairness']],
+  ['under a new lease, long', 1200, 100, []],
+])('a keeper that grants %s after someone has queued', (_, atMs, fence, checks) => {
+  const keeper = { client: 'keeper', keepMs: 500 };
+  const visitor = [
+    { ...lease('v', 0, 90, 90)[0], waitMs: 5000 },
+    { at: 100, type: 'queued', call: 'v' },
+  ];
+  expect(fired([lease('a', 1, 0, 10, keeper), visitor, lease('b', fence, atMs, atMs + 5, keeper)])).toEqual(
+    checks,
+  );
+});

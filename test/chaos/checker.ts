@@ -1,5 +1,6 @@
 import { callsOf, type Holding, holdingsByKey } from './calls.ts';
 import { type Entry, only } from './history.ts';
+import { lateGrants } from './keepers.ts';
 import { outageBefore, SHORTEST_OUTAGE_MS } from './outages.ts';
 import { JOBS, TIMEOUT_MS } from './workload.ts';
 
@@ -99,10 +100,10 @@ function* limitsHold(history: Entry[]): Iterable<Finding> {
   }
 }
 
-/** A caller is handed at least half of its TTL, which neither a restart nor a broken connection may take away. */
+/** A caller is handed at least half of its TTL, or of `keepMs`, which neither a restart nor a broken connection may take away. */
 function* leasesLast(history: Entry[]): Iterable<Finding> {
   for (const { asked, granted, lost } of callsOf(history).values()) {
-    const surelyMs = Math.min(asked.ttlMs / 2, asked.graceMs ?? Infinity);
+    const surelyMs = Math.min((asked.keepMs ?? asked.ttlMs) / 2, asked.graceMs ?? Infinity);
     if (lost && lost.at < asked.at + surelyMs)
       yield ['A lease was lost before its time.', asked, granted, lost];
   }
@@ -144,6 +145,11 @@ function* onlyOutagesCount(history: Entry[]): Iterable<Finding> {
     if (outageMs < SHORTEST_OUTAGE_MS)
       yield [`${left.client} gave up after an outage of ${Math.round(outageMs)} ms.`, left];
   }
+}
+
+function* keepersGiveWay(history: Entry[]): Iterable<Finding> {
+  for (const { first, queued, late } of lateGrants(history))
+    yield [`${late.key} was kept from a waiter.`, first, queued, late.asked, late.granted];
 }
 
 function* flightsShareRealResults(history: Entry[]): Iterable<Finding> {
@@ -194,6 +200,7 @@ const CHECKS: Record<string, Check> = {
   leases: leasesLast,
   deadlines: waitsEnd,
   outages: onlyOutagesCount,
+  fairness: keepersGiveWay,
   flights: flightsShareRealResults,
   clients: clientsStayWell,
   recovery: everythingRecovers,

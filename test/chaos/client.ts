@@ -9,7 +9,7 @@ import { JOBS, type Job, type Plan, planFor, TIMEOUT_MS } from './workload.ts';
 
 const LOOK_EVERY_MS = 20;
 const STALL_MS = 150;
-const SHORT_JOBS = JOBS.filter((job) => job !== 'leader');
+const SHORT_JOBS = JOBS.filter((job) => !['leader', 'keeper', 'visitor'].includes(job));
 
 const { client, seat, seed, historyFile, url, transport, graceMs } = JSON.parse(process.argv[2] as string);
 const record = recorder(historyFile);
@@ -78,18 +78,20 @@ async function work(call: string, { claims, amounts, holdMs }: Plan, lease: Leas
 async function attempt(job: Job, choices: Dice) {
   const call = `${client}#${++calls}`;
   const plan = planFor(job, choices);
-  const { claims, waitMs, ttlMs } = plan;
+  const { claims, waitMs, ttlMs, keepMs } = plan;
   const { key, ...share } = claims[0] as Plan['claims'][0];
   // A single flight always has a grace, so the history must state one.
-  const options = { waitMs, ttlMs, graceMs: graceMs ?? (job === 'singleflight' ? ttlMs : undefined) };
+  const options = { waitMs, ttlMs, keepMs, graceMs: graceMs ?? (job === 'singleflight' ? ttlMs : undefined) };
   const run = (lease: Lease | MultiLease) => work(call, plan, lease);
+
+  const onQueued = job === 'visitor' ? () => record({ type: 'queued', call }) : undefined;
 
   record({ type: 'asked', client, call, job, claims, ...options });
   try {
     let result: string | undefined;
     if (job === 'singleflight') result = await locks.singleflight(key, run, options);
     else if (claims.length > 1) await locks.withLock(claims, run, options);
-    else await locks.withLock(key, run, { ...options, ...share });
+    else await locks.withLock(key, run, { ...options, ...share, onQueued });
     record({ type: 'ended', call, outcome: 'ok', result });
     return true;
   } catch (error) {
@@ -111,7 +113,27 @@ async function keepBusy(jobs: readonly Job[], stream: number) {
   }
 }
 
-await Promise.all([SHORT_JOBS, SHORT_JOBS, SHORT_JOBS, ['leader'] as const].map(keepBusy));
+/** Takes one key in bursts with `keepMs`. It rests between them, so that others can keep the key, but for plain visits. */
+async function keepAndVisit() {
+  const choices = dice(seed, `${client}/tally`);
+  while (!isCalm) {
+    const mayKeep = transport !== 'http' && graceMs === undefined;
+    const until = now() + (mayKeep ? choices.between(1000, 4000) : 0);
+    const callers = Array.from({ length: choices.pick([1, 1, 3]) }, async () => {
+      while (!isCalm && now() < until) await attempt('keeper', choices);
+    });
+    await Promise.all(callers);
+    for (let visits = choices.between(1, 2); visits > 0 && !isCalm; visits--) {
+      await sleep(choices.between(500, 2500));
+      await attempt('visitor', choices);
+    }
+  }
+}
+
+await Promise.all([
+  ...[SHORT_JOBS, SHORT_JOBS, SHORT_JOBS, ['leader'] as const].map(keepBusy),
+  keepAndVisit(),
+]);
 
 // The faults are over, so every kind of job must get through again.
 await Promise.all(

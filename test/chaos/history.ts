@@ -20,7 +20,10 @@ export type Event =
       waitMs: number;
       ttlMs: number;
       graceMs?: number;
+      keepMs?: number;
     }
+  /** The key has told a visitor its place in the queue. */
+  | { type: 'queued'; call: string }
   | { type: 'granted'; call: string; fences: Record<string, number> }
   /** A look at `lease.signal`. What it found was true at `at`, even if the process was paused while it looked. */
   | { type: 'looked'; call: string; aborted: boolean }

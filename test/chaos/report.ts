@@ -1,6 +1,7 @@
 import { callsOf } from './calls.ts';
 import { ALLOWANCE_MS, overlaps, overruns, type violationsIn } from './checker.ts';
 import { type Entry, only } from './history.ts';
+import { keptLeases } from './keepers.ts';
 import { FAULT_KINDS } from './schedule.ts';
 
 const SHOWN_PER_CHECK = 3;
@@ -17,6 +18,7 @@ export function summary(history: Entry[]): string {
   const rows: [string, number][] = [
     ['updates', only(history, 'stored').length],
     ['grants', count(calls, ({ granted }) => granted)],
+    ['grants from a kept lease', keptLeases(history).flatMap((lease) => lease.slice(1)).length],
     ['results shared', count(calls, ({ ended }) => ended?.result && ended.result !== ended.call)],
     ...FAULT_KINDS.map((kind): [string, number] => [
       `fault ${kind}`,

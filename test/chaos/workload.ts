@@ -2,6 +2,7 @@ import type { Dice } from './dice.ts';
 
 export const TTL_MS = 1000;
 export const TIMEOUT_MS = 1000;
+const KEEP_MS = 1000;
 
 export const CLIENTS = [
   { transport: 'auto' },
@@ -12,10 +13,20 @@ export const CLIENTS = [
 
 const ACCOUNTS = ['account:a', 'account:b', 'account:c'];
 /** The keys that guard a cell of the store. */
-export const STORED_KEYS = ['counter', 'document', ...ACCOUNTS];
+export const STORED_KEYS = ['counter', 'tally', 'document', ...ACCOUNTS];
 export const KEYS = [...STORED_KEYS, 'slots', 'page', 'leader'];
 
-export const JOBS = ['mutex', 'semaphore', 'reader', 'writer', 'transfer', 'singleflight', 'leader'] as const;
+export const JOBS = [
+  'mutex',
+  'semaphore',
+  'reader',
+  'writer',
+  'transfer',
+  'singleflight',
+  'leader',
+  'keeper',
+  'visitor',
+] as const;
 export type Job = (typeof JOBS)[number];
 
 export interface Claim {
@@ -32,6 +43,7 @@ export interface Plan {
   waitMs: number;
   ttlMs: number;
   holdMs: number;
+  keepMs?: number;
 }
 
 export function planFor(job: Job, { between, pick, shuffle }: Dice): Plan {
@@ -41,6 +53,16 @@ export function planFor(job: Job, { between, pick, shuffle }: Dice): Plan {
   switch (job) {
     case 'mutex':
       return { ...usual, claims: [{ key: 'counter' }], amounts: [1] };
+    case 'keeper':
+      return {
+        ...usual,
+        claims: [{ key: 'tally' }],
+        amounts: [1],
+        holdMs: holdMs > 30 ? holdMs : 0,
+        keepMs: KEEP_MS,
+      };
+    case 'visitor':
+      return { ...usual, claims: [{ key: 'tally' }], amounts: [1] };
     case 'semaphore':
       return { ...usual, claims: [{ key: 'slots', limit: 3, weight: between(1, 2) }], holdMs: holdMs + 50 };
     case 'reader':
