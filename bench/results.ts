@@ -34,6 +34,8 @@ export interface Cost {
   alone: Usage;
   contended: Usage;
   overHttp: Usage;
+  /** One client with `keepMs`, at ten cycles a second. */
+  kept: Usage;
   rowsPerWaiter: number;
   hibernates: boolean;
 }

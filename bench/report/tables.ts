@@ -1,6 +1,7 @@
 // Markdown, padded so that it reads as well in a terminal.
 import type { Metric, Results, Usage, WorkloadResult } from '../results.ts';
 import type { Spread } from '../statistics.ts';
+import { dollarsFor, PRICE } from './prices.ts';
 import { judge } from './targets.ts';
 
 const HEADINGS: Record<Metric, string> = {
@@ -13,9 +14,6 @@ const HEADINGS: Record<Metric, string> = {
   computations: 'Computations',
   nextGrantMs: 'Next grant, ms',
 };
-
-/** Cloudflare's list prices for Durable Objects, in dollars a million. A second awake is billed at 128 MB. */
-const PRICE = { row: 1, request: 0.15, socketMessage: 0.15 / 20, awakeSecond: 1.6 };
 
 export function figure(value: number): string {
   return value.toLocaleString(
@@ -73,9 +71,11 @@ export function targetTable(results: Results): string {
   return table(['Workload', 'Measure', 'Target', 'This run', 'Verdict'], rows);
 }
 
-function costRow(scenario: string, { rows, requests, socketMessages, awakeSeconds }: Usage): string[] {
-  const operations = rows * PRICE.row + requests * PRICE.request + socketMessages * PRICE.socketMessage;
-  const dollars = [operations, awakeSeconds * PRICE.awakeSecond].map((amount) => `$${amount.toFixed(3)}`);
+function costRow(scenario: string, usage: Usage): string[] {
+  const { rows, requests, socketMessages, awakeSeconds } = usage;
+  const dollars = [dollarsFor(usage), awakeSeconds * PRICE.awakeSecond].map(
+    (amount) => `$${amount.toFixed(3)}`,
+  );
   return [scenario, ...[rows, requests, socketMessages].map((count) => count.toFixed(3)), ...dollars];
 }
 
@@ -87,6 +87,7 @@ export function costTable({ cost }: Results): string {
       costRow('One client', cost.alone),
       costRow('32 contenders', cost.contended),
       costRow('One client, HTTP only', cost.overHttp),
+      costRow('One client, `keepMs`, ten a second', cost.kept),
     ],
   );
 }

@@ -1,4 +1,5 @@
 import type { Metric, Results } from '../results.ts';
+import { dollarsFor } from './prices.ts';
 
 const comparisons = {
   'at least': (value: number, bound: number) => value >= bound,
@@ -49,6 +50,17 @@ function targets({ workloads, cost }: Results): Target[] {
       [long, `${own}'s throughput ÷ its own with 32`, slowing, 'at least', 0.9],
     ];
   };
+  const keeping = (name: string, against: 'Redis' | 'itself', bound: number): Target => {
+    const peers = against === 'Redis' ? ['redis-semaphore', 'redlock'] : ['herdlock'];
+    const what = against === 'Redis' ? "the better Redis lock's" : 'that without';
+    return [
+      name,
+      `throughput with \`keepMs\` ÷ ${what}`,
+      rate(name, peers, 'herdlock-keep'),
+      'at least',
+      bound,
+    ];
+  };
 
   return [
     ['contended-20ms', "throughput ÷ the best peer's", rate('contended-20ms', PEERS), 'at least', 0.95],
@@ -77,12 +89,24 @@ function targets({ workloads, cost }: Results): Target[] {
       'under',
       1,
     ],
+    keeping('alone', 'Redis', 10),
+    keeping('alone-20ms', 'Redis', 1000),
+    keeping('four-clients-20ms', 'Redis', 4),
+    keeping('contended-20ms', 'itself', 0.95),
+    keeping('alternating-20ms', 'itself', 0.9),
     ...inDatabase('herdlock-postgres', 'pg_advisory_lock', 0.7),
     ...inDatabase('herdlock-mysql', 'GET_LOCK', 0.5),
     ...inDatabase('herdlock-redis', 'redis-semaphore', 1, 0.25),
     ...inDatabase('herdlock-memcached', 'memcached-add', 0.7, 0.4),
     ['cost', 'rows written per cycle, alone', cost?.alone.rows ?? NaN, 'under', 2.1],
     ['cost', 'rows written per cycle, contended', cost?.contended.rows ?? NaN, 'under', 1.1],
+    [
+      'cost',
+      'dollars a million with `keepMs`, at ten a second',
+      cost ? dollarsFor(cost.kept) : NaN,
+      'under',
+      1,
+    ],
     ['cost', 'rows written per waiter', cost?.rowsPerWaiter ?? NaN, 'exactly', 0],
     ['cost', 'hibernates with idle sockets (1 is yes)', Number(cost?.hibernates), 'exactly', 1],
   ];

@@ -1,13 +1,25 @@
 import { join } from 'node:path';
 import { type Backend, createLocks, edge, memory } from 'herdlock';
 import { TOKEN, urlOf } from '../rig/address.ts';
-import { type Client, type ClientOptions, type Endpoint, type System, TTL_MS, WAIT_MS } from './system.ts';
+import {
+  type Client,
+  type ClientOptions,
+  type Endpoint,
+  KEEP_MS,
+  type System,
+  TTL_MS,
+  WAIT_MS,
+} from './system.ts';
 
 /** Some workloads saturate the machine, which the default would take for an outage. No peer has such a limit. */
 export const SILENCE_MS = 30_000;
 
-export function clientOf(backend: Backend, { ttlMs = TTL_MS }: ClientOptions, graceMs?: number): Client {
-  const locks = createLocks({ backend, defaults: { ttlMs, waitMs: WAIT_MS, graceMs } });
+export function clientOf(
+  backend: Backend,
+  { ttlMs = TTL_MS, keepMs }: ClientOptions,
+  graceMs?: number,
+): Client {
+  const locks = createLocks({ backend, defaults: { ttlMs, waitMs: WAIT_MS, graceMs, keepMs } });
   return {
     async acquire(keys, limit) {
       const lease = await (keys.length === 1
@@ -44,6 +56,12 @@ export const herdlockSystems: System[] = [
     name: 'herdlock-grace-0',
     server: 'serve',
     connect: async (endpoint, options) => clientOf(service(endpoint, options), options, 0),
+  },
+  {
+    name: 'herdlock-keep',
+    server: 'serve',
+    connect: async (endpoint, options) =>
+      clientOf(service(endpoint, options), { ...options, keepMs: KEEP_MS }),
   },
   {
     name: 'herdlock-sqlite',

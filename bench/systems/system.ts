@@ -26,6 +26,7 @@ export interface ClientOptions {
   /** No key will be used twice. */
   newKeys?: boolean;
   transport?: 'http';
+  keepMs?: number;
 }
 
 export interface System {
@@ -35,6 +36,7 @@ export interface System {
 }
 
 export const TTL_MS = 10_000;
+export const KEEP_MS = 1000;
 export const WAIT_MS = 120_000;
 export const POLL_MS = 10;
 

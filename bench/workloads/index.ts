@@ -1,6 +1,6 @@
 import { redisSystems } from '../systems/redis.ts';
 import { herd } from './herd.ts';
-import { alone, contended, parallel, queued } from './loops.ts';
+import { alone, alternating, contended, parallel, queued } from './loops.ts';
 import { acrossProcesses, killedHolder } from './processes.ts';
 import type { Workload } from './workload.ts';
 
@@ -23,7 +23,7 @@ export const workloads: readonly Workload[] = [
   {
     name: 'contended-20ms',
     title: '32 contenders on one key, 20 ms away',
-    systems: withFsync,
+    systems: [...withFsync, 'herdlock-keep'],
     delayMs,
     seconds: 8,
     run: contended(32, 1, '1 ms'),
@@ -38,17 +38,33 @@ export const workloads: readonly Workload[] = [
   {
     name: 'alone',
     title: 'One client, loopback',
-    systems: [...withFsync, 'floor'],
+    systems: [...withFsync, 'herdlock-keep', 'floor'],
     seconds: 1.5,
     run: alone(1, 'same'),
   },
   {
     name: 'alone-20ms',
     title: 'One client, 20 ms away',
-    systems: [...locks, 'floor'],
+    systems: [...locks, 'herdlock-keep', 'floor'],
     delayMs,
     seconds: 1,
     run: alone(1, 'same'),
+  },
+  {
+    name: 'four-clients-20ms',
+    title: '4 clients of 8 callers on one key, 20 ms away',
+    systems: ['herdlock', 'herdlock-keep', 'redis-semaphore', 'redlock'],
+    delayMs,
+    seconds: 4,
+    run: queued(4, 32),
+  },
+  {
+    name: 'alternating-20ms',
+    title: 'Two clients by turns on one key, 20 ms away',
+    systems: ['herdlock', 'herdlock-keep'],
+    delayMs,
+    seconds: 4,
+    run: alternating,
   },
   {
     name: 'semaphore-20ms',

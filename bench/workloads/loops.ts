@@ -1,4 +1,5 @@
 import type { Figures } from '../results.ts';
+import type { Client } from '../systems/system.ts';
 import { type Lane, nextWindow, runCycle, runLane, summarise } from './cycles.ts';
 import { inBatches, type Round, type Workload } from './workload.ts';
 
@@ -49,6 +50,16 @@ export function queued(count: number, callers: number): Workload['run'] {
     );
   };
 }
+
+/** Two clients take the key by turns, so that each finds it where the other left it. */
+export const alternating: Workload['run'] = async (round) => {
+  const lanes = await contenders(round, 2, 1, 'none');
+  for (const lane of lanes) await warm(lane);
+  let turns = 0;
+  const acquire: Client['acquire'] = (keys, limit) =>
+    (lanes[turns++ % 2] as Lane).client.acquire(keys, limit);
+  return measure(round, [{ ...(lanes[0] as Lane), client: { acquire, close() {} } }]);
+};
 
 export function parallel(count: number): Workload['run'] {
   return async (round) => {

@@ -23,14 +23,25 @@ test('a target is met or missed by its ratio, and is not judged without its peer
       .filter(({ workload }) => workload === 'alone' || workload === 'cost')
       .map(({ verdict }) => verdict);
   };
-  const noCost = Array(4).fill('not measured');
-  expect(verdicts({ herdlock: 90, floor: 100, etcd: 80 })).toEqual(['met', 'missed', ...noCost]);
-  expect(verdicts({ herdlock: 80, floor: 100 })).toEqual(['missed', 'not measured', ...noCost]);
+  const noCost = Array(5).fill('not measured');
+  const kept = { 'herdlock-keep': 1000, redlock: 100, 'redis-semaphore': 50 };
+  expect(verdicts({ herdlock: 90, floor: 100, etcd: 80, ...kept })).toEqual([
+    'met',
+    'missed',
+    'met',
+    ...noCost,
+  ]);
+  expect(verdicts({ herdlock: 80, floor: 100 })).toEqual([
+    'missed',
+    'not measured',
+    'not measured',
+    ...noCost,
+  ]);
 });
 
 test('the price counts rows, requests, and twenty socket messages as one request', () => {
   const usage = { rows: 2, requests: 1, socketMessages: 20, awakeSeconds: 0.5 };
-  const table = costTable({ cost: { alone: usage, contended: usage, overHttp: usage } });
+  const table = costTable({ cost: { alone: usage, contended: usage, overHttp: usage, kept: usage } });
   expect(table).toMatch(/\$2\.300 +\| \$0\.800/);
 });
 
