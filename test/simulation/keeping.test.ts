@@ -82,6 +82,22 @@ test.each([
   },
 );
 
+test.each([
+  [40, 15],
+  [3, 3],
+])('with %i callers waiting at a recall, %i go before the other client', async (callers, batch) => {
+  const { timeline, finish, keeper, client } = await keeping();
+  const lease = await finish(keeper.locks.acquire('a'));
+  const order = [];
+  const call = (locks, name) => locks.withLock('a', () => order.push(name));
+  const calls = Array.from({ length: callers }, () => call(keeper.locks, 'early'));
+  calls.push(call(client().locks, 'other'));
+  await timeline.pass(30);
+  calls.push(call(keeper.locks, 'late'));
+  await finish(Promise.all([lease.release(), ...calls]));
+  expect(order.indexOf('other')).toBe(batch);
+});
+
 test('local callers are served in order, and leave when their time is up or they abort', async () => {
   const { timeline, finish, keeper, watch } = await keeping();
   const lease = await finish(keeper.locks.acquire('a'));

@@ -55,14 +55,15 @@ export class Keepers {
     if (fence <= block.usedFence)
       timeline.violate('fences rise', `${who} got ${fence} after ${block.usedFence}`);
     block.usedFence = fence;
-    if ((sinceMs - block.heardAtMs) * machine.rate > keepMs)
-      timeline.violate(
-        'a keeper stays in touch',
-        `${who} got ${key} after ${sinceMs - block.heardAtMs} ms of silence`,
-      );
 
     // A call with several locks hears of its grant only once it has the others, so only its start is known.
     const grantedByMs = asking.isSingle ? timeline.nowMs : sinceMs;
+    if ((grantedByMs - block.heardAtMs) * machine.rate > keepMs)
+      timeline.violate(
+        'a keeper stays in touch',
+        `${who} got ${key} after ${grantedByMs - block.heardAtMs} ms of silence`,
+      );
+
     if (grantedByMs <= block.wantedAtMs) return;
     timeline.count('keeper: granted in the last batch');
     const lateMs = (grantedByMs - block.wantedAtMs) * machine.rate;
