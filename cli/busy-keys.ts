@@ -1,5 +1,5 @@
 import { edge } from '../sdk/index.ts';
-import { errorOf } from '../src/leasing/retry.ts';
+import { errorOf } from '../src/leasing/errors.ts';
 import { messageOf } from '../src/protocol/lock-error.ts';
 import { isFailure } from '../src/protocol/messages.ts';
 import { readMessage } from '../src/protocol/replies.ts';

@@ -5,7 +5,7 @@ import { isAcquire, type KeyRequest, type LossReason, type Ref } from '../../src
 
 interface Pending {
   resolve(reply: ChannelReply): void;
-  queued(position: number): void;
+  queued?(position: number): void;
 }
 
 /**
@@ -35,17 +35,20 @@ export abstract class LocalChannel extends Channel {
   send(request: KeyRequest): Promise<ChannelReply> {
     const ref = ++this.#lastRef;
     return new Promise((resolve) => {
-      void new Promise<number>((queued) => this.#pending.set(ref, { resolve, queued })).then((position) =>
+      const pending: Pending = { resolve };
+      this.#pending.set(ref, pending);
+      if (!isAcquire(request)) return this.submit(request, ref);
+      void new Promise<number>((queued) => (pending.queued = queued)).then((position) =>
         this.notify({ type: 'queued', position }),
       );
-      const isLong = isAcquire(request) && (request.waitMs ?? 0) > this.longestWaitMs;
+      const isLong = (request.waitMs ?? 0) > this.longestWaitMs;
       this.submit(isLong ? { ...request, waitMs: this.longestWaitMs } : request, ref);
     });
   }
 
   receive({ ref, message }: Pick<Send, 'ref' | 'message'>): void {
     if (message.status === 'lost') this.#lose(message.reason);
-    else if (message.status === 'queued') this.#pending.get(ref)?.queued(message.position);
+    else if (message.status === 'queued') this.#pending.get(ref)?.queued?.(message.position);
     else if (message.status !== 'recall') {
       // Each waiter gets a value of its own, as it would over a wire.
       this.#pending.get(ref)?.resolve(message.status === 'done' ? structuredClone(message) : message);

@@ -9,25 +9,30 @@ import {
   type Ticket,
   type WaitOptions,
 } from '../../src/leasing/locker.ts';
-import { onAbort, waitBriefly } from '../../src/leasing/runtime.ts';
+import { prefixed } from '../../src/leasing/prefix.ts';
+import { onAbort, type Signal, waitBriefly } from '../../src/leasing/runtime.ts';
 import { keyList, orderKeys } from '../../src/protocol/key-list.ts';
 import { DEFAULT_WAIT_MS, MAX_KEYS } from '../../src/protocol/limits.ts';
 import { LockError } from '../../src/protocol/lock-error.ts';
 import { parse } from '../../src/protocol/schema.ts';
 import type { ClientContext } from './context.ts';
 import { LeaseHandle } from './lease-handle.ts';
-import { type AcquireOptions, type ResumeOptions, tell, termsOf } from './options.ts';
+import { type AcquireOptions, type HoldOptions, type ResumeOptions, tell, termsOf } from './options.ts';
+
+/** The signal may be one of the client's own. */
+type CallOptions = Omit<AcquireOptions, 'signal'> & { signal?: Signal | undefined };
 
 const keysField = keyList(MAX_KEYS);
 
 /** Throws `invalid` if the key or the options can never be served. */
 export function requestFor(
-  { locker }: ClientContext,
+  { prefix }: ClientContext,
   key: string,
   mode: LockRequest['mode'],
-  options: AcquireOptions,
+  options: CallOptions,
 ): LockRequest {
-  const request = {
+  prefixed(prefix, key);
+  return {
     key,
     mode,
     terms: termsOf(options),
@@ -36,8 +41,6 @@ export function requestFor(
     // A grant that the client makes itself has no place in the key's queue, and depends on renewals.
     keepMs: options.onQueued || options.autoRenew === false ? 0 : options.keepMs,
   };
-  locker.check(request);
-  return request;
 }
 
 /** `override` is for a caller that keeps the deadline itself. */
@@ -45,12 +48,12 @@ export function acquireKey(
   client: ClientContext,
   key: string,
   mode: LockRequest['mode'],
-  options: AcquireOptions,
+  options: CallOptions,
   override?: Partial<WaitOptions>,
 ): Promise<LeaseHandle | Done> {
   const request = requestFor(client, key, mode, options);
   return runWait(client, [key], options, async (wait) => {
-    const outcome = await client.locker.acquire(request, { ...wait, ...override });
+    const outcome = await client.locker.acquire(request, override ? { ...wait, ...override } : wait);
     return isDone(outcome) ? outcome : toHandle(client, [key], [outcome], options, wait);
   });
 }
@@ -58,7 +61,7 @@ export function acquireKey(
 export function acquireKeys(
   client: ClientContext,
   given: unknown,
-  options: AcquireOptions,
+  options: CallOptions,
 ): Promise<LeaseHandle> {
   const requests = orderKeys(parse(keysField, given, 'keys'), options).map(({ key, limit, weight, shared }) =>
     requestFor(client, key, 'me', { ...options, limit, weight, shared }),
@@ -98,7 +101,7 @@ export function resumeKeys(
 function runWait<T>(
   { lifetime, host }: ClientContext,
   keys: string[],
-  { waitMs = DEFAULT_WAIT_MS, signal: callerSignal, onQueued }: AcquireOptions,
+  { waitMs = DEFAULT_WAIT_MS, signal: callerSignal, onQueued }: CallOptions,
   run: (wait: WaitOptions) => Promise<T>,
 ): Promise<T> {
   return lifetime.wait(callerSignal, (signal) => {
@@ -106,29 +109,31 @@ function runWait<T>(
       deadlineMs: host.clock.nowMs() + waitMs,
       outlastOutage: waitMs === Infinity,
       signal,
-      onQueued: (position) => tell(onQueued, position),
+      onQueued: onQueued && ((position) => tell(onQueued, position)),
     };
-    const running = lifetime.track(() => run(wait));
+    const running = run(wait);
     // After an abort, each layer waits briefly for its own clean-up. The caller waits that long only once.
     return new Promise<T>((resolve, reject) => {
       running.then(resolve, (error) => reject(signal.aborted ? error : lifetime.explain(keys, error)));
-      onAbort(signal, (reason) => waitBriefly(host, running).then(() => reject(reason)));
+      onAbort(signal, (reason) =>
+        waitBriefly(
+          host,
+          lifetime.track(() => running),
+        ).then(() => reject(reason)),
+      );
     });
   });
 }
 
-async function toHandle(
+function toHandle(
   client: ClientContext,
   keys: string[],
   grants: Grant[],
-  options: ResumeOptions,
+  options: HoldOptions,
   { signal }: WaitOptions,
-): Promise<LeaseHandle> {
-  if (signal?.aborted) {
-    await releaseUnused(grants, client.host);
-    throw signal.reason;
-  }
-  const handle = new LeaseHandle(client, new Map(keys.map((key, at) => [key, grants[at] as Grant])), options);
+): LeaseHandle | Promise<never> {
+  if (signal?.aborted) return releaseUnused(grants, client.host).then(() => Promise.reject(signal.reason));
+  const handle = new LeaseHandle(client, keys, grants, options);
   client.lifetime.add(handle);
   return handle;
 }

@@ -1,6 +1,6 @@
 import { isDone, type Locker } from '../../src/leasing/locker.ts';
 import { withPrefix } from '../../src/leasing/prefix.ts';
-import { fence as fenceField, flag, milliseconds, text } from '../../src/protocol/fields.ts';
+import { flag, milliseconds, text } from '../../src/protocol/fields.ts';
 import { MAX_KEY_BYTES } from '../../src/protocol/limits.ts';
 import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
 import { callback, optional, parse, readOptions, record } from '../../src/protocol/schema.ts';
@@ -127,12 +127,13 @@ export function createLocksOn(
       ? acquireKeys(client, keys, read(options))
       : acquireForMe(keys as string, read(options)));
     let result: unknown;
+    let wasHeld: boolean;
     try {
       result = await handle.run(work, (isMulti ? handle.asMultiLease() : handle.asLease()) as never);
     } finally {
-      await handle.release({});
+      wasHeld = await handle.release({});
     }
-    if (await handle.release({})) return result;
+    if (wasHeld) return result;
     throw handle.loss;
   }
 
@@ -202,11 +203,7 @@ export function createLocksOn(
 
     watch: (key, options) => watchKey(client, key, options),
 
-    // No fence means every holder. A lease's `null` fence that was passed by mistake must not mean that.
-    forceRelease: (key, fence) =>
-      lifetime.call(() =>
-        locker.forceRelease(key, fence === undefined ? fence : parse(fenceField, fence, 'fence')),
-      ),
+    forceRelease: (key, fence) => lifetime.call(() => locker.forceRelease(key, fence)),
 
     close,
     [asyncDispose]: close,

@@ -1,7 +1,8 @@
 /** A flight is one place in a key's queue. It ends in a result, from its own work or from another client's. */
+
+import { waitRanOut } from '../../src/leasing/errors.ts';
 import { type Done, isDone, type WaitOptions } from '../../src/leasing/locker.ts';
-import { waitRanOut } from '../../src/leasing/retry.ts';
-import { type Cancel, onAbort } from '../../src/leasing/runtime.ts';
+import { Abort, type Cancel, onAbort, type Signal } from '../../src/leasing/runtime.ts';
 import { isSendable } from '../../src/protocol/fields.ts';
 import { aboutKey } from '../../src/protocol/lock-error.ts';
 import type { Json, ReleaseOptions } from '../../src/protocol/messages.ts';
@@ -55,13 +56,13 @@ export function onDeadline<T>(
 
 /** A flight with one caller. */
 export function flyAlone<T>(client: ClientContext, call: Call<T>): Promise<Outcome<T>> {
-  const stop = new AbortController();
+  const stop = new Abort();
   const unlisten = onAbort(call.options.signal, (reason) => stop.abort(reason));
   let cancelDeadline: Cancel | undefined;
   const onWaiting = () => {
     cancelDeadline ??= onDeadline(client, call, (error) => stop.abort(error));
   };
-  return fly(client, call, stop.signal, { onWaiting }, (taken) => resultOf(call, taken)).finally(() => {
+  return fly(client, call, stop, { onWaiting }, (taken) => resultOf(call, taken)).finally(() => {
     unlisten();
     cancelDeadline?.();
   });
@@ -71,7 +72,7 @@ export function flyAlone<T>(client: ClientContext, call: Call<T>): Promise<Outco
 export async function fly<T>(
   client: ClientContext,
   { key, options }: Call<T>,
-  signal: AbortSignal,
+  signal: Signal,
   wait: Pick<WaitOptions, 'onWaiting' | 'onQueued'>,
   settle: (taken: LeaseHandle | Done) => Promise<Found<T> | undefined>,
 ): Promise<Outcome<T>> {

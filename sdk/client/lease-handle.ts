@@ -1,6 +1,6 @@
 import { GrantSet } from '../../src/leasing/grant-set.ts';
 import type { Grant } from '../../src/leasing/locker.ts';
-import { type Cancel, onAbort } from '../../src/leasing/runtime.ts';
+import { Abort, type Cancel, onAbort } from '../../src/leasing/runtime.ts';
 import { isSendable, ttlMs } from '../../src/protocol/fields.ts';
 import { aboutKey, LockError } from '../../src/protocol/lock-error.ts';
 import type { Json, ReleaseOptions } from '../../src/protocol/messages.ts';
@@ -31,24 +31,28 @@ function toSendable(value: unknown): Json | undefined {
 export class LeaseHandle {
   readonly grant: Grant;
   isWorking = false;
-  readonly #grants: Map<string, Grant>;
+  /** Aborts when the holder should stop. The lease's `signal` follows it. */
+  readonly interrupted = new Abort();
+  readonly #keys: string[];
+  /** One for each key. */
+  readonly #parts: Grant[];
   readonly #firstKey: string;
   readonly #client: ClientContext;
-  readonly #abort = new AbortController();
   readonly #cancelMaxHold: Cancel;
+  #controller: AbortController | undefined;
   #loss: LockError | undefined;
   /** Set once this holder has let go. The grant itself is kept while any nested call still uses it. */
   #released: Promise<boolean> | undefined;
   #ending: ReleaseOptions | undefined;
   #ended: Promise<boolean> | undefined;
   /** For each nested call, how to tell it of a loss. */
-  #loans: Set<AbortController> | undefined;
+  #loans: Set<Abort> | undefined;
 
-  constructor(client: ClientContext, grants: Map<string, Grant>, options: HoldOptions) {
-    const parts = [...grants.values()];
+  constructor(client: ClientContext, keys: string[], parts: Grant[], options: HoldOptions) {
     this.grant = parts.length === 1 ? (parts[0] as Grant) : new GrantSet(parts);
-    this.#grants = grants;
-    this.#firstKey = grants.keys().next().value as string;
+    this.#keys = keys;
+    this.#parts = parts;
+    this.#firstKey = keys[0] as string;
     this.#client = client;
 
     const { autoRenew = true, maxHoldMs = Infinity } = options;
@@ -61,7 +65,7 @@ export class LeaseHandle {
       // The holder may have let go already, and left the grant to a nested call.
       void (this.#released ? this.#end() : this.release({}));
     });
-    for (const [key, part] of grants) onAbort(part.lost, (error) => this.#lose(key, error));
+    for (const key of keys) onAbort(this.#partFor(key)?.lost, (error) => this.#lose(key, error));
   }
 
   /** Why `release` returned false. */
@@ -72,15 +76,9 @@ export class LeaseHandle {
     );
   }
 
-  get signal(): AbortSignal {
-    // After a pause, this notices a deadline whose timer has not run yet.
-    this.#isHeld();
-    return this.#abort.signal;
-  }
-
   /** Returns nothing for another key, or after the release. */
   grantOn(key: string): Grant | undefined {
-    return this.#released ? undefined : this.#grants.get(key);
+    return this.#released ? undefined : this.#partFor(key);
   }
 
   get isReleased(): boolean {
@@ -99,34 +97,34 @@ export class LeaseHandle {
     this.#isHeld();
     this.#loans ??= new Set();
     const loans = this.#loans;
-    const loan = new AbortController();
+    const loan = new Abort();
     if (this.#loss) throw this.#loss;
     loans.add(loan);
-    return loanOf(grant, loan.signal, () => {
+    return loanOf(grant, loan, () => {
       loans.delete(loan);
       return this.#end();
     });
   }
 
   asLease(): Lease {
-    return Object.assign(this.#commonMembers(false), { key: this.#firstKey, fence: this.grant.fence });
+    return this.#leaseWith({ key: this.#firstKey, fence: this.grant.fence });
   }
 
   asMultiLease(): MultiLease {
     const fenceOf = (key: string) => {
-      const part = this.#grants.get(key);
+      const part = this.#partFor(key);
       if (!part) throw new LockError('invalid', `${quote(String(key))} is not one of this lease's keys.`);
       return part.fence;
     };
-    return Object.assign(this.#commonMembers(true), {
-      keys: Object.freeze([...this.#grants.keys()]),
+    return this.#leaseWith({
+      keys: Object.freeze([...this.#keys]),
       fenceOf,
     });
   }
 
   /** Asks the holder to stop, while the lease stays held. */
   interrupt(error: LockError): void {
-    this.#abort.abort(error);
+    this.interrupted.abort(error);
   }
 
   /** Releases once. Every call returns whether the lease was held until then. */
@@ -157,23 +155,41 @@ export class LeaseHandle {
     return !this.grant.lost.aborted && !this.#loss;
   }
 
-  #commonMembers(isMulti: boolean): Omit<Lease, 'key' | 'fence'> {
-    const release = async (options: ReleaseOptions) => {
-      const isFirst = !this.#released;
-      return (await this.release(options)) && isFirst;
-    };
-    const signal = () => this.signal;
+  #partFor(key: string): Grant | undefined {
+    return this.#parts[this.#keys.indexOf(key)];
+  }
+
+  /** Most holders never read their signal, so it is made on the first read. */
+  #signal(): AbortSignal {
+    // After a pause, this notices a deadline whose timer has not run yet.
+    this.#isHeld();
+    if (!this.#controller) {
+      this.#controller = new AbortController();
+      onAbort(this.interrupted, (reason) => this.#controller?.abort(reason));
+    }
+    return this.#controller.signal;
+  }
+
+  #leaseWith<Own extends object>(own: Own): Own & Omit<Lease, 'key' | 'fence'> {
+    const handle = this;
     return {
       scope: this.grant.scope,
-      get signal() {
-        return signal();
-      },
-      release: () => release({}),
-      complete: (value) => release({ done: true, value: toSendable(value) }),
+      release: () => this.#releaseFirst({}),
+      complete: (value) => this.#releaseFirst({ done: true, value: toSendable(value) }),
       renew: (options) => this.#renew(options),
-      detach: () => this.#detach(isMulti),
+      detach: () => this.#detach('keys' in own),
       [asyncDispose]: async () => void (await this.release({})),
+      ...own,
+      get signal() {
+        return handle.#signal();
+      },
     };
+  }
+
+  /** To a user, only the first release returns true. */
+  async #releaseFirst(options: ReleaseOptions): Promise<boolean> {
+    const isFirst = !this.#released;
+    return (await this.release(options)) && isFirst;
   }
 
   async #renew(options: unknown): Promise<void> {
@@ -188,13 +204,13 @@ export class LeaseHandle {
 
   #detach(isMulti: boolean): string {
     this.#mustBeHeld();
-    if ([...this.#grants.values()].some((part) => part.fence === null)) {
+    if (this.#parts.some((part) => part.fence === null)) {
       throw new LockError(
         'invalid',
         'Only a lease with a fence can be detached. Set minScope to be sure of one.',
       );
     }
-    if (this.#loans?.size || [...this.#grants.values()].some(isLoan))
+    if (this.#loans?.size || this.#parts.some(isLoan))
       throw new LockError('invalid', 'A lease that nested calls share cannot be detached.');
     const tickets = this.grant.detach();
     this.#ended = this.#released = Promise.resolve(true);
@@ -212,9 +228,9 @@ export class LeaseHandle {
   #lose(key: string, error: unknown): void {
     if (this.#loss || this.#ended) return;
     this.#loss = aboutKey(key, error) as LockError;
-    this.#abort.abort(this.#loss);
+    this.interrupted.abort(this.#loss);
     for (const loan of this.#loans ?? []) loan.abort(error);
-    if (!isLoan(this.#grants.get(key) as Grant)) this.#client.emit({ type: 'lost', key, error: this.#loss });
+    if (!isLoan(this.#partFor(key) as Grant)) this.#client.emit({ type: 'lost', key, error: this.#loss });
     this.#client.lifetime.checkIdle();
   }
 }

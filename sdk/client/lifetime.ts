@@ -1,5 +1,5 @@
 import type { Grant } from '../../src/leasing/locker.ts';
-import { onAbort, type Runtime } from '../../src/leasing/runtime.ts';
+import { Abort, onAbort, type Runtime, type Signal } from '../../src/leasing/runtime.ts';
 import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
 import type { ReleaseOptions } from '../../src/protocol/messages.ts';
 import { quote } from '../../src/protocol/text.ts';
@@ -26,7 +26,7 @@ export class Lifetime {
   readonly #runtime: Runtime;
   readonly #isNested: (() => boolean) | undefined;
   /** Each with whether it is nested. */
-  readonly #waits = new Map<AbortController, boolean | undefined>();
+  readonly #waits = new Map<Abort, boolean | undefined>();
   readonly #leases = new Set<OpenLease>();
   #calls = 0;
   #sweepSize = FIRST_SWEEP_SIZE;
@@ -61,16 +61,16 @@ export class Lifetime {
   }
 
   /** Passes `run` a signal that aborts with the caller's, or when the client closes. */
-  async wait<T>(signal: AbortSignal | undefined, run: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  async wait<T>(signal: Signal | undefined, run: (signal: Signal) => Promise<T>): Promise<T> {
     if (this.#refuses()) throw this.#closed;
     signal?.throwIfAborted();
-    const controller = new AbortController();
-    const unlisten = onAbort(signal, (reason) => controller.abort(reason));
-    this.#waits.set(controller, this.#isNested?.());
+    const ended = new Abort();
+    const unlisten = onAbort(signal, (reason) => ended.abort(reason));
+    this.#waits.set(ended, this.#isNested?.());
     try {
-      return await run(controller.signal);
+      return await run(ended);
     } finally {
-      this.#waits.delete(controller);
+      this.#waits.delete(ended);
       unlisten();
     }
   }

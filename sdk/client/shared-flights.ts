@@ -3,7 +3,7 @@
  * used. Each caller keeps its own deadline and signal, and the flight keeps its place while any of them is left.
  */
 import { type Done, isDone } from '../../src/leasing/locker.ts';
-import { type Cancel, onAbort, waitBriefly } from '../../src/leasing/runtime.ts';
+import { Abort, type Cancel, onAbort, type Signal, waitBriefly } from '../../src/leasing/runtime.ts';
 import { hasCode } from '../../src/protocol/lock-error.ts';
 import type { ClientContext } from './context.ts';
 import { type Call, fly, type Outcome, onDeadline, resultOf } from './flight.ts';
@@ -29,10 +29,10 @@ interface Flight<T> {
   callers: Set<Caller<T>>;
   /** The first caller, unless that one aborts before its turn. */
   leader: Caller<T>;
-  abandon: AbortController;
+  abandon: Abort;
   isWaiting?: boolean;
   /** The signal of the lease, once the work is running. */
-  working?: AbortSignal;
+  working?: Signal;
   position?: number;
   finished?: Promise<unknown>;
 }
@@ -70,7 +70,7 @@ class SharedFlights {
   }
 
   /** Joins the key's flight, or starts one. */
-  #join<T>(call: Call<T>, ended: AbortSignal): Promise<Ending<T> | undefined> {
+  #join<T>(call: Call<T>, ended: Signal): Promise<Ending<T> | undefined> {
     const client = this.#client;
     const { host, lifetime } = client;
     const { key, options } = call;
@@ -92,7 +92,7 @@ class SharedFlights {
         flight.callers.delete(caller);
         if (flight.callers.size > 0 || flight.working) return resolve(ending);
         this.#forget(flight);
-        flight.abandon.abort();
+        flight.abandon.abort(new Error('Every caller has left.'));
         resolve(waitBriefly(host, flight.finished ?? Promise.resolve()).then(() => ending));
       };
       const caller: Caller<T> = {
@@ -117,7 +117,7 @@ class SharedFlights {
         name,
         callers: new Set(),
         leader: caller,
-        abandon: new AbortController(),
+        abandon: new Abort(),
       };
 
       flight.callers.add(caller);
@@ -148,15 +148,15 @@ class SharedFlights {
       for (const { call } of flight.callers) tell(call.options.onQueued, position);
     };
 
-    return fly(this.#client, flight.leader.call, flight.abandon.signal, { onWaiting, onQueued }, (taken) => {
+    return fly(this.#client, flight.leader.call, flight.abandon, { onWaiting, onQueued }, (taken) => {
       if (flight.leader.call.options.signal?.aborted) flight.leader = [...flight.callers][0] ?? flight.leader;
       if (isDone(taken)) return this.#resultOf(flight, taken);
-      flight.working = taken.signal;
+      flight.working = taken.interrupted;
       taken.isWorking = true;
       onWaiting();
       flight.leader.stopWaiting();
       // Work that has lost its lease may be hung, so later callers ask for themselves.
-      onAbort(taken.signal, () => this.#forget(flight));
+      onAbort(taken.interrupted, () => this.#forget(flight));
       return flight.leader.work(taken);
     });
   }

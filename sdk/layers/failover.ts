@@ -38,8 +38,6 @@ function failoverOf(members: Members): Group {
   return {
     scope: members.scope,
 
-    check() {},
-
     acquire(request, wait) {
       const ranked = rankFor(request.key, members.all);
       const mayMove = covers('shard', request.minScope);

@@ -1,5 +1,5 @@
 import { covers, type Grant, isOutage, type Locker, layer } from '../../src/leasing/locker.ts';
-import { backOffMs, type Runtime, sleep } from '../../src/leasing/runtime.ts';
+import { Abort, backOffMs, type Runtime, sleep } from '../../src/leasing/runtime.ts';
 import { DEFAULT_TTL_MS } from '../../src/protocol/limits.ts';
 import type { Terms } from '../../src/protocol/messages.ts';
 import type { Emit } from './events.ts';
@@ -36,7 +36,7 @@ function emptyGrant({ ttlMs = DEFAULT_TTL_MS }: Terms): Grant {
     ttlMs,
     validUntilMs: Infinity,
     partlyHeldUntilMs: Infinity,
-    lost: new AbortController().signal,
+    lost: new Abort(),
     renew: async () => {},
     stopRenewing() {},
     release: async () => true,

@@ -1,13 +1,18 @@
 import { covers, type Locker, layer } from '../../src/leasing/locker.ts';
 import { LockError } from '../../src/protocol/lock-error.ts';
 
-/** Makes a backend look unreachable to a call that asks for a wider scope than it has. */
+/**
+ * Makes a backend look unreachable to a call that asks for a wider scope than it has. Terms that the backend could
+ * never serve are refused first, so that neither this nor an outage sends them on to the fallback.
+ */
 export function withMinScope(inner: Locker): Locker {
   return layer(inner, {
-    acquire(request, wait) {
-      if (covers(inner.scope, request.minScope)) return inner.acquire(request, wait);
-      return Promise.reject(
-        new LockError('unavailable', `The backend's scope is narrower than minScope "${request.minScope}".`),
+    async acquire(request, wait) {
+      inner.checkTerms?.(request.terms);
+      if (covers(inner.scope, request.minScope)) return await inner.acquire(request, wait);
+      throw new LockError(
+        'unavailable',
+        `The backend's scope is narrower than minScope "${request.minScope}".`,
       );
     },
   });

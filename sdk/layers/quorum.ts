@@ -93,7 +93,7 @@ function quorumOf(members: Members, runtime: Runtime): Group {
   return {
     scope: members.scope,
 
-    check({ terms: { limit = 1 } }) {
+    checkTerms({ limit = 1 }) {
       // With limit 2 on three members, three holders could each have a majority.
       if (limit > 1)
         throw new LockError('invalid', 'limit must be 1 on a quorum: majorities do not bound a semaphore.');

@@ -1,8 +1,7 @@
 import { hasCode, LockError } from '../protocol/lock-error.ts';
 import type { Grant, WaitOptions } from './locker.ts';
-import { DRIFT_MARGIN_MS } from './renewing-grant.ts';
-import { MAX_EXPIRED_GRANTS } from './retry.ts';
-import { type Cancel, onAbort, type Runtime, waitBriefly } from './runtime.ts';
+import { DRIFT_MARGIN_MS, MAX_EXPIRED_GRANTS } from './renewing-grant.ts';
+import { Abort, type Cancel, onAbort, type Runtime, waitBriefly } from './runtime.ts';
 
 /** One try at taking several grants. */
 export interface Attempt {
@@ -22,16 +21,18 @@ export async function allOrNone<T>(
   take: (attempt: Attempt) => Promise<T>,
 ): Promise<T> {
   for (let attempts = 1; ; attempts++) {
-    const controller = new AbortController();
-    const abort = (reason: unknown) => controller.abort(reason);
-    const listeners: Cancel[] = [onAbort(wait.signal, abort)];
+    const signal = new Abort();
+    const listeners: Cancel[] = [onAbort(wait.signal, (reason) => signal.abort(reason))];
     const held: Grant[] = [];
-    const add = (grant: Grant) => {
-      held.push(grant);
-      listeners.push(onAbort(grant.lost, (reason) => abort(reason)));
-    };
     try {
-      const result = await take({ held, add, wait: { ...wait, signal: controller.signal } });
+      const result = await take({
+        held,
+        wait: { ...wait, signal },
+        add(grant) {
+          held.push(grant);
+          listeners.push(onAbort(grant.lost, (reason) => signal.abort(reason)));
+        },
+      });
       for (const grant of held) grant.lost.throwIfAborted();
       wait.signal?.throwIfAborted();
       return result;

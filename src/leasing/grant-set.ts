@@ -1,6 +1,6 @@
 import type { ReleaseOptions } from '../protocol/messages.ts';
 import { type Grant, narrowest, type Scope, type Ticket } from './locker.ts';
-import { onAbort } from './runtime.ts';
+import { Abort, onAbort, type Signal } from './runtime.ts';
 
 /** Several grants that count as one while `need` of them are held: all of them, or a majority. */
 export class GrantSet implements Grant {
@@ -8,7 +8,7 @@ export class GrantSet implements Grant {
   readonly #need: number;
   readonly #survivors: 'run out' | 'renew';
   #held: number;
-  readonly #lost = new AbortController();
+  readonly #lost = new Abort();
 
   /**
    * When the set is lost, its holder may still be using the parts that are left, so they are not released.
@@ -27,7 +27,7 @@ export class GrantSet implements Grant {
     this.parts = [...this.parts.filter((each) => !each.lost.aborted), part];
     this.#held++;
     this.#watch(part);
-    if (this.#lost.signal.aborted) part.stopRenewing(true);
+    if (this.#lost.aborted) part.stopRenewing(true);
   }
 
   #watch(part: Grant): void {
@@ -60,10 +60,10 @@ export class GrantSet implements Grant {
     return Math.max(...this.parts.map((part) => part.partlyHeldUntilMs));
   }
 
-  get lost(): AbortSignal {
+  get lost(): Signal {
     // Reading a part's signal makes that part check its deadline.
     for (const part of this.parts) void part.lost;
-    return this.#lost.signal;
+    return this.#lost;
   }
 
   async renew(ttlMs?: number): Promise<void> {

@@ -1,5 +1,6 @@
 import { hasCode, LockError } from '../protocol/lock-error.ts';
 import type { Json, KeyReport, ReleaseOptions, Terms } from '../protocol/messages.ts';
+import type { Signal } from './runtime.ts';
 
 /** From narrowest to widest. */
 export const SCOPES = ['none', 'process', 'host', 'shard', 'global'] as const;
@@ -31,7 +32,7 @@ export interface LockRequest {
 export interface WaitOptions {
   /** On the runtime's monotonic clock. A deadline that has passed still allows one try that does not wait. */
   deadlineMs: number;
-  signal?: AbortSignal;
+  signal?: Signal;
   /** Called whenever the request is known to be waiting, in a queue or for an outage to end. */
   onWaiting?: () => void;
   /** Called after `onWaiting`, if the request's place in the queue is known. */
@@ -60,7 +61,7 @@ export interface Grant {
   /** Until when some part of it is held. A grant made of several can be lost while a part lives on. */
   readonly partlyHeldUntilMs: number;
   /** Aborts with a `lease_lost` error, whose `cause` is `'forced'` after a forced release. */
-  readonly lost: AbortSignal;
+  readonly lost: Signal;
   /** Rejects with `lease_lost`, or with whatever kept the renewal from being confirmed. */
   renew(ttlMs?: number): Promise<void>;
   /** `afterLoss` means that the holder did not ask for this: a set that this grant is part of was lost. */
@@ -93,8 +94,8 @@ export type ReportListener = (report: KeyReport) => void;
 export interface Locker {
   /** The widest scope that its grants can have. */
   readonly scope: Scope;
-  /** Throws `invalid` for a request that it could never serve. The client calls this before it takes anything. */
-  check(request: LockRequest): void;
+  /** Throws `invalid` for terms that it could never serve, whether or not it can be reached. */
+  checkTerms?: (terms: Terms) => void;
   /** If it rejects, nothing is held. */
   acquire(request: LockRequest, wait: WaitOptions): Promise<Grant | Done>;
   resume(ticket: Ticket, wait: WaitOptions): Promise<Grant>;
@@ -103,7 +104,7 @@ export interface Locker {
    * Tells `listener` the key's report soon, and again at least whenever its holders have changed. It outlasts
    * outages, and rejects with the signal's reason or with a failure that no retry could mend.
    */
-  watch(key: string, listener: ReportListener, signal: AbortSignal): Promise<never>;
+  watch(key: string, listener: ReportListener, signal: Signal): Promise<never>;
   forceRelease(key: string, fence?: number): Promise<number>;
   /** Returns whether the backend answers. It never rejects. */
   probe(): Promise<boolean>;
@@ -114,7 +115,7 @@ export interface Locker {
 export function layer(inner: Locker, own: Partial<Locker>): Locker {
   return {
     scope: inner.scope,
-    check: (request) => inner.check(request),
+    checkTerms: inner.checkTerms,
     acquire: (request, wait) => inner.acquire(request, wait),
     resume: (ticket, wait) => inner.resume(ticket, wait),
     inspect: (key) => inner.inspect(key),

@@ -1,9 +1,13 @@
 import { LockError } from '../protocol/lock-error.ts';
 import { type Held, isHeld, type LossReason, type ReleaseOptions } from '../protocol/messages.ts';
+import { errorOf } from './errors.ts';
 import type { Grant, Scope, Ticket } from './locker.ts';
-import { errorOf, sendWithRetries, type TimedReply } from './retry.ts';
-import { backOffMs, type Cancel, type Runtime } from './runtime.ts';
+import { sendWithRetries, type TimedReply } from './retry.ts';
+import { Abort, backOffMs, type Cancel, type Runtime, type Signal } from './runtime.ts';
 import { type Channel, isUnreachable } from './transport.ts';
+
+/** A call gives up, however long it may wait, once this many grants have run out before it could use them. */
+export const MAX_EXPIRED_GRANTS = 10;
 
 export const DRIFT_MARGIN_MS = 20;
 const DRIFT_MARGIN_SHARE = 0.05;
@@ -37,14 +41,13 @@ export class RenewingGrant implements Grant {
   readonly #context: GrantContext;
   readonly #ticket: Ticket;
   readonly #channel: Channel;
-  readonly #lost = new AbortController();
+  readonly #lost = new Abort();
   /** A lease is `expired` by this client's clock, though the key may hold it still. It is `gone` once the key says so. */
   #state: 'held' | 'expired' | 'gone' | 'released' = 'held';
   #released: Promise<boolean> | undefined;
-  #cancelExpiry: Cancel | undefined;
   #autoRenew = true;
   #failedRenewals = 0;
-  #cancelRenewal: Cancel | undefined;
+  #cancelTimer: Cancel | undefined;
   #renewalError: LockError | undefined;
 
   constructor(context: GrantContext, ticket: Ticket, channel: Channel, held: Held, sentAtMs: number) {
@@ -66,9 +69,9 @@ export class RenewingGrant implements Grant {
     return this.validUntilMs;
   }
 
-  get lost(): AbortSignal {
+  get lost(): Signal {
     this.#isHeld();
-    return this.#lost.signal;
+    return this.#lost;
   }
 
   async renew(ttlMs?: number): Promise<void> {
@@ -78,7 +81,7 @@ export class RenewingGrant implements Grant {
       if (this.#renewalError && this.#isHeld()) throw this.#renewalError;
     }
     if (this.#isHeld()) return;
-    throw this.#lost.signal.reason ?? new LockError('lease_lost', 'The lease was released or detached.');
+    throw this.#lost.reason ?? new LockError('lease_lost', 'The lease was released or detached.');
   }
 
   /** Undoes `stopRenewing`. The first renewal comes when half of the time that is left has passed. */
@@ -89,7 +92,7 @@ export class RenewingGrant implements Grant {
 
   stopRenewing(): void {
     this.#autoRenew = false;
-    this.#cancelRenewal?.();
+    this.#renewAfter(Infinity);
   }
 
   release(options: ReleaseOptions = {}): Promise<boolean> {
@@ -114,22 +117,24 @@ export class RenewingGrant implements Grant {
   }
 
   #extend(held: Held, sentAtMs: number): void {
-    const { clock } = this.#context.runtime;
     this.#renewalError = undefined;
     this.ttlMs = held.ttlMs;
     this.validUntilMs = Math.max(this.validUntilMs, validUntil(sentAtMs, held));
-    this.#cancelExpiry?.();
-    this.#cancelExpiry = clock.after(this.#leftMs(), () => this.#lose('expired'));
     this.#failedRenewals = 0;
     this.#renewAfter(this.#leftMs() - this.ttlMs / 2);
   }
 
+  /** One timer serves the next renewal or the deadline, whichever comes first. */
   #renewAfter(ms: number): void {
-    this.#cancelRenewal?.();
-    if (!this.#autoRenew) return;
-    this.#cancelRenewal = this.#context.runtime.clock.after(Math.max(10, ms), () =>
-      this.#renewInBackground(),
-    );
+    this.#cancelTimer?.();
+    if (this.#state !== 'held') return;
+    const { clock } = this.#context.runtime;
+    const leftMs = this.#leftMs();
+    const dueMs = Math.max(10, ms);
+    this.#cancelTimer =
+      this.#autoRenew && dueMs < leftMs
+        ? clock.after(dueMs, () => this.#renewInBackground())
+        : clock.after(leftMs, () => this.#lose('expired'));
   }
 
   async #renewInBackground(): Promise<void> {
@@ -180,7 +185,6 @@ export class RenewingGrant implements Grant {
   #stop(state: 'expired' | 'gone' | 'released'): void {
     this.#state = state;
     this.stopRenewing();
-    this.#cancelExpiry?.();
   }
 
   async #release(options: ReleaseOptions): Promise<boolean> {

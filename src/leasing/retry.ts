@@ -1,8 +1,6 @@
 /** The rule for giving up on a backend, and the loop that applies it to a request that does not wait. */
-import { LockError, type LockErrorCode } from '../protocol/lock-error.ts';
-import { isFailure, type KeyRequest } from '../protocol/messages.ts';
-import { duration } from '../protocol/text.ts';
-import { backOffMs, type Runtime, sleep } from './runtime.ts';
+import type { KeyRequest } from '../protocol/messages.ts';
+import { backOffMs, type Runtime, type Signal, sleep } from './runtime.ts';
 import { type Channel, type ChannelReply, CLOSED, isUnreachable, type Unreachable } from './transport.ts';
 
 const FIRST_PAUSE_MS = 20;
@@ -70,7 +68,7 @@ export interface RetryOptions {
   /** How long to retry while the key is overloaded. By default that is an answer like any other. */
   overloadMs?: number;
   /** Ends the retries, and the call rejects with its reason. */
-  signal?: AbortSignal;
+  signal?: Signal;
 }
 
 /** Sends a request that is safe to repeat. */
@@ -96,21 +94,4 @@ export async function sendWithRetries(
   }
 }
 
-export function errorOf(reply: ChannelReply): LockError {
-  if (!isFailure(reply)) return new LockError('unavailable', `Got the unexpected reply "${reply.status}".`);
-  const renamed: Record<string, LockErrorCode> = {
-    not_held: 'lease_lost',
-    not_found: 'invalid',
-    too_large: 'invalid',
-    internal: 'unavailable',
-  };
-  const code = renamed[reply.status] ?? (reply.status as LockErrorCode);
-  return new LockError(code, reply.message, reply.reason && { cause: reply.reason });
-}
-
-export function waitRanOut(waitedMs: number): LockError {
-  return new LockError('timeout', `Timed out after ${duration(waitedMs)}. Raise waitMs or shorten the work.`);
-}
-
-/** A call gives up, however long it may wait, once this many grants have run out before it could use them. */
-export const MAX_EXPIRED_GRANTS = 10;
+export { waitRanOut } from './errors.ts';

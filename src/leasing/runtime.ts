@@ -27,16 +27,13 @@ export const systemClock: Clock = {
   wallMs: () => Date.now(),
   after(ms, run) {
     if (ms === Infinity) return () => {};
-    const next = () => {
-      cancel = systemClock.after(ms - LONGEST_TIMER_MS, run);
-    };
+    let cancelRest: Cancel | undefined;
     const timer = setTimeout(
-      ms > LONGEST_TIMER_MS ? next : run,
+      ms > LONGEST_TIMER_MS ? () => (cancelRest = systemClock.after(ms - LONGEST_TIMER_MS, run)) : run,
       Math.min(Math.max(0, Math.ceil(ms)), LONGEST_TIMER_MS),
     );
     (timer as { unref?(): void }).unref?.();
-    let cancel = () => clearTimeout(timer);
-    return () => cancel();
+    return () => (cancelRest ? cancelRest() : clearTimeout(timer));
   },
 };
 
@@ -53,6 +50,33 @@ export function backOffMs(runtime: Runtime, attempt: number, firstMs: number, mo
   return Math.min(mostMs, firstMs * 2 ** attempt) * (1 - (runtime.randomBytes(1)[0] as number) / 512);
 }
 
+/** What the code below the public API needs of a signal. An `AbortSignal` is one, and so is an `Abort`. */
+export type Signal = AbortSignal | Pick<Abort, 'aborted' | 'reason' | 'throwIfAborted' | 'listen'>;
+
+/** A controller and its signal in one. In Node, a real pair costs more than all the rest of a short hold. */
+export class Abort {
+  aborted = false;
+  reason: unknown;
+  #reactions: Set<(reason: unknown) => void> | undefined;
+
+  abort(reason: unknown): void {
+    if (this.aborted) return;
+    this.aborted = true;
+    this.reason = reason;
+    for (const react of this.#reactions ?? []) react(reason);
+  }
+
+  throwIfAborted(): void {
+    if (this.aborted) throw this.reason;
+  }
+
+  listen(react: (reason: unknown) => void): Cancel {
+    this.#reactions ??= new Set();
+    this.#reactions.add(react);
+    return () => this.#reactions?.delete(react);
+  }
+}
+
 /** One listener serves all of a signal's reactions, since Node 20 prints a warning when it has more than ten. */
 const reactions = new WeakMap<AbortSignal, Set<(reason: unknown) => void>>();
 
@@ -63,9 +87,10 @@ function reactAll(event: Event): void {
 }
 
 /** Runs `react` when the signal aborts, or at once if it has. */
-export function onAbort(signal: AbortSignal | undefined, react: (reason: unknown) => void): Cancel {
+export function onAbort(signal: Signal | undefined, react: (reason: unknown) => void): Cancel {
   if (signal?.aborted) react(signal.reason);
   if (!signal || signal.aborted) return () => {};
+  if ('listen' in signal) return signal.listen(react);
   const all = reactions.get(signal) ?? new Set();
   reactions.set(signal, all.add(react));
   if (all.size === 1) signal.addEventListener('abort', reactAll);
@@ -75,7 +100,7 @@ export function onAbort(signal: AbortSignal | undefined, react: (reason: unknown
 }
 
 /** Rejects with the signal's reason if it aborts first. */
-export function sleep(clock: Clock, ms: number, signal?: AbortSignal): Promise<void> {
+export function sleep(clock: Clock, ms: number, signal?: Signal): Promise<void> {
   return new Promise((resolve, reject) => {
     const cancel = clock.after(ms, () => {
       unlisten();
@@ -99,10 +124,9 @@ export function waitBriefly(runtime: Runtime, cleanUp: Promise<unknown>): Promis
   runtime.keepAlive(cleanUp);
   return new Promise((resolve) => {
     const cancel = runtime.clock.after(FINAL_REPLY_MS, resolve);
-    const finish = () => {
-      cancel();
-      resolve();
-    };
-    cleanUp.then(finish, finish);
+    void cleanUp
+      .catch(() => {})
+      .then(cancel)
+      .then(resolve);
   });
 }

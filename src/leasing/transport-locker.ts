@@ -1,5 +1,6 @@
 import { LockError } from '../protocol/lock-error.ts';
 import { type Held, isHeld, type KeyReport, type Terms } from '../protocol/messages.ts';
+import { errorOf } from './errors.ts';
 import type {
   Done,
   Grant,
@@ -10,9 +11,9 @@ import type {
   Ticket,
   WaitOptions,
 } from './locker.ts';
-import { type GrantContext, RenewingGrant, validUntil } from './renewing-grant.ts';
-import { errorOf, MAX_EXPIRED_GRANTS, sendWithRetries, type TimedReply } from './retry.ts';
-import { newId, onAbort, type Runtime, waitBriefly } from './runtime.ts';
+import { type GrantContext, MAX_EXPIRED_GRANTS, RenewingGrant, validUntil } from './renewing-grant.ts';
+import { sendWithRetries, type TimedReply } from './retry.ts';
+import { newId, onAbort, type Runtime, type Signal, waitBriefly } from './runtime.ts';
 import { type Channel, isUnreachable, type Transport } from './transport.ts';
 import { waitForTurn } from './wait-for-turn.ts';
 import { pushOrPoll } from './watch.ts';
@@ -41,8 +42,6 @@ export class TransportLocker implements Locker, GrantContext {
     this.scope = scope;
     this.runtime = runtime;
   }
-
-  check(): void {}
 
   async acquire(request: LockRequest, wait: WaitOptions): Promise<Grant | Done> {
     for (let tries = 1; ; tries++) {
@@ -81,7 +80,7 @@ export class TransportLocker implements Locker, GrantContext {
     return { holders: reply.holders, waiting: reply.waiting, waiters: reply.waiters };
   }
 
-  watch(key: string, listener: ReportListener, signal: AbortSignal): Promise<never> {
+  watch(key: string, listener: ReportListener, signal: Signal): Promise<never> {
     return pushOrPoll(this.#transport, this, key, listener, signal);
   }
 
@@ -149,7 +148,7 @@ export class TransportLocker implements Locker, GrantContext {
   }
 
   /** It rejects only with the signal's reason. */
-  #renew(channel: Channel, id: string, signal: AbortSignal | undefined): Promise<TimedReply> {
+  #renew(channel: Channel, id: string, signal: Signal | undefined): Promise<TimedReply> {
     return new Promise((resolve, reject) => {
       const unlisten = onAbort(signal, reject);
       sendWithRetries(channel, { op: 'renew', id }, this.runtime, { timeoutMs: this.timeoutMs, signal })

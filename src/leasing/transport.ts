@@ -1,5 +1,6 @@
 import type { Failure, KeyRequest, LossReason, Reply, Terms } from '../protocol/messages.ts';
 import type { ReportListener } from './locker.ts';
+import type { Signal } from './runtime.ts';
 
 export interface Unreachable extends Failure {
   status: 'unavailable';
@@ -61,7 +62,7 @@ export interface Transport {
    * Pushes the key's report now and after each change, until it no longer can or the signal aborts; then it
    * resolves. Without it, a watch polls.
    */
-  watch?(key: string, listener: ReportListener, signal: AbortSignal): Promise<void>;
+  watch?(key: string, listener: ReportListener, signal: Signal): Promise<void>;
   /** Returns whether the other end answers. It never rejects. */
   probe(): Promise<boolean>;
   close(): void | Promise<void>;

@@ -1,6 +1,7 @@
 import { type AcquireRequest, isFailure } from '../protocol/messages.ts';
+import { waitRanOut } from './errors.ts';
 import type { WaitOptions } from './locker.ts';
-import { MAX_STALLS, Retries, type TimedReply, waitRanOut } from './retry.ts';
+import { MAX_STALLS, Retries, type TimedReply } from './retry.ts';
 import { type Cancel, FINAL_REPLY_MS, onAbort, type Runtime } from './runtime.ts';
 import { type Channel, isUnreachable } from './transport.ts';
 
@@ -34,9 +35,13 @@ export function waitForTurn(
   let unlisten: Cancel | undefined;
 
   return new Promise<TimedReply>((resolve, reject) => {
-    function end(settle: () => void): void {
+    function end<T>(settle: (outcome: T) => void, outcome: T): void {
       over = true;
-      settle();
+      cancelResend?.();
+      cancelDeadline?.();
+      cancelUnanswered?.();
+      unlisten?.();
+      settle(outcome);
     }
 
     function resendAfter(ms: number): void {
@@ -47,7 +52,7 @@ export function waitForTurn(
 
     function giveUp(): void {
       const reply = { status: 'timeout', message: waitRanOut(clock.nowMs() - startedAtMs).message } as const;
-      end(() => resolve({ reply, sentAtMs: startedAtMs, inDoubt: true }));
+      end(resolve, { reply, sentAtMs: startedAtMs, inDoubt: true });
     }
 
     function keepDeadline(): void {
@@ -74,11 +79,11 @@ export function waitForTurn(
       } else if (reply.status === 'timeout' && leftMs() > ROUNDING_MS) {
         retries.answered();
         resendAfter(0);
-      } else end(() => resolve({ reply, sentAtMs, inDoubt: attempts > 1 || isUnreachable(reply) }));
+      } else end(resolve, { reply, sentAtMs, inDoubt: attempts > 1 || isUnreachable(reply) });
     }
 
     // A request may be lost while its key answers others. That is no outage, but the deadline must still hold.
-    if (leftMs() > 0 && timeoutMs > 0)
+    if (timeoutMs > 0 && leftMs() > 0)
       cancelUnanswered = clock.after(UNANSWERED_TIMEOUTS * timeoutMs, keepDeadline);
     channel.onNotice((notice) => {
       // During a pause no request is out, so the notice is about an earlier one.
@@ -88,12 +93,7 @@ export function waitForTurn(
       keepDeadline();
       if (notice.type === 'queued') wait.onQueued?.(notice.position);
     });
-    unlisten = onAbort(wait.signal, (reason) => end(() => reject(reason)));
+    unlisten = onAbort(wait.signal, (reason) => end(reject, reason));
     void send();
-  }).finally(() => {
-    cancelResend?.();
-    cancelDeadline?.();
-    cancelUnanswered?.();
-    unlisten?.();
   });
 }

@@ -1,6 +1,6 @@
 import { hasCode } from '../protocol/lock-error.ts';
 import type { Locker, ReportListener } from './locker.ts';
-import { backOffMs, type Runtime, sleep } from './runtime.ts';
+import { backOffMs, type Runtime, type Signal, sleep } from './runtime.ts';
 import type { Transport } from './transport.ts';
 
 /** Each pause is between half of this and all of it, so that the watches of a key spread out. */
@@ -29,7 +29,7 @@ export async function pushOrPoll(
   locker: Locker & { runtime: Runtime },
   key: string,
   listener: ReportListener,
-  signal: AbortSignal,
+  signal: Signal,
 ): Promise<never> {
   const { runtime } = locker;
   for (;;) {

@@ -46,7 +46,7 @@ export function messageOf(error: unknown): string {
 }
 
 /** Names the key in an error from the layers that do not know it. An abort's reason passes as it is. */
-export function aboutKey(key: string, error: unknown, signal?: AbortSignal): unknown {
+export function aboutKey(key: string, error: unknown, signal?: { reason: unknown }): unknown {
   if (!(error instanceof LockError) || error === signal?.reason) return error;
   return new LockError(error.code, `Lock ${quote(key)}: ${error.message}`, { cause: error.cause });
 }

@@ -114,7 +114,7 @@ onEveryBackend((test, { semaphores }) => {
     for (const options of [{ ttlMs: 99 }, { ttl: 5000 }])
       await failsWith(lease.renew(options), 'invalid', 'ttl');
     for (const fence of [null, 0, 1.5, 'all'])
-      await failsWith(locks.forceRelease(key, fence), 'invalid', 'fence');
+      await failsWith(locks.forceRelease(key, fence), 'invalid', `Lock "${key}": fence`);
     for (const ticket of ['', key, undefined, lease])
       await failsWith(locks.resume(ticket), 'invalid', 'ticket');
     expect(await lease.release()).toBe(true);

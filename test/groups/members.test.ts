@@ -135,6 +135,14 @@ describe('quorum', () => {
     await locks.close();
   });
 
+  test('lets the cache answer a single flight that it could not serve itself', async () => {
+    const { locks } = setUp();
+    const ask = (cached) => locks.singleflight('k', () => 'made', { limit: 2, cached: () => cached });
+    expect(await ask('hit')).toBe('hit');
+    await expect(ask(undefined)).rejects.toThrow('Lock "k": limit must be 1 on a quorum');
+    await locks.close();
+  });
+
   test('a caller with a majority does not wait out a lease that the last member still shows', async () => {
     const { members, alone, locks } = setUp();
     const names = members.map((member) => partsOf(member).name);

@@ -188,7 +188,7 @@ test("an abort's reason passes as it is, even if it is a LockError", async ({ lo
   }
 });
 
-test('a call for many keys puts no more than ten listeners on a signal, above which Node 20 warns', async ({
+test('many calls for many keys put no more than ten listeners on a signal, above which Node 20 warns', async ({
   locks,
 }) => {
   const { addEventListener } = EventTarget.prototype;
@@ -197,7 +197,9 @@ test('a call for many keys puts no more than ten listeners on a signal, above wh
     addEventListener.apply(this, given);
     most = Math.max(most, getEventListeners(this, 'abort').length);
   });
-  await locks.acquireAll(Array.from({ length: 64 }, (_, at) => `key ${at}`));
+  const { signal } = new AbortController();
+  const keys = Array.from({ length: 64 }, (_, at) => `key ${at}`);
+  await Promise.all(keys.slice(0, 12).map(() => locks.withLock(keys, () => {}, { signal })));
   expect(most).toBeGreaterThan(0);
   expect(most).toBeLessThanOrEqual(10);
 });

@@ -1,6 +1,6 @@
+import { errorOf } from '../../../src/leasing/errors.ts';
 import type { ReportListener } from '../../../src/leasing/locker.ts';
-import { errorOf } from '../../../src/leasing/retry.ts';
-import { onAbort, sleep } from '../../../src/leasing/runtime.ts';
+import { onAbort, type Signal, sleep } from '../../../src/leasing/runtime.ts';
 import { MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
 import { hasCode } from '../../../src/protocol/lock-error.ts';
 import { readMessage } from '../../../src/protocol/replies.ts';
@@ -15,7 +15,7 @@ export async function watchOverSocket(
   endpoint: Endpoint,
   key: string,
   listener: ReportListener,
-  signal: AbortSignal,
+  signal: Signal,
 ): Promise<void> {
   const over = new AbortController();
   const unlisten = onAbort(signal, () => over.abort());

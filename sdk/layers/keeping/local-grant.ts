@@ -1,4 +1,5 @@
 import type { Grant, Scope, Ticket } from '../../../src/leasing/locker.ts';
+import { Abort, type Signal } from '../../../src/leasing/runtime.ts';
 import { LockError } from '../../../src/protocol/lock-error.ts';
 import type { ReleaseOptions } from '../../../src/protocol/messages.ts';
 import type { SharedLease } from './shared-lease.ts';
@@ -13,7 +14,7 @@ export class LocalGrant implements Grant {
   readonly sinceMs: number;
   readonly #lease: SharedLease;
   readonly #queue: Queue;
-  readonly #lost = new AbortController();
+  readonly #lost = new Abort();
   #released: Promise<boolean> | undefined;
 
   constructor(lease: SharedLease, queue: Queue, fence: number, sinceMs: number) {
@@ -39,9 +40,9 @@ export class LocalGrant implements Grant {
     return this.validUntilMs;
   }
 
-  get lost(): AbortSignal {
+  get lost(): Signal {
     if (!this.#released) this.#lease.checkDeadline();
-    return this.#lost.signal;
+    return this.#lost;
   }
 
   lose(reason: unknown): void {

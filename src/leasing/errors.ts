@@ -1,0 +1,21 @@
+import { LockError, type LockErrorCode } from '../protocol/lock-error.ts';
+import { isFailure } from '../protocol/messages.ts';
+import { duration } from '../protocol/text.ts';
+import type { ChannelReply } from './transport.ts';
+
+/** What a caller is told of a reply that it did not hope for. */
+export function errorOf(reply: ChannelReply): LockError {
+  if (!isFailure(reply)) return new LockError('unavailable', `Got the unexpected reply "${reply.status}".`);
+  const renamed: Record<string, LockErrorCode> = {
+    not_held: 'lease_lost',
+    not_found: 'invalid',
+    too_large: 'invalid',
+    internal: 'unavailable',
+  };
+  const code = renamed[reply.status] ?? (reply.status as LockErrorCode);
+  return new LockError(code, reply.message, reply.reason && { cause: reply.reason });
+}
+
+export function waitRanOut(waitedMs: number): LockError {
+  return new LockError('timeout', `Timed out after ${duration(waitedMs)}. Raise waitMs or shorten the work.`);
+}
