@@ -47,7 +47,7 @@ function countFiles({ dataDir }, keys) {
 // some keys, waits until the first of them loses its file, and takes them all just as the others are losing theirs.
 // A grant that went into a removed file, or whose file was removed, is gone after the kill.
 test('no grant is lost to a removal, under load and with kills', { timeout: 180_000 }, async () => {
-  const service = await served({ openFiles: 320 });
+  const service = await served({ openFiles: 480 });
   let seen = 0;
   let isOver = false;
   const crowd = named('looker', 4).map(async () => {

@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { readdirSync } from 'node:fs';
+import { Agent, get } from 'node:http';
 import { join } from 'node:path';
 import { DatabaseSync } from 'node:sqlite';
 import { json } from 'node:stream/consumers';
@@ -37,7 +38,7 @@ function openSocket({ url, token }, key) {
 test('under a limit of 1024 it holds as many keys as it announced, refuses more, and keeps them all', async () => {
   const service = await served({ openFiles: 1024 });
   const allowed = keysAllowed(service);
-  expect(allowed).toBeGreaterThan(128);
+  expect(allowed).toBe(84);
   const replies = await inBatches(named('key', allowed + 100), service.acquire);
   const leases = replies.filter(({ status }) => status === 'locked');
   expect(leases).toHaveLength(allowed);
@@ -52,8 +53,22 @@ test('under a limit of 1024 it holds as many keys as it announced, refuses more,
   expect(service.output()).not.toMatch(/workerd ended|"event":"error"/);
 });
 
+test('under a limit of 1024, a full service has room for the HTTP connections of a busy client', async () => {
+  const service = await served({ openFiles: 1024 });
+  const leases = await inBatches(named('key', keysAllowed(service)), service.acquire);
+  expect(statusesOf(await inBatches(leases, ({ key }) => openSocket(service, key)))).toEqual(['open']);
+  const agent = new Agent();
+  onTestFinished(() => agent.destroy());
+  // A response that nobody reads keeps its connection open.
+  const options = { agent, headers: { connection: 'keep-alive' } };
+  await inBatches(named('connection', 200), () => once(get(`${service.url}/healthz`, options), 'response'));
+
+  expect(statusesOf(await inBatches(named('other', 24), service.status))).toEqual(['ok']);
+  expect(service.output()).not.toMatch(/workerd ended|Too many open files|"event":"error"/);
+});
+
 test('a refusal leads to no failsafe, and a release makes room at once', async () => {
-  const service = await served({ openFiles: 256 });
+  const service = await served({ openFiles: 384 });
   const leases = await inBatches(named('key', keysAllowed(service)), service.acquire);
   const locks = createLocks({ backend: edge({ url: service.url, token: service.token }), failsafe: 'grant' });
   onTestFinished(() => locks.close());
@@ -67,7 +82,7 @@ test('a refusal leads to no failsafe, and a release makes room at once', async (
 });
 
 test('leases that run out make room, although nothing reaches their keys again', async () => {
-  const service = await served({ openFiles: 256 });
+  const service = await served({ openFiles: 384 });
   for (const key of named('key', 2 * keysAllowed(service))) {
     await expect
       .poll(() => service.call('acquire-for-me', { key, ttlMs: 100 }))
@@ -76,7 +91,7 @@ test('leases that run out make room, although nothing reaches their keys again',
 });
 
 test('the sockets of one key are bounded too, and closing them makes room', async () => {
-  const service = await served({ openFiles: 256 });
+  const service = await served({ openFiles: 384 });
   const opened = await inBatches(Array(128).fill('crowd'), (key) => openSocket(service, key));
   expect(statusesOf(opened)).toEqual(['open', 'queue_full']);
   expect(await service.acquire('new')).toMatchObject(REFUSAL);
@@ -86,7 +101,7 @@ test('the sockets of one key are bounded too, and closing them makes room', asyn
 });
 
 test('after a crash, new keys do not take the places of those that were held', async () => {
-  const service = await served({ openFiles: 256 });
+  const service = await served({ openFiles: 384 });
   const leases = await inBatches(named('key', keysAllowed(service)), service.acquire);
   await killWorkerd(service);
   expect(statusesOf(await inBatches(named('new', 16), service.acquire))).toEqual(['queue_full']);
@@ -95,9 +110,9 @@ test('after a crash, new keys do not take the places of those that were held', a
 
 test('a folder with more held keys than the limit allows keeps them all', async () => {
   const first = await served();
-  const leases = await inBatches(named('key', 90), first.acquire);
+  const leases = await inBatches(named('key', 135), first.acquire);
   await first.kill();
-  const service = await served({ dataDir: first.dataDir, openFiles: 256 });
+  const service = await served({ dataDir: first.dataDir, openFiles: 384 });
   expect(statusesOf(await inBatches([...leases, ...leases], service.renew))).toEqual(['renewed']);
   expect(await service.acquire('new')).toMatchObject(REFUSAL);
   expect(service.output()).not.toMatch(/workerd ended|"event":"error"/);
@@ -105,16 +120,16 @@ test('a folder with more held keys than the limit allows keeps them all', async 
 
 test('it starts with more overdue alarms than it can open objects for, and alarms work again', async () => {
   const first = await served();
-  const leases = await inBatches(named('key', 120), first.acquire);
+  const leases = await inBatches(named('key', 180), first.acquire);
   // Only an alarm at the end of the shorter lease will let a waiter in.
   await first.call('acquire-for-me', { key: 'shared', limit: 2, ttlMs: LONG_MS });
   await first.call('acquire-for-me', { key: 'shared', limit: 2, ttlMs: 5000 });
   await first.kill();
   const schedule = new DatabaseSync(join(first.dataDir, KEY_FOLDER, 'metadata.sqlite'));
-  expect(schedule.prepare('UPDATE _cf_ALARM SET scheduled_time = 1').run().changes).toBe(121);
+  expect(schedule.prepare('UPDATE _cf_ALARM SET scheduled_time = 1').run().changes).toBe(181);
   schedule.close();
 
-  const service = await served({ dataDir: first.dataDir, openFiles: 256 });
+  const service = await served({ dataDir: first.dataDir, openFiles: 384 });
   await service.status('shared');
   expect(await service.call('acquire-for-me', { key: 'shared', limit: 2, waitMs: 120_000 })).toMatchObject({
     status: 'locked',

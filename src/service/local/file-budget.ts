@@ -10,6 +10,8 @@ export const FILES_PER_SOCKET = 2;
 /** A key in use is also promised one socket. */
 export const FILES_PER_KEY = FILES_PER_OBJECT + FILES_PER_SOCKET;
 const WORKERD_OWN_FILES = 40;
+/** One client may have 128 requests in flight, and its `fetch` keeps idle connections beside those. */
+const LEAST_FILES_FOR_HTTP = 512;
 const MOST_FILES_FOR_HTTP = 2048;
 
 /** Each level is a number of descriptors, and is above the one before it. */
@@ -24,8 +26,13 @@ export interface FileBudget {
   openInUse: number;
 }
 
+/** Returns a quarter of the limit within those bounds, but never more than half of it. */
+function filesForHttp(limit: number): number {
+  return Math.ceil(Math.min(Math.max(limit / 4, LEAST_FILES_FOR_HTTP), MOST_FILES_FOR_HTTP, limit / 2));
+}
+
 export function fileBudget(limit: number): FileBudget {
-  const most = limit - Math.min(Math.ceil(limit / 4), MOST_FILES_FOR_HTTP) - WORKERD_OWN_FILES;
+  const most = limit - filesForHttp(limit) - WORKERD_OWN_FILES;
   const leaving = (objects: number): number => most - objects * FILES_PER_OBJECT;
   return { inUse: leaving(16), crowded: leaving(8), open: leaving(4), openInUse: most };
 }
