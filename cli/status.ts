@@ -35,6 +35,7 @@ function describeKey({ key, holders, waiting, waiters }: KeyStatus): string {
     index + 1,
     `for ${waiter.mode}`,
     waiter.weight,
+    waiter.limit === null ? 'shared' : (waiter.limit ?? 1),
     shortDuration(waiter.waitedMs),
     waiter.owner ?? '-',
   ]);
@@ -42,7 +43,8 @@ function describeKey({ key, holders, waiting, waiters }: KeyStatus): string {
     `${quoted(key)}: ${holders.length} holding, ${waiting} waiting`,
     table([['FENCE', 'WEIGHT', 'LIMIT', 'HELD', 'EXPIRES IN', 'HOLDER'], ...holderRows]),
   ];
-  if (waiting > 0) parts.push(table([['PLACE', 'ASKS', 'WEIGHT', 'WAITED', 'WAITER'], ...waiterRows]));
+  if (waiting > 0)
+    parts.push(table([['PLACE', 'ASKS', 'WEIGHT', 'LIMIT', 'WAITED', 'WAITER'], ...waiterRows]));
   if (waiting > waiters.length) parts.push(`and ${waiting - waiters.length} more`);
   return parts.join('\n\n');
 }

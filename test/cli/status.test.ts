@@ -22,6 +22,20 @@ test('status shows the holder and the queue, and force-release --fence frees onl
   expect(await waiter.ended).toMatchObject({ code: 0, stdout: 'ran\n' });
 });
 
+test("status shows each waiter's limit", async () => {
+  const locks = createLocks({ backend: edge({ url: env.HERDLOCK_URL, token: env.HERDLOCK_TOKEN }) });
+  onTestFinished(() => locks.close());
+  await locks.acquire('mixed', { ttlMs: 600_000 });
+  for (const terms of [{}, { limit: 4, weight: 2 }, { shared: true }]) {
+    await new Promise((onQueued, reject) =>
+      locks.acquire('mixed', { ...terms, waitMs: Infinity, onQueued }).catch(reject),
+    );
+  }
+  expect((await cli('status', 'mixed').ended).stdout).toMatch(
+    /WEIGHT +LIMIT +WAITED.*\n1 +for me +1 +1 .*\n2 +for me +2 +4 .*\n3 +for me +1 +shared /,
+  );
+});
+
 test('--url and --token-file win over the environment', async () => {
   const file = join(scratchFolder(), 'token');
   writeFileSync(file, `${env.HERDLOCK_TOKEN}\r\n`);
