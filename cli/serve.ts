@@ -8,7 +8,7 @@ import { printable } from '../src/protocol/text.ts';
 import { CommandError, EXIT, UsageError } from './exit.ts';
 import { readFlags, readPort } from './flags.ts';
 import { readToken, readTokenFile } from './read-token.ts';
-import { checkOpenFileLimit, checkWorkerdVersion } from './serve/checks.ts';
+import { checkOpenFileLimit, checkWorkerdVersion, INSTALL_TESTED_WORKERD } from './serve/checks.ts';
 import { claimWorkingDirectory } from './serve/claim-folder.ts';
 import { checkAddress, hostAndPort } from './serve/free-address.ts';
 import { keepRunning } from './serve/keep-running.ts';
@@ -105,6 +105,7 @@ export async function main(args: string[]): Promise<number> {
   const { default: binary, version } = loadPeer<{ default: string; version: string }>(
     'workerd',
     '"herdlock serve"',
+    INSTALL_TESTED_WORKERD,
   );
   checkWorkerdVersion(version);
   const openFileLimit = checkOpenFileLimit();

@@ -6,13 +6,14 @@ import { say } from '../terminal.ts';
 
 /** The storage that `serve` uses is experimental in workerd, and may change in any version. */
 export const TESTED_WORKERD = ['1.20261208.1', '1.20261211.1'];
+export const INSTALL_TESTED_WORKERD = `--save-exact workerd@${TESTED_WORKERD[0]}`;
 const FEW_KEYS = 2000;
 
 export function checkWorkerdVersion(version: string): void {
   if (TESTED_WORKERD.includes(version)) return;
   say(
     `workerd ${version} is untested, and its storage on disk is experimental: it may not keep leases as expected. ` +
-      `For a tested one: npm install --save-exact workerd@${TESTED_WORKERD.at(-1)}`,
+      `For a tested one: npm install ${INSTALL_TESTED_WORKERD}`,
   );
 }
 

@@ -9,13 +9,13 @@ export function builtFile(name: string): string {
   return join(dirname(ownRequire().resolve('herdlock/package.json')), 'dist', name);
 }
 
-/** Loads an optional peer dependency, or says how to get it. */
-export function loadPeer<Exports>(name: string, neededBy: string): Exports {
+/** Loads an optional peer dependency, or says how to get it. `toInstall` are the arguments for npm. */
+export function loadPeer<Exports>(name: string, neededBy: string, toInstall = `--save-dev ${name}`): Exports {
   const require = ownRequire();
   try {
     require.resolve(name);
   } catch (cause) {
-    throw new Error(`${neededBy} needs the package ${name}. Install it: npm install --save-dev ${name}`, {
+    throw new Error(`${neededBy} needs the package ${name}. Install it: npm install ${toInstall}`, {
       cause,
     });
   }

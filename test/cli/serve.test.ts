@@ -4,6 +4,7 @@ import { cpSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync, wr
 import { join, resolve } from 'node:path';
 import { expect, test } from 'vitest';
 import { WebSocket } from 'ws';
+import { TESTED_WORKERD } from '../../cli/serve/checks.ts';
 import { herdlock, isRunning, ONE_LINE, scratchFolder, start, tryLock } from './herdlock.ts';
 import { served, workerdOf } from './served.ts';
 
@@ -100,7 +101,9 @@ test('a missing workerd or miniflare gets the command that installs it', async (
   mkdirSync(join(cwd, 'node_modules'));
   for (const name of ['ws']) symlinkSync(resolve('node_modules', name), join(cwd, 'node_modules', name));
   const run = (...args) => start(process.execPath, args, { cwd, env: { NODE_PATH: undefined } }).ended;
-  expect((await run('dist/cli.js', 'serve')).stderr).toContain('npm install --save-dev workerd');
+  expect((await run('dist/cli.js', 'serve')).stderr).toContain(
+    `npm install --save-exact workerd@${TESTED_WORKERD[0]}`,
+  );
   const script = "import('herdlock/testing').then((testing) => testing.startService())";
   expect((await run('-e', script)).stderr).toContain('npm install --save-dev miniflare');
 });
