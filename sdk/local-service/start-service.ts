@@ -16,7 +16,7 @@ export interface ServiceOptions {
 export interface RunningService {
   url: string;
   token: string;
-  /** Drops every connection, as a deploy does. May be called twice. */
+  /** Drops every connection, as a crash does. May be called twice. */
   stop(): Promise<void>;
 }
 
