@@ -32,7 +32,9 @@ export class Keepers {
     const { status, key, id, fence, lastFence, wanted } = JSON.parse(text);
     const { nowMs } = this.#timeline;
     let block = this.#blocks.get(id);
-    if (status === 'locked' && fence > (block?.lastFence ?? 0)) {
+    // A client that asks again may have dropped the first answer, with a socket that it had given up.
+    const isUnused = block?.usedFence === block?.firstFence;
+    if (status === 'locked' && (isUnused || fence > (block?.lastFence ?? 0))) {
       const unwanted = { wantedAtMs: Infinity, grantsSinceWanted: 0 };
       block = { key, machine, firstFence: fence, usedFence: fence, lastFence, heardAtMs: nowMs, ...unwanted };
       this.#blocks.set(id, block);
