@@ -22,26 +22,27 @@ export interface BackendParts {
 }
 
 /**
- * A backend may come from another copy of the package than the client does. Raise this number with any change to
+ * A backend may come from another copy of the package than the client does. Change this name with any change to
  * `Locker`, `Grant` or `Host` that such a pair would not survive.
  */
-const INTERFACE = 2;
+const PARTS = '~parts2';
 
 export function defineBackend(parts: BackendParts): Backend {
-  const connect = (host: Host) => (host.shared ? parts.connect(host) : refuseMix());
-  return { places: [parts.name ?? parts], ...parts, connect, interface: INTERFACE } as unknown as Backend;
+  // Version 0.1.0 reads `name` and calls `connect`.
+  const backend = {
+    name: parts.name,
+    connect: refuseMix,
+    [PARTS]: { places: [parts.name ?? parts], ...parts },
+  };
+  return backend as unknown as Backend;
 }
 
 export function partsOf(backend: Backend): BackendParts & { places: unknown[] } {
-  const parts = backend as unknown as BackendParts & { places: unknown[]; interface?: number };
-  return parts.interface === INTERFACE ? parts : refuseMix();
+  return (backend as { [PARTS]?: BackendParts & { places: unknown[] } })[PARTS] ?? refuseMix();
 }
 
 function refuseMix(): never {
-  throw new LockError(
-    'invalid',
-    'The backend and createLocks come from different versions of herdlock. Import both from one.',
-  );
+  throw new LockError('invalid', 'The backend and createLocks are from different versions. Use one.');
 }
 
 export const backendField = field<Backend>(

@@ -43,19 +43,21 @@ export function requestFor(
   };
 }
 
+type Taken<Mode> = Mode extends 'me' ? LeaseHandle : LeaseHandle | Done;
+
 /** `override` is for a caller that keeps the deadline itself. */
-export function acquireKey(
+export function acquireKey<Mode extends LockRequest['mode']>(
   client: ClientContext,
   key: string,
-  mode: LockRequest['mode'],
+  mode: Mode,
   options: CallOptions,
   override?: Partial<WaitOptions>,
-): Promise<LeaseHandle | Done> {
+): Promise<Taken<Mode>> {
   const request = requestFor(client, key, mode, options);
   return runWait(client, [key], options, async (wait) => {
     const outcome = await client.locker.acquire(request, override ? { ...wait, ...override } : wait);
     return isDone(outcome) ? outcome : toHandle(client, [key], [outcome], options, wait);
-  });
+  }) as Promise<Taken<Mode>>;
 }
 
 export function acquireKeys(
@@ -79,10 +81,7 @@ export function resumeKeys(
 ): Promise<LeaseHandle> {
   const { locker, prefix } = client;
   if (!tickets.every(({ key }) => key.startsWith(prefix))) {
-    throw new LockError(
-      'invalid',
-      'ticket is from a client with another prefix. Resume it with the same one.',
-    );
+    throw new LockError('invalid', 'ticket is from a client with another prefix. Use the same one.');
   }
   const keys = tickets.map(({ key }) => key.slice(prefix.length));
   return runWait(client, keys, options, async (wait) => {

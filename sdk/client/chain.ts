@@ -51,10 +51,14 @@ export function chainOn(inner: Locker, { asyncStorage }: Platform): Chain {
   const links = () => current.getStore()?.filter(({ lease }) => !lease.isReleased) ?? [];
 
   const chain: Chain = {
-    run: (lease, work) => current.run([...links(), { chain, lease }], work),
+    run(lease, work) {
+      return current.run([...links(), { chain, lease }], work);
+    },
 
-    holderOf: (key) =>
-      links().find((link) => link.chain === chain && (key === undefined || link.lease.grantOn(key)))?.lease,
+    holderOf(key) {
+      return links().find((link) => link.chain === chain && (key === undefined || link.lease.grantOn(key)))
+        ?.lease;
+    },
 
     locker: layer(inner, {
       async acquire(request, wait) {
@@ -64,10 +68,7 @@ export function chainOn(inner: Locker, { asyncStorage }: Platform): Chain {
         if (held && !(covers(held.scope, minScope) && isWithin(terms, termsOf.get(held) as Terms))) {
           throw aboutKey(
             key,
-            new LockError(
-              'invalid',
-              'A nested call asks for more than is held. Ask for it in the outer call.',
-            ),
+            new LockError('invalid', 'A nested call asks for more than is held. Ask in the outer call.'),
           );
         }
         const outcome = holder && held ? holder.lend(held) : await inner.acquire(request, wait);

@@ -10,13 +10,12 @@ import { withFailsafe } from '../layers/failsafe.ts';
 import { withFallback } from '../layers/fallback.ts';
 import { withHealth } from '../layers/health.ts';
 import { withMinScope } from '../layers/min-scope.ts';
-import { type Host, hostOn } from '../platform/host.ts';
-import type { Platform } from '../platform/platform.ts';
+import type { Host } from '../platform/host.ts';
 import { acquireKey, acquireKeys, resumeKeys } from './acquire.ts';
 import { chainOn } from './chain.ts';
 import type { ClientContext } from './context.ts';
 import type { Lease, MultiLease } from './lease.ts';
-import { asyncDispose, type LeaseHandle } from './lease-handle.ts';
+import { asyncDispose } from './lease-handle.ts';
 import { Lifetime } from './lifetime.ts';
 import type { CloseOptions, Locks, LocksOptions } from './locks.ts';
 import {
@@ -42,7 +41,6 @@ const locksOptions = record({
 });
 
 const workField = callback();
-const drainField = milliseconds(0, Infinity);
 
 /** The parts that a bundler picks by runtime, so that no runtime carries code that it cannot use. */
 interface RuntimeParts {
@@ -58,7 +56,7 @@ export interface Hooks {
 
 /** `createLocks`, on a platform that is passed in. */
 export function createLocksOn(
-  platform: Platform,
+  host: Host,
   given?: LocksOptions,
   { defaultBackend, sharedFlights, withKeeping }: RuntimeParts = {},
 ): Locks {
@@ -80,15 +78,13 @@ export function createLocksOn(
   }
   const [backendParts, fallbackParts] = [partsOf(backend), fallback && partsOf(fallback)];
   if (fallbackParts?.places.some((place) => backendParts.places.includes(place))) {
-    throw new LockError('invalid', 'fallback must differ from backend, or each call would wait for itself.');
+    throw new LockError('invalid', 'fallback must differ from backend, or each call waits for itself.');
   }
-  const host = hostOn(platform);
   const listeners = [onEvent];
   const emit: Emit = (event) => {
     for (const listener of listeners) tell(listener, event);
   };
-  const emitUnprefixed: Emit = (event) =>
-    emit(event.key === undefined ? event : { ...event, key: event.key.slice(prefix.length) });
+  const emitUnprefixed: Emit = (event) => emit({ ...event, key: event.key?.slice(prefix.length) });
 
   // The layers, from the backend outwards. A call goes through them in the opposite order.
   const healthLayer = withHealth(backendParts.connect(host), host, emit);
@@ -113,81 +109,79 @@ export function createLocksOn(
     ...more,
     ...readOptions(acquireOptions, options),
   });
-  const acquireForMe = (key: string, options: AcquireOptions) =>
-    acquireKey(client, key, 'me', options) as Promise<LeaseHandle>;
-
-  async function withLock(
-    keys: unknown,
-    work: (lease: never) => unknown,
-    options: unknown,
-  ): Promise<unknown> {
-    parse(workField, work, 'work');
-    const isMulti = Array.isArray(keys);
-    const handle = await (isMulti
-      ? acquireKeys(client, keys, read(options))
-      : acquireForMe(keys as string, read(options)));
-    let result: unknown;
-    let wasHeld: boolean;
-    try {
-      result = await handle.run(work, (isMulti ? handle.asMultiLease() : handle.asLease()) as never);
-    } finally {
-      wasHeld = await handle.release({});
-    }
-    if (wasHeld) return result;
-    throw handle.loss;
-  }
 
   // Programs hand this to `process.on` and its like, which pass arguments of their own. So nothing else is refused.
   async function close(options?: CloseOptions): Promise<void> {
-    const drained = lifetime.close(parse(drainField, options?.drainMs ?? 0, 'drainMs'));
+    const drained = lifetime.close(parse(milliseconds(0, Infinity), options?.drainMs ?? 0, 'drainMs'));
     closing ??= drained.then(() => locker.close());
     host.keepAlive(closing);
     return closing;
   }
 
-  const hooks: Hooks = { '~listeners': listeners };
-  return {
-    ...hooks,
+  const locks: Locks & Hooks = {
+    '~listeners': listeners,
 
     get health() {
       return healthLayer.health();
     },
 
-    acquire: (key, options) => lifetime.call(async () => (await acquireForMe(key, read(options))).asLease()),
+    acquire(key, options) {
+      return lifetime.call(async () => (await acquireKey(client, key, 'me', read(options))).asLease());
+    },
 
-    tryAcquire: (key, options) =>
-      lifetime.call(async () => {
+    tryAcquire(key, options) {
+      return lifetime.call(async () => {
         const settled = read(options, { waitMs: 0 });
         try {
-          return (await acquireForMe(key, settled)).asLease();
+          return (await acquireKey(client, key, 'me', settled)).asLease();
         } catch (error) {
           if (hasCode(error, 'timeout', 'queue_full') && error !== settled.signal?.reason) return null;
           throw error;
         }
-      }),
+      });
+    },
 
-    acquireForAny: (key, options) =>
-      lifetime.call(async () => {
+    acquireForAny(key, options) {
+      return lifetime.call(async () => {
         const outcome = await acquireKey(client, key, 'any', read(options));
         return isDone(outcome)
           ? { status: 'done', value: outcome.value }
           : { status: 'locked', lease: outcome.asLease() };
-      }),
+      });
+    },
 
-    acquireAll: (keys, options) =>
-      lifetime.call(async () => (await acquireKeys(client, keys, read(options))).asMultiLease()),
+    acquireAll(keys, options) {
+      return lifetime.call(async () => (await acquireKeys(client, keys, read(options))).asMultiLease());
+    },
 
-    withLock: (keys: unknown, work: (lease: never) => unknown, options?: AcquireOptions) =>
-      lifetime.call(() => withLock(keys, work, options)),
+    withLock(keys: unknown, work: (lease: never) => unknown, options?: AcquireOptions) {
+      return lifetime.call(async () => {
+        parse(workField, work, 'work');
+        const isMulti = Array.isArray(keys);
+        const handle = await (isMulti
+          ? acquireKeys(client, keys, read(options))
+          : acquireKey(client, keys as string, 'me', read(options)));
+        let result: unknown;
+        let wasHeld: boolean;
+        try {
+          result = await handle.run(work, (isMulti ? handle.asMultiLease() : handle.asLease()) as never);
+        } finally {
+          wasHeld = await handle.release({});
+        }
+        if (wasHeld) return result;
+        throw handle.loss;
+      });
+    },
 
-    singleflight: (key, work, options) =>
-      lifetime.call(() => {
+    singleflight(key, work, options) {
+      return lifetime.call(() => {
         parse(workField, work, 'work');
         return singleflight(client, joinFlight, key, work, {
           ...base,
           ...readOptions(singleflightOptions, options),
         });
-      }),
+      });
+    },
 
     resume: <L extends Lease | MultiLease>(ticket: string, options: unknown) =>
       lifetime.call(async () => {
@@ -199,13 +193,20 @@ export function createLocksOn(
         return (Array.isArray(tickets) ? handle.asMultiLease() : handle.asLease()) as L;
       }),
 
-    inspect: (key) => lifetime.call(async () => ({ key, ...(await locker.inspect(key)) })),
+    inspect(key) {
+      return lifetime.call(async () => ({ key, ...(await locker.inspect(key)) }));
+    },
 
-    watch: (key, options) => watchKey(client, key, options),
+    watch(key, options) {
+      return watchKey(client, key, options);
+    },
 
-    forceRelease: (key, fence) => lifetime.call(() => locker.forceRelease(key, fence)),
+    forceRelease(key, fence) {
+      return lifetime.call(() => locker.forceRelease(key, fence));
+    },
 
     close,
     [asyncDispose]: close,
   };
+  return locks;
 }

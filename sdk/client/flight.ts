@@ -59,10 +59,12 @@ export function flyAlone<T>(client: ClientContext, call: Call<T>): Promise<Outco
   const stop = new Abort();
   const unlisten = onAbort(call.options.signal, (reason) => stop.abort(reason));
   let cancelDeadline: Cancel | undefined;
-  const onWaiting = () => {
-    cancelDeadline ??= onDeadline(client, call, (error) => stop.abort(error));
+  const wait = {
+    onWaiting() {
+      cancelDeadline ??= onDeadline(client, call, (error) => stop.abort(error));
+    },
   };
-  return fly(client, call, stop, { onWaiting }, (taken) => resultOf(call, taken)).finally(() => {
+  return fly(client, call, stop, wait, (taken) => resultOf(call, taken)).finally(() => {
     unlisten();
     cancelDeadline?.();
   });

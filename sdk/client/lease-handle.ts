@@ -8,7 +8,7 @@ import { optional, readOptions, record } from '../../src/protocol/schema.ts';
 import { duration, quote } from '../../src/protocol/text.ts';
 import type { ClientContext } from './context.ts';
 import type { Lease, MultiLease } from './lease.ts';
-import { isLoan, loanOf } from './loan.ts';
+import { loanOf } from './loan.ts';
 import type { HoldOptions } from './options.ts';
 import { writeTicket } from './ticket.ts';
 
@@ -16,16 +16,6 @@ const renewOptions = record({ ttlMs: optional(ttlMs) });
 /** Node 20 and some browsers have only the registered symbol, which is also what compilers fall back to. */
 export const asyncDispose: typeof Symbol.asyncDispose =
   Symbol.asyncDispose ?? Symbol.for('Symbol.asyncDispose');
-
-/** Returns the value as a waiter would get it, or nothing if it cannot be sent. */
-function toSendable(value: unknown): Json | undefined {
-  try {
-    const json: Json = JSON.parse(JSON.stringify(value));
-    return json !== null && isSendable(json) ? json : undefined;
-  } catch {
-    return undefined;
-  }
-}
 
 /** The state behind a `Lease` or `MultiLease`. The client keeps the handle, and users get only the lease. */
 export class LeaseHandle {
@@ -48,14 +38,18 @@ export class LeaseHandle {
   /** For each nested call, how to tell it of a loss. */
   #loans: Set<Abort> | undefined;
 
-  constructor(client: ClientContext, keys: string[], parts: Grant[], options: HoldOptions) {
+  constructor(
+    client: ClientContext,
+    keys: string[],
+    parts: Grant[],
+    { autoRenew = true, maxHoldMs = Infinity }: HoldOptions,
+  ) {
     this.grant = parts.length === 1 ? (parts[0] as Grant) : new GrantSet(parts);
     this.#keys = keys;
     this.#parts = parts;
     this.#firstKey = keys[0] as string;
     this.#client = client;
 
-    const { autoRenew = true, maxHoldMs = Infinity } = options;
     if (!autoRenew) this.grant.stopRenewing();
     this.#cancelMaxHold = client.host.clock.after(maxHoldMs, () => {
       this.#lose(
@@ -82,7 +76,7 @@ export class LeaseHandle {
   }
 
   get isReleased(): boolean {
-    return this.#released !== undefined;
+    return !!this.#released;
   }
 
   /** Runs the user's work. Whoever calls this releases the lease afterwards. */
@@ -120,11 +114,6 @@ export class LeaseHandle {
       keys: Object.freeze([...this.#keys]),
       fenceOf,
     });
-  }
-
-  /** Asks the holder to stop, while the lease stays held. */
-  interrupt(error: LockError): void {
-    this.interrupted.abort(error);
   }
 
   /** Releases once. Every call returns whether the lease was held until then. */
@@ -174,16 +163,36 @@ export class LeaseHandle {
     const handle = this;
     return {
       scope: this.grant.scope,
-      release: () => this.#releaseFirst({}),
-      complete: (value) => this.#releaseFirst({ done: true, value: toSendable(value) }),
-      renew: (options) => this.#renew(options),
-      detach: () => this.#detach('keys' in own),
-      [asyncDispose]: async () => void (await this.release({})),
+      release() {
+        return handle.#releaseFirst({});
+      },
+      complete(value) {
+        return handle.#releaseFirst({ done: true, value: handle.#toSendable(value) });
+      },
+      renew(options) {
+        return handle.#renew(options);
+      },
+      detach() {
+        return handle.#detach('keys' in own);
+      },
+      async [asyncDispose]() {
+        await handle.release({});
+      },
       ...own,
       get signal() {
         return handle.#signal();
       },
     };
+  }
+
+  /** Returns the value as a waiter would get it, or nothing if it cannot be sent. */
+  #toSendable(value: unknown): Json | undefined {
+    try {
+      const json: Json = JSON.parse(JSON.stringify(value));
+      return json !== null && isSendable(json) ? json : undefined;
+    } catch {
+      return undefined;
+    }
   }
 
   /** To a user, only the first release returns true. */
@@ -205,12 +214,9 @@ export class LeaseHandle {
   #detach(isMulti: boolean): string {
     this.#mustBeHeld();
     if (this.#parts.some((part) => part.fence === null)) {
-      throw new LockError(
-        'invalid',
-        'Only a lease with a fence can be detached. Set minScope to be sure of one.',
-      );
+      throw new LockError('invalid', 'Only a lease with a fence can be detached. Set minScope.');
     }
-    if (this.#loans?.size || this.#parts.some(isLoan))
+    if (this.#loans?.size || this.#parts.some((part) => part.isLoan))
       throw new LockError('invalid', 'A lease that nested calls share cannot be detached.');
     const tickets = this.grant.detach();
     this.#ended = this.#released = Promise.resolve(true);
@@ -230,7 +236,7 @@ export class LeaseHandle {
     this.#loss = aboutKey(key, error) as LockError;
     this.interrupted.abort(this.#loss);
     for (const loan of this.#loans ?? []) loan.abort(error);
-    if (!isLoan(this.#partFor(key) as Grant)) this.#client.emit({ type: 'lost', key, error: this.#loss });
+    if (!this.#partFor(key)?.isLoan) this.#client.emit({ type: 'lost', key, error: this.#loss });
     this.#client.lifetime.checkIdle();
   }
 }

@@ -10,12 +10,11 @@ interface OpenLease {
   /** Whether its `work` is running. The call that runs the work will release it. */
   readonly isWorking: boolean;
   grantOn(key: string): Grant | undefined;
-  interrupt(error: LockError): void;
+  /** Asks the holder to stop, while the lease stays held. */
+  readonly interrupted: Abort;
   release(options: ReleaseOptions): Promise<boolean>;
 }
 
-/** A lease this far past its end belongs to a Worker's request that is gone, or to a holder that forgot it. */
-const ABANDONED_MS = 60_000;
 const FIRST_SWEEP_SIZE = 64;
 
 /**
@@ -76,8 +75,11 @@ export class Lifetime {
   }
 
   add(lease: OpenLease): void {
+    // A lease this far past its end belongs to a Worker's request that is gone, or to a holder that forgot it.
+    const ABANDONED_MS = 60_000;
+
     this.#leases.add(lease);
-    if (this.#isAborted) lease.interrupt(this.#closed as LockError);
+    if (this.#isAborted) lease.interrupted.abort(this.#closed);
     if (this.#leases.size < this.#sweepSize) return;
     const longAgoMs = this.#runtime.clock.nowMs() - ABANDONED_MS;
     for (const each of this.#leases) if (each.grant.partlyHeldUntilMs < longAgoMs) this.#leases.delete(each);
@@ -92,18 +94,21 @@ export class Lifetime {
   /** A call that waits for its own caller's lease looks like any other timeout, so the error points that out. */
   explain(keys: string[], error: unknown): unknown {
     if (this.#isNested || !hasCode(error, 'timeout')) return error;
-    const isOwn = (key: string) =>
-      error.message.startsWith(`Lock ${quote(key)}`) && [...this.#leases].some((lease) => lease.grantOn(key));
-    if (!keys.some(isOwn)) return error;
+    const holdsKey = keys.some(
+      (key) =>
+        error.message.startsWith(`Lock ${quote(key)}`) &&
+        [...this.#leases].some((lease) => lease.grantOn(key)),
+    );
+    if (!holdsKey) return error;
     return new LockError(
       'timeout',
-      `${error.message} This client itself holds the key. If the call is nested, set reentrant in createLocks(), or take several keys at once.`,
+      `${error.message} This client itself holds the key. If the call is nested, set reentrant, or take several keys at once.`,
     );
   }
 
   /** A later call may shorten the drain. */
   async close(drainMs: number): Promise<void> {
-    this.#closed ??= new LockError('closed', 'The client is closed. Make another with createLocks().');
+    this.#closed ??= new LockError('closed', 'The client is closed. Make another.');
     this.#idle ??= new Promise((resolve) => {
       this.#onIdle = resolve;
     });
@@ -131,7 +136,7 @@ export class Lifetime {
     this.#isAborted = true;
     for (const wait of [...this.#waits.keys()]) wait.abort(this.#closed);
     for (const lease of [...this.#leases]) {
-      lease.interrupt(this.#closed as LockError);
+      lease.interrupted.abort(this.#closed);
       // These go first, because running work may be waiting for one of their keys.
       if (!lease.isWorking) void lease.release({});
     }

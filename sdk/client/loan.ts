@@ -6,7 +6,9 @@ export function loanOf(grant: Grant, lost: Signal, release: () => Promise<boolea
   const own = {
     isLoan: true,
     stopRenewing() {},
-    renew: (ttlMs?: number) => grant.renew(ttlMs),
+    renew(ttlMs?: number) {
+      return grant.renew(ttlMs);
+    },
     release,
     get lost() {
       // Reading the grant's signal makes it check its deadline.
@@ -14,9 +16,9 @@ export function loanOf(grant: Grant, lost: Signal, release: () => Promise<boolea
       return lost;
     },
   };
-  return new Proxy(grant, { get: (_, name) => Reflect.get(name in own ? own : grant, name) });
-}
-
-export function isLoan(grant: Grant): boolean {
-  return (grant as { isLoan?: true }).isLoan === true;
+  return new Proxy(grant, {
+    get(_, name) {
+      return Reflect.get(name in own ? own : grant, name);
+    },
+  });
 }

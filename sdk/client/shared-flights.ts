@@ -52,11 +52,10 @@ async function endingFor<T>(
 
 class SharedFlights {
   readonly #client: ClientContext;
-  readonly #flights: Map<string, Flight<unknown>>;
+  readonly #flights = new Map<string, Flight<unknown>>();
 
   constructor(client: ClientContext) {
     this.#client = client;
-    this.#flights = client.host.shared.map();
   }
 
   async serve<T>(call: Call<T>): Promise<Outcome<T>> {

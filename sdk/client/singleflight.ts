@@ -17,8 +17,6 @@ import type { Codec } from './shared-result.ts';
 /** Serves a call by a flight that it may share with the client's other calls. */
 export type JoinFlight = <T>(call: Call<T>) => Promise<Outcome<T>>;
 
-const DEFAULT_GRACE_MS = 2000;
-
 export const singleflightOptions: Field<SingleflightOptions<never, unknown>> = record({
   ...acquireFields,
   cached: optional(callback<Lookup<never>>()),
@@ -39,6 +37,8 @@ export async function singleflight<T>(
   work: Call<T>['work'],
   given: SingleflightOptions<T, unknown>,
 ): Promise<T> {
+  const DEFAULT_GRACE_MS = 2000;
+
   const options = { graceMs: DEFAULT_GRACE_MS, waitMs: DEFAULT_WAIT_MS, ...given };
   // Bad input is refused even when the cache would have answered.
   requestFor(client, key, 'any', options);

@@ -1,4 +1,4 @@
-import { onAbort } from '../../src/leasing/runtime.ts';
+import { Abort, onAbort } from '../../src/leasing/runtime.ts';
 import type { KeyReport } from '../../src/protocol/messages.ts';
 import { readOptions } from '../../src/protocol/schema.ts';
 import type { ClientContext } from './context.ts';
@@ -11,7 +11,7 @@ export async function* watchKey(
   options: unknown,
 ): AsyncGenerator<KeyReport & { key: string }> {
   const { signal } = readOptions(watchOptions, options);
-  const stop = new AbortController();
+  const stop = new Abort();
   let unread: KeyReport | undefined;
   let lastFences: string | undefined;
   let wake: (() => void) | undefined;
@@ -19,20 +19,20 @@ export async function* watchKey(
     unread = report;
     wake?.();
   };
-  onAbort(stop.signal, () => wake?.());
+  stop.listen(() => wake?.());
 
   lifetime
     .wait(signal, async (ended) => {
       onAbort(ended, (reason) => stop.abort(reason));
       // A watch outlasts any outage, so it starts with a call that fails if the backend was never there.
       hear(await locker.inspect(key));
-      await locker.watch(key, hear, stop.signal);
+      await locker.watch(key, hear, stop);
     })
     .catch((error) => stop.abort(error));
 
   try {
     for (;;) {
-      stop.signal.throwIfAborted();
+      stop.throwIfAborted();
       const report = unread;
       unread = undefined;
       const fences = report?.holders.map((holder) => holder.fence).join();

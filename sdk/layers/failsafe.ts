@@ -37,9 +37,13 @@ function emptyGrant({ ttlMs = DEFAULT_TTL_MS }: Terms): Grant {
     validUntilMs: Infinity,
     partlyHeldUntilMs: Infinity,
     lost: new Abort(),
-    renew: async () => {},
+    async renew() {},
     stopRenewing() {},
-    release: async () => true,
-    detach: () => [],
+    async release() {
+      return true;
+    },
+    detach() {
+      return [];
+    },
   };
 }

@@ -10,13 +10,6 @@ export interface Health {
   readonly since: number;
 }
 
-const FIRST_PAUSE_MS = 200;
-const LONGEST_PAUSE_MS = 5000;
-/** In a Worker, a probe can die with its request. After this long another may start. */
-const LOST_PROBE_MS = 30_000;
-/** In a Worker only calls start probes. After a quiet spell this long, the last probe's result is not believed. */
-const STALE_PROBE_MS = 15_000;
-
 /** The backend was not asked at all. */
 export class MarkedDown extends LockError {}
 
@@ -25,8 +18,16 @@ export class MarkedDown extends LockError {}
  * little, so it only starts a probe, and the probe decides.
  */
 export function withHealth(inner: Locker, host: Host, emit?: Emit): Locker & { health(): Health } {
-  const { clock, shared } = host;
-  const underWay = shared.map<'probe', Promise<boolean>>();
+  const FIRST_PAUSE_MS = 200;
+  const LONGEST_PAUSE_MS = 5000;
+  // In a Worker, a probe can die with its request. After this long another may start.
+  const LOST_PROBE_MS = 30_000;
+  // In a Worker only calls start probes. After a quiet spell this long, the last probe's result is not believed.
+  const STALE_PROBE_MS = 15_000;
+
+  // A Worker's requests can share neither a probe nor a timer.
+  const { clock, sharesIo } = host;
+  let underWay: Promise<boolean> | undefined;
   let health: Health = Object.freeze({ state: 'up', since: clock.wallMs() });
   let cause: LockError | undefined;
   let failedProbes = 0;
@@ -38,18 +39,18 @@ export function withHealth(inner: Locker, host: Host, emit?: Emit): Locker & { h
   /** Returns the result of the probe under way, of a new one if one is due, or else of the last. */
   async function probe(): Promise<boolean> {
     const isDue = clock.nowMs() >= nextProbeAtMs && !isClosed;
-    return underWay.get('probe') ?? (isDue ? probeNow() : health.state === 'up');
+    return underWay ?? (isDue ? probeNow() : health.state === 'up');
   }
 
   function probeNow(): Promise<boolean> {
     cancelNextProbe?.();
     nextProbeAtMs = clock.nowMs() + LOST_PROBE_MS;
     const probing = inner.probe().then((isUp) => {
-      underWay.clear();
+      underWay = undefined;
       if (!isClosed) record(isUp);
       return isUp;
     });
-    underWay.set('probe', probing);
+    if (sharesIo) underWay = probing;
     host.keepAlive(probing);
     return probing;
   }
@@ -61,7 +62,7 @@ export function withHealth(inner: Locker, host: Host, emit?: Emit): Locker & { h
     probedAtMs = clock.nowMs();
     nextProbeAtMs = probedAtMs + pauseMs;
     cancelNextProbe?.();
-    if (!isUp) cancelNextProbe = shared.after(pauseMs, () => void probeNow());
+    if (!isUp && sharesIo) cancelNextProbe = clock.after(pauseMs, () => void probeNow());
 
     const state = isUp ? 'up' : 'down';
     if (state === health.state) return;
@@ -73,8 +74,7 @@ export function withHealth(inner: Locker, host: Host, emit?: Emit): Locker & { h
     async acquire(request, wait) {
       if (health.state === 'down' && !wait.evenIfDown) {
         void probe();
-        const probesOnTimer = cancelNextProbe !== undefined;
-        if (probesOnTimer || clock.nowMs() - probedAtMs < STALE_PROBE_MS) {
+        if (sharesIo || clock.nowMs() - probedAtMs < STALE_PROBE_MS) {
           throw new MarkedDown(
             'unavailable',
             `The backend is marked down. ${cause?.message ?? 'A probe failed.'}`,
@@ -100,5 +100,10 @@ export function withHealth(inner: Locker, host: Host, emit?: Emit): Locker & { h
       return inner.close();
     },
   });
-  return { ...locker, health: () => health };
+  return {
+    ...locker,
+    health() {
+      return health;
+    },
+  };
 }

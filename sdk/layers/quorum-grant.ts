@@ -74,10 +74,18 @@ export class QuorumGrant extends GrantSet {
         () => false,
       );
       if (isConfirmed && !this.lost.aborted && !signal.aborted) {
-        this.add(grant);
+        this.#add(grant);
         return this.#regainOnLoss(member, grant);
       }
       await grant.release({ unused: true });
     }
+  }
+
+  /** Takes a further part, and forgets those that were lost. */
+  #add(part: Grant): void {
+    this.parts = [...this.parts.filter((each) => !each.lost.aborted), part];
+    this.held++;
+    this.watch(part);
+    if (this.lost.aborted) part.stopRenewing(true);
   }
 }

@@ -46,8 +46,8 @@ export function withSecondLock(backend: Locker, fallback: Locker, runtime: Runti
   }
 
   return layer(backend, {
-    acquire: (request, wait) =>
-      allOrNone(wait, runtime, async (attempt) => {
+    acquire(request, wait) {
+      return allOrNone(wait, runtime, async (attempt) => {
         const first = await backend.acquire(request, attempt.wait);
         if (isDone(first)) return first;
         attempt.add(first);
@@ -55,7 +55,8 @@ export function withSecondLock(backend: Locker, fallback: Locker, runtime: Runti
         attempt.add(pair);
         await renewAged(attempt.held, runtime);
         return pair;
-      }),
+      });
+    },
 
     async resume(ticket, wait) {
       let grant = await backend.resume(ticket, wait);

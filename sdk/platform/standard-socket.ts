@@ -7,10 +7,23 @@ export interface StandardSocket {
   addEventListener(type: string, listener: (event: { data?: unknown }) => void): void;
 }
 
-export function listenTo(socket: StandardSocket, events: SocketEvents): RawSocket {
-  socket.addEventListener('open', () => events.opened());
+/** For a socket that is open already. */
+export function passEvents(socket: StandardSocket, events: SocketEvents): void {
   socket.addEventListener('message', (event) => events.received(String(event.data)));
   socket.addEventListener('close', () => events.closed());
   socket.addEventListener('error', () => events.closed());
-  return { send: (text) => socket.send(text), close: () => socket.close(1000) };
+}
+
+/** For a socket that is still connecting. */
+export function listenTo(socket: StandardSocket, events: SocketEvents): RawSocket {
+  socket.addEventListener('open', () => events.opened());
+  passEvents(socket, events);
+  return {
+    send(text) {
+      return socket.send(text);
+    },
+    close() {
+      return socket.close(1000);
+    },
+  };
 }

@@ -11,14 +11,21 @@ interface NodeGlobals {
 export const platform: Platform = {
   clock: systemClock,
   randomBytes: systemRandomBytes,
-  keepAlive: (work) => waitUntil(work.catch(() => {})),
+  keepAlive(work) {
+    return waitUntil(work.catch(() => {}));
+  },
   sharesIo: false,
   // An import would keep a Worker without Node compatibility from loading.
-  asyncStorage: () =>
-    (globalThis as NodeGlobals).process?.getBuiltinModule?.('async_hooks')?.AsyncLocalStorage,
-  fetch: (url, init) => fetch(url, init),
+  asyncStorage() {
+    return (globalThis as NodeGlobals).process?.getBuiltinModule?.('async_hooks')?.AsyncLocalStorage;
+  },
+  fetch(url, init) {
+    return fetch(url, init);
+  },
   // Under a compatibility date before 2024-11-11, `fetch` throws if it is passed the option.
-  omitsCacheOption: () => !('cache' in Request.prototype),
+  omitsCacheOption() {
+    return !('cache' in Request.prototype);
+  },
   userAgent: USER_AGENT,
 
   env(name) {

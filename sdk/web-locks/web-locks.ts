@@ -5,7 +5,6 @@ import { locksField } from '../../src/protocol/locks-field.ts';
 import { parse } from '../../src/protocol/schema.ts';
 import type { Lease } from '../client/lease.ts';
 import type { Locks } from '../client/locks.ts';
-import { hostOn } from '../platform/host.ts';
 import { notSupported, type Request, readRequest, type WebLockManager } from './api.ts';
 import { Line } from './line.ts';
 import { takeByForce, takeIfAvailable, takeInTurn } from './take.ts';
@@ -13,7 +12,7 @@ import { takeByForce, takeIfAvailable, takeInTurn } from './take.ts';
 /** Returns a `LockManager`, like `navigator.locks`, whose names are keys of `locks`. */
 export function webLocks(locks: Locks): WebLockManager {
   parse(locksField, locks, 'locks');
-  const lines = hostOn(platform).shared.map<string, Line>();
+  const lines = new Map<string, Line>();
   // It is drawn on first use, because a Worker may draw nothing at module scope.
   let clientId = '';
 
@@ -21,7 +20,8 @@ export function webLocks(locks: Locks): WebLockManager {
     async request(...args: unknown[]) {
       const request = readRequest(args);
       const line = lines.get(request.name) ?? new Line();
-      lines.set(request.name, line);
+      // A Worker's requests cannot wait for each other.
+      if (platform.sharesIo) lines.set(request.name, line);
       try {
         return await serve(locks, request, line);
       } finally {

@@ -5,7 +5,7 @@ import type { ChannelReply } from './transport.ts';
 
 /** What a caller is told of a reply that it did not hope for. */
 export function errorOf(reply: ChannelReply): LockError {
-  if (!isFailure(reply)) return new LockError('unavailable', `Got the unexpected reply "${reply.status}".`);
+  if (!isFailure(reply)) return new LockError('unavailable', `Unexpected reply "${reply.status}".`);
   const renamed: Record<string, LockErrorCode> = {
     not_held: 'lease_lost',
     not_found: 'invalid',

@@ -2,12 +2,12 @@ import type { ReleaseOptions } from '../protocol/messages.ts';
 import { type Grant, narrowest, type Scope, type Ticket } from './locker.ts';
 import { Abort, onAbort, type Signal } from './runtime.ts';
 
-/** Several grants that count as one while `need` of them are held: all of them, or a majority. */
+/** Several grants that count as one while `need` of them are held: all of them, or a majority. It has no fence. */
 export class GrantSet implements Grant {
   protected parts: Grant[];
   readonly #need: number;
   readonly #survivors: 'run out' | 'renew';
-  #held: number;
+  protected held: number;
   readonly #lost = new Abort();
 
   /**
@@ -18,21 +18,14 @@ export class GrantSet implements Grant {
     this.parts = parts;
     this.#need = need;
     this.#survivors = survivors;
-    this.#held = parts.length;
-    for (const part of parts) this.#watch(part);
+    this.held = parts.length;
+    for (const part of parts) this.watch(part);
   }
 
-  /** Takes a further part, and forgets those that were lost. */
-  protected add(part: Grant): void {
-    this.parts = [...this.parts.filter((each) => !each.lost.aborted), part];
-    this.#held++;
-    this.#watch(part);
-    if (this.#lost.aborted) part.stopRenewing(true);
-  }
-
-  #watch(part: Grant): void {
+  /** Counts the part's loss against the set. */
+  protected watch(part: Grant): void {
     onAbort(part.lost, (reason) => {
-      if (--this.#held >= this.#need) return;
+      if (--this.held >= this.#need) return;
       this.#lost.abort(reason);
       if (this.#survivors === 'renew') return;
       for (const each of this.parts) if (!each.lost.aborted) each.stopRenewing(true);

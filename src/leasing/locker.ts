@@ -62,6 +62,8 @@ export interface Grant {
   readonly partlyHeldUntilMs: number;
   /** Aborts with a `lease_lost` error, whose `cause` is `'forced'` after a forced release. */
   readonly lost: Signal;
+  /** Whether it is a nested call's use of another holder's grant. */
+  readonly isLoan?: boolean;
   /** Rejects with `lease_lost`, or with whatever kept the renewal from being confirmed. */
   renew(ttlMs?: number): Promise<void>;
   /** `afterLoss` means that the holder did not ask for this: a set that this grant is part of was lost. */
@@ -84,7 +86,7 @@ export function isDone(outcome: object): outcome is Done {
 
 /** Narrows the outcome of a request for `me`, which never ends in `done`. */
 export function grantOf(outcome: Grant | Done): Grant {
-  if (isDone(outcome)) throw new LockError('unavailable', 'Got "done" in reply to a request for me.');
+  if (isDone(outcome)) throw new LockError('unavailable', 'Unexpected reply "done".');
   return outcome;
 }
 
@@ -116,13 +118,27 @@ export function layer(inner: Locker, own: Partial<Locker>): Locker {
   return {
     scope: inner.scope,
     checkTerms: inner.checkTerms,
-    acquire: (request, wait) => inner.acquire(request, wait),
-    resume: (ticket, wait) => inner.resume(ticket, wait),
-    inspect: (key) => inner.inspect(key),
-    watch: (key, listener, signal) => inner.watch(key, listener, signal),
-    forceRelease: (key, fence) => inner.forceRelease(key, fence),
-    probe: () => inner.probe(),
-    close: () => inner.close(),
+    acquire(request, wait) {
+      return inner.acquire(request, wait);
+    },
+    resume(ticket, wait) {
+      return inner.resume(ticket, wait);
+    },
+    inspect(key) {
+      return inner.inspect(key);
+    },
+    watch(key, listener, signal) {
+      return inner.watch(key, listener, signal);
+    },
+    forceRelease(key, fence) {
+      return inner.forceRelease(key, fence);
+    },
+    probe() {
+      return inner.probe();
+    },
+    close() {
+      return inner.close();
+    },
     ...own,
   };
 }

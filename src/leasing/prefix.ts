@@ -24,17 +24,24 @@ export function withPrefix(inner: Locker, prefix = ''): Locker {
   }
 
   return layer(inner, {
-    acquire: (request, wait) =>
-      onKey(request.key, (key) => inner.acquire({ ...request, key }, wait), wait.signal),
+    acquire(request, wait) {
+      return onKey(request.key, (key) => inner.acquire({ ...request, key }, wait), wait.signal);
+    },
     // A ticket already has the backend's key.
-    resume: (ticket, wait) =>
-      onKey(ticket.key.slice(prefix.length), () => inner.resume(ticket, wait), wait.signal),
-    inspect: (key) => onKey(key, (key) => inner.inspect(key)),
-    watch: (key, listener, signal) => onKey(key, (key) => inner.watch(key, listener, signal), signal),
+    resume(ticket, wait) {
+      return onKey(ticket.key.slice(prefix.length), () => inner.resume(ticket, wait), wait.signal);
+    },
+    inspect(key) {
+      return onKey(key, (key) => inner.inspect(key));
+    },
+    watch(key, listener, signal) {
+      return onKey(key, (key) => inner.watch(key, listener, signal), signal);
+    },
     // No fence means every holder. A lease's `null` fence that was passed by mistake must not mean that.
-    forceRelease: (key, fence) =>
-      onKey(key, (key) =>
+    forceRelease(key, fence) {
+      return onKey(key, (key) =>
         inner.forceRelease(key, fence === undefined ? fence : fenceField.read(fence, 'fence')),
-      ),
+      );
+    },
   });
 }

@@ -10,13 +10,14 @@ import { type Channel, isUnreachable } from './transport.ts';
 export const MAX_EXPIRED_GRANTS = 10;
 
 export const DRIFT_MARGIN_MS = 20;
-const DRIFT_MARGIN_SHARE = 0.05;
 
 /**
  * Until when a lease surely lasts, on the client's own clock. The key counts `validForMs` from when it
  * received the message, which cannot be before it was sent, so no two clocks are compared.
  */
 export function validUntil(sentAtMs: number, { validForMs }: Held): number {
+  const DRIFT_MARGIN_SHARE = 0.05;
+
   return sentAtMs + validForMs * (1 - DRIFT_MARGIN_SHARE) - DRIFT_MARGIN_MS;
 }
 

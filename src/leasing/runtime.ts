@@ -23,8 +23,12 @@ const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /** It looks its globals up on each use, so that a test's fake timers drive it. */
 export const systemClock: Clock = {
-  nowMs: () => performance.now(),
-  wallMs: () => Date.now(),
+  nowMs() {
+    return performance.now();
+  },
+  wallMs() {
+    return Date.now();
+  },
   after(ms, run) {
     if (ms === Infinity) return () => {};
     let cancelRest: Cancel | undefined;
@@ -59,7 +63,7 @@ export class Abort {
   reason: unknown;
   #reactions: Set<(reason: unknown) => void> | undefined;
 
-  abort(reason: unknown): void {
+  abort(reason?: unknown): void {
     if (this.aborted) return;
     this.aborted = true;
     this.reason = reason;

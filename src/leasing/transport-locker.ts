@@ -18,9 +18,6 @@ import { type Channel, isUnreachable, type Transport } from './transport.ts';
 import { waitForTurn } from './wait-for-turn.ts';
 import { pushOrPoll } from './watch.ts';
 
-/** A grant that ran out on its way here is asked for again. Even a call that cannot wait gets this many tries. */
-const MIN_TRIES = 3;
-
 /** A request from a layer that must see, and add to, what is said to the key. */
 export interface TappedRequest extends LockRequest {
   /** Returns the channel to use in place of the one that was opened. */
@@ -44,6 +41,9 @@ export class TransportLocker implements Locker, GrantContext {
   }
 
   async acquire(request: LockRequest, wait: WaitOptions): Promise<Grant | Done> {
+    // A grant that ran out on its way here is asked for again. Even a call that cannot wait gets this many tries.
+    const MIN_TRIES = 3;
+
     for (let tries = 1; ; tries++) {
       wait.signal?.throwIfAborted();
       const outcome = await this.#tryOnce(request, wait);

@@ -5,11 +5,6 @@ import { MAX_STALLS, Retries, type TimedReply } from './retry.ts';
 import { type Cancel, FINAL_REPLY_MS, onAbort, type Runtime } from './runtime.ts';
 import { type Channel, isUnreachable } from './transport.ts';
 
-/** The key's deadline and ours can differ by this much through rounding alone. */
-const ROUNDING_MS = 5;
-/** A transport notices any outage within this many times its `timeoutMs`. */
-const UNANSWERED_TIMEOUTS = 3;
-
 /**
  * Sends an acquire until it has a final reply. It is sent again after a failure, and before the wait outlasts
  * what one request may ask for. The id makes each repeat safe, and keeps the place in the queue.
@@ -22,6 +17,11 @@ export function waitForTurn(
   timeoutMs: number,
   runtime: Runtime,
 ): Promise<TimedReply> {
+  // The key's deadline and ours can differ by this much through rounding alone.
+  const ROUNDING_MS = 5;
+  // A transport notices any outage within this many times its `timeoutMs`.
+  const UNANSWERED_TIMEOUTS = 3;
+
   const { clock } = runtime;
   const startedAtMs = clock.nowMs();
   const leftMs = () => Math.max(0, Math.ceil(wait.deadlineMs - clock.nowMs()));

@@ -3,11 +3,6 @@ import type { Locker, ReportListener } from './locker.ts';
 import { backOffMs, type Runtime, type Signal, sleep } from './runtime.ts';
 import type { Transport } from './transport.ts';
 
-/** Each pause is between half of this and all of it, so that the watches of a key spread out. */
-const POLL_MS = 1000;
-/** How often a transport that failed to push is given another try. */
-const POLLS_PER_TRY = 30;
-
 /** Reads a key's report for a watch. It returns whether the backend answered, and rejects if a retry cannot help. */
 export async function poll(
   locker: Pick<Locker, 'inspect'>,
@@ -31,6 +26,11 @@ export async function pushOrPoll(
   listener: ReportListener,
   signal: Signal,
 ): Promise<never> {
+  // Each pause is between half of this and all of it, so that the watches of a key spread out.
+  const POLL_MS = 1000;
+  // How often a transport that failed to push is given another try.
+  const POLLS_PER_TRY = 30;
+
   const { runtime } = locker;
   for (;;) {
     signal.throwIfAborted();

@@ -25,17 +25,23 @@ function between(min: number, max: number): string {
 }
 
 export function count(min: number, max: number): Field<number> {
-  const accepts = (input: unknown) => Number.isInteger(input) && isWithin(input, min, max);
-  return field(`a whole number ${between(min, max)}`, accepts, ['integer', min, max], unquote);
+  return field(
+    `a whole number ${between(min, max)}`,
+    (input) => Number.isInteger(input) && isWithin(input, min, max),
+    ['integer', min, max],
+    unquote,
+  );
 }
 
 export function milliseconds(min: number, max = MAX_DURATION_MS): Field<number> {
-  const roundUp = (input: unknown) => (isWithin(input, 0, Infinity) ? Math.ceil(input as number) : input);
   return field(
     `a number of milliseconds ${between(min, max)}`,
     (input) => isWithin(input, min, max),
     ['number', min, max],
-    (input) => roundUp(unquote(input)),
+    (given) => {
+      const input = unquote(given);
+      return isWithin(input, 0, Infinity) ? Math.ceil(input as number) : input;
+    },
   );
 }
 
@@ -70,8 +76,8 @@ export const flag = field<boolean>('true or false', (input) => typeof input === 
 export const fence = count(1, Number.MAX_SAFE_INTEGER);
 export const ttlMs = milliseconds(MIN_TTL_MS);
 
-const ID = /^[\w.~-]{16,64}$/;
-export const id = field<string>(
+export const ID = /^[\w.~-]{16,64}$/;
+export const id = /* @__PURE__ */ field<string>(
   '16 to 64 of the characters A-Z a-z 0-9 - _ . ~',
   (input) => typeof input === 'string' && ID.test(input),
   ['match', ID],
@@ -94,7 +100,7 @@ export const leaseFields = {
 /** The rules that tie `limit`, `weight` and `shared` together. */
 export function checkShare({ limit, weight = 1, shared }: Share): void {
   if (shared && limit !== undefined) {
-    throw new LockError('invalid', 'limit cannot go with shared, which sets no limit. Leave one out.');
+    throw new LockError('invalid', 'limit cannot go with shared. Leave one out.');
   }
   if (weight > (limit ?? 1)) {
     const most = shared ? '1 with shared' : `at most limit (${limit ?? 1})`;

@@ -14,7 +14,9 @@ const keyShare = record({ key, ...shareFields });
 export function keyList(max: number): Field<(string | KeyShare)[]> {
   const entry: Field<string | KeyShare> = {
     shape: ['or', key, keyShare],
-    read: (input, name) => (isRecord(input) ? keyShare : key).read(input, name),
+    read(input, name) {
+      return (isRecord(input) ? keyShare : key).read(input, name);
+    },
   };
   return list(entry, max, 'keys');
 }

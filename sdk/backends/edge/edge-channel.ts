@@ -12,21 +12,19 @@ import {
   isAcquire,
   isHeld,
   type KeyRequest,
-  type RenewRequest,
+  type Terms,
 } from '../../../src/protocol/messages.ts';
-import type { Connections, Waiter } from './connections.ts';
 import type { Endpoint } from './endpoint.ts';
-import type { HttpCall } from './http.ts';
+import type { Http, HttpCall } from './http.ts';
 import type { KeySocket, SocketUser } from './key-socket.ts';
+import type { Sockets } from './sockets.ts';
 import type { Tokens } from './tokens.ts';
 
-/** A lease on HTTP moves to a socket after this long, so that it hears of a forced release at once. */
-const SOCKET_AFTER_MS = 1000;
-const GRACE_SOCKET_AFTER_MS = 50;
-const SHORTEST_WAIT_MS = 1000;
-
-interface Context extends Connections {
+/** One client's connections to one deployment. */
+export interface Connections {
   endpoint: Endpoint;
+  http: Http;
+  sockets: Sockets;
   /** Absent if the token is fixed. */
   tokens: Tokens | undefined;
 }
@@ -40,24 +38,28 @@ export class EdgeChannel extends Channel implements SocketUser {
   readonly id: string | undefined;
   readonly hasGrace: boolean;
   longestWaitMs = MAX_DURATION_MS;
-  readonly #context: Context;
+  readonly #context: Connections;
   readonly #key: string;
   readonly #socketAfterMs: number;
   /** What ends each request that is under way, other than those on a socket. */
-  readonly #aborts = new Set<HttpCall['abort']>();
+  protected readonly aborts = new Set<HttpCall['abort']>();
   /** The newest last. The older ones are left once the key has answered on another connection. */
   #sockets: KeySocket[] = [];
   #state: 'new' | 'asked' | 'released' | 'closed' = 'new';
   #unanswered = 0;
   #cancelSocketTimer: Cancel | undefined;
 
-  constructor(context: Context, key: string, id: string | undefined, hasGrace: boolean) {
+  constructor(context: Connections, key: string, id?: string, terms?: Terms) {
+    // A lease on HTTP moves to a socket after this long, so that it hears of a forced release at once.
+    const SOCKET_AFTER_MS = 1000;
+    const GRACE_SOCKET_AFTER_MS = 50;
+
     super();
     this.#context = context;
     this.#key = key;
     this.id = id;
-    this.hasGrace = hasGrace;
-    this.#socketAfterMs = hasGrace ? GRACE_SOCKET_AFTER_MS : SOCKET_AFTER_MS;
+    this.hasGrace = terms?.graceMs !== undefined;
+    this.#socketAfterMs = this.hasGrace ? GRACE_SOCKET_AFTER_MS : SOCKET_AFTER_MS;
   }
 
   async send(request: KeyRequest, dueAtMs?: number): Promise<ChannelReply> {
@@ -76,7 +78,7 @@ export class EdgeChannel extends Channel implements SocketUser {
   }
 
   override notify(notice: Notice): void {
-    if (notice.type === 'queued') this.#leaveSockets(this.#socket);
+    if (notice.type === 'queued') this.#leaveSockets(this.socket);
     super.notify(notice);
   }
 
@@ -84,8 +86,7 @@ export class EdgeChannel extends Channel implements SocketUser {
     this.#state = 'closed';
     this.#cancelSocketTimer?.();
     for (const socket of this.#sockets.splice(0)) socket.detach(this, settled);
-    for (const abort of this.#aborts) abort(CLOSED);
-    if (this.id) this.#context.pool?.cancelRenewal(this.id);
+    for (const abort of this.aborts) abort(CLOSED);
   }
 
   socketFailed(socket: KeySocket): void {
@@ -93,97 +94,74 @@ export class EdgeChannel extends Channel implements SocketUser {
     if (socket === this.#sockets.at(-1) && this.#unanswered === 0) this.#askForSocket();
   }
 
-  get #socket(): KeySocket | undefined {
+  protected get socket(): KeySocket | undefined {
     const newest = this.#sockets.at(-1);
     return newest?.isUsable ? newest : undefined;
   }
 
   async #route(request: KeyRequest, dueAtMs: number | undefined): Promise<ChannelReply> {
-    if (isAcquire(request)) return this.#acquire(request);
-    if (request.op === 'renew') return this.#renew(request, dueAtMs);
-    // A release needs no socket of its own. And if the first went on a dead one, the retry goes over HTTP.
-    const socket = request.op === 'release' && this.#socket;
-    return (socket && (await this.#overSocket(request, false))) || this.#overHttp(request);
-  }
-
-  async #acquire(request: AcquireRequest): Promise<ChannelReply> {
-    const { endpoint, pool } = this.#context;
-    const isFirst = this.#state === 'new';
-    if (isFirst) this.#state = 'asked';
-    const repeats = pool?.repeats(this.#key);
-    const waits = request.waitMs !== 0;
-    const ahead = isFirst && endpoint.transport !== 'http' ? pool?.tries.get(this.#key) : undefined;
-    if (ahead) {
-      const reply = await ahead;
-      // The key has been silent for this call too.
-      if (reply !== CLOSED && isUnreachable(reply) && reply.kind === 'silent') return reply;
+    if (isAcquire(request)) {
+      const isFirst = this.#state === 'new';
+      if (isFirst) this.#state = 'asked';
+      return this.acquire(request, isFirst);
     }
-    if (waits && (ahead || !isFirst)) return this.#wait(request, isFirst);
+    // A renewal sent while another is unanswered takes the other way, in case the socket is half open. But HTTP
+    // cannot carry what a keeper has to say. A release needs no socket of its own, and if the first went on a dead
+    // one, the retry goes over HTTP.
+    const triesSocket =
+      request.op === 'renew'
+        ? this.#unanswered === 1 || 'keep' in request
+        : request.op === 'release' && this.socket;
+    return (triesSocket && (await this.overSocket(request, false))) || this.overHttp(request, dueAtMs);
+  }
 
-    const prefersSocket = this.hasGrace || repeats || endpoint.transport === 'websocket';
-    const onSocket = prefersSocket && (await this.#overSocket(request, this.hasGrace));
+  /** `repeats` means that the key was used so lately that it is worth a socket. */
+  protected async acquire(
+    request: AcquireRequest,
+    isFirst: boolean,
+    repeats?: boolean,
+  ): Promise<ChannelReply> {
+    const { transport } = this.#context.endpoint;
+    const waits = request.waitMs !== 0;
+    if (waits && !isFirst) return this.wait(request, false);
+
+    const prefersSocket = this.hasGrace || repeats || transport === 'websocket';
+    const onSocket = prefersSocket && (await this.overSocket(request, this.hasGrace));
     if (onSocket) return onSocket;
-    // This request does not wait, so its reply is due at once, and an outage shows within one timeout.
-    const trying = this.#overHttp({ ...request, waitMs: 0 });
-    if (isFirst) pool?.tries.set(this.#key, trying);
-    const reply = await trying;
-    if (pool?.tries.get(this.#key) === trying) pool.tries.delete(this.#key);
+    const reply = await this.tryKey(request, isFirst);
     if (reply.status !== 'timeout' || !waits) return reply;
-    if (endpoint.transport === 'http') this.notify({ type: 'waiting' });
-    return this.#wait(request, true);
+    if (transport === 'http') this.notify({ type: 'waiting' });
+    return this.wait(request, true);
   }
 
-  /** Waits on a socket, or else over HTTP, or else in the client until the budget has a connection. */
-  async #wait(request: AcquireRequest, hasJustAnswered: boolean): Promise<ChannelReply> {
-    const { http, sockets, pool } = this.#context;
-    const waiter: Waiter = {
-      waitOnKey: async (onRoom) => {
-        if (this.#isOver(request)) return CLOSED;
-        const onSocket = await this.#overSocket(request, true, onRoom);
-        const free = !onSocket && sockets.reserve(this.#key);
-        if (!free) return onSocket;
-        onRoom?.();
-        // No reply is due during a wait, so only a probe can show that a key which failed is back.
-        const probed = hasJustAnswered ? undefined : await http.probe(this.#key);
-        const reply = probed && isUnreachable(probed) ? probed : await this.#overHttp(request);
-        free();
-        return reply;
-      },
-      tryKey: () => this.#overHttp({ ...request, waitMs: 0 }),
-      waitingInClient: (wake) => {
-        this.#aborts.add(wake);
-        if (this.#isOver(request)) wake();
-        else this.notify({ type: 'waiting' });
-      },
-    };
-    return pool && !this.#socket
-      ? pool.wait(this.#key, waiter)
-      : ((await waiter.waitOnKey()) ?? this.#wait(request, false));
+  /** This request does not wait, so its reply is due at once, and an outage shows within one timeout. */
+  protected tryKey(request: AcquireRequest, _isFirst?: boolean): Promise<ChannelReply> {
+    return this.overHttp({ ...request, waitMs: 0 });
   }
 
-  async #renew(request: RenewRequest, dueAtMs: number | undefined): Promise<ChannelReply> {
-    const { pool } = this.#context;
-    // A renewal sent while another is unanswered takes the other way, in case the socket is half open.
-    // But HTTP cannot carry what a keeper has to say.
-    const onSocket =
-      (this.#unanswered === 1 || 'keep' in request) && (await this.#overSocket(request, false));
-    if (onSocket) return onSocket;
-    if (!pool || dueAtMs === undefined || this.#state === 'closed') return this.#overHttp(request);
-    return this.#afterHttp(request, await pool.renewInBatch(this.#key, request.id, dueAtMs));
+  protected async wait(request: AcquireRequest, hasJustAnswered: boolean): Promise<ChannelReply> {
+    return (await this.overSocket(request, true)) ?? this.waitOverHttp(request, hasJustAnswered);
   }
 
-  async #overHttp(request: KeyRequest): Promise<ChannelReply> {
-    if (this.#isOver(request)) return CLOSED;
-    const onWaiting = () => this.notify({ type: 'waiting' });
-    const call = this.#context.http.send(this.#key, this.#cut(request, MAX_HTTP_WAIT_MS), onWaiting);
-    this.#aborts.add(call.abort);
+  protected async waitOverHttp(request: AcquireRequest, hasJustAnswered: boolean): Promise<ChannelReply> {
+    // No reply is due during a wait, so only a probe can show that a key which failed is back.
+    const probed = !hasJustAnswered && (await this.#context.http.probe(this.#key));
+    return probed && isUnreachable(probed) ? probed : this.overHttp(request);
+  }
+
+  protected async overHttp(request: KeyRequest, _dueAtMs?: number): Promise<ChannelReply> {
+    if (this.isOver(request)) return CLOSED;
+    const call = this.#context.http.send(this.#key, this.#cut(request, MAX_HTTP_WAIT_MS), () =>
+      this.notify({ type: 'waiting' }),
+    );
+    this.aborts.add(call.abort);
     const reply = await call.reply;
-    this.#aborts.delete(call.abort);
-    return this.#afterHttp(request, reply);
+    this.aborts.delete(call.abort);
+    return this.afterHttp(request, reply);
   }
 
-  #afterHttp(request: KeyRequest, reply: ChannelReply): ChannelReply {
-    if (request.op === 'renew' && isHeld(reply)) this.#leaveSockets(this.#socket);
+  protected afterHttp(request: KeyRequest, reply: ChannelReply): ChannelReply {
+    if (request.op === 'renew' && isHeld(reply)) this.#leaveSockets(this.socket);
     if (isHeld(reply) || (request.op === 'renew' && isUnreachable(reply))) {
       this.#askForSocket(this.#socketAfterMs);
     }
@@ -191,21 +169,20 @@ export class EdgeChannel extends Channel implements SocketUser {
   }
 
   /** Returns nothing if the request should go over HTTP instead. */
-  async #overSocket(
-    request: KeyRequest,
-    isUrgent: boolean,
-    onAttached?: () => void,
-  ): Promise<ChannelReply | undefined> {
-    if (this.#isOver(request)) return CLOSED;
-    const { endpoint, sockets } = this.#context;
-    const isNew = !this.#socket && endpoint.transport !== 'http';
-    const socket = isNew ? sockets.attach(this.#key, this, isUrgent) : this.#socket;
-    if (!socket) return undefined;
-    if (isNew) this.#sockets.push(socket);
-    onAttached?.();
-    if (isNew && socket.mayBeDead && !(await socket.isAlive())) return this.#overSocket(request, isUrgent);
-    if (this.#isOver(request)) return CLOSED;
+  protected async overSocket(request: KeyRequest, isUrgent: boolean): Promise<ChannelReply | undefined> {
+    if (this.isOver(request)) return CLOSED;
+    const socket = this.socket ?? this.attach(isUrgent);
+    return socket && this.sendOn(socket, request);
+  }
 
+  protected attach(isUrgent: boolean): KeySocket | undefined {
+    const { endpoint, sockets } = this.#context;
+    const socket = endpoint.transport === 'http' ? undefined : sockets.attach(this.#key, this, isUrgent);
+    if (socket) this.#sockets.push(socket);
+    return socket;
+  }
+
+  protected async sendOn(socket: KeySocket, request: KeyRequest): Promise<ChannelReply | undefined> {
     const reply = await socket.send(this.#cut(request, MAX_DURATION_MS), this);
     if (!isUnreachable(reply)) {
       this.#leaveSockets(this.#sockets.at(-1));
@@ -231,23 +208,22 @@ export class EdgeChannel extends Channel implements SocketUser {
     if (endpoint.transport === 'http' || this.#state === 'closed' || this.#state === 'released') return;
     const waitMs = Math.max(afterMs, sockets.restMs);
     if (waitMs > 0) this.#cancelSocketTimer = endpoint.host.clock.after(waitMs, () => this.#askForSocket());
-    else if (this.#socket || sockets.hasRoomFor(this.#key, this)) this.notify({ type: 'needs-socket' });
+    else this.notify({ type: 'needs-socket' });
   }
 
   /** An acquire must not follow its own release. */
-  #isOver(request: KeyRequest): boolean {
+  protected isOver(request: KeyRequest): boolean {
     return this.#state === 'closed' || (this.#state === 'released' && isAcquire(request));
   }
 
   /** A wait ends with its token, so it is cut to be sent again in time, with the next one. */
   #cut(request: KeyRequest, longestWaitMs: number): KeyRequest {
+    const SHORTEST_WAIT_MS = 1000;
+
     if (!isAcquire(request)) return request;
-    const tokenMs = Math.ceil((this.#context.tokens?.expiresAtMs ?? Infinity) - this.#nowMs());
+    const { tokens, endpoint } = this.#context;
+    const tokenMs = Math.ceil((tokens?.expiresAtMs ?? Infinity) - endpoint.host.clock.nowMs());
     this.longestWaitMs = Math.min(longestWaitMs, Math.max(SHORTEST_WAIT_MS, tokenMs));
     return { ...request, waitMs: Math.min(request.waitMs ?? 0, this.longestWaitMs) };
-  }
-
-  #nowMs(): number {
-    return this.#context.endpoint.host.clock.nowMs();
   }
 }

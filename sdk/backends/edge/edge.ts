@@ -28,24 +28,21 @@ export interface EdgeOptions {
   name?: string;
 }
 
-const DEFAULT_TIMEOUT_MS = 2000;
-
-function isServiceUrl(input: unknown): boolean {
-  if (!URL.canParse(String(input))) return false;
-  const { protocol, username, password, search, hash } = new URL(String(input));
-  return /^https?:$/.test(protocol) && !(username || password || search || hash);
-}
-
 export const urlField = field<string | URL>(
   'an http(s):// address with no quotes, login or query',
-  isServiceUrl,
+  (input) => {
+    if (!URL.canParse(String(input))) return false;
+    const { protocol, username, password, search, hash } = new URL(String(input));
+    return /^https?:$/.test(protocol) && !(username || password || search || hash);
+  },
 );
 
 const edgeOptions = record({
   url: optional(urlField),
   token: {
-    read: (input, name) =>
-      typeof input === 'function' ? (input as TokenFunction) : tokenField.read(input, name),
+    read(input, name) {
+      return typeof input === 'function' ? (input as TokenFunction) : tokenField.read(input, name);
+    },
   },
   fetch: optional(
     field<Fetch | { fetch: Fetch }>(
@@ -60,6 +57,8 @@ const edgeOptions = record({
 
 /** The Herdlock service. */
 export function edge(options: EdgeOptions): Backend {
+  const DEFAULT_TIMEOUT_MS = 2000;
+
   const given = edgeOptions.read(options, 'The argument of edge()', 'edge(): ');
   const { fetch: via, token, transport = 'auto', timeoutMs = DEFAULT_TIMEOUT_MS } = given;
   if (!given.url && !via)
@@ -79,7 +78,7 @@ export function edge(options: EdgeOptions): Backend {
       const openSocket: OpenSocket = direct
         ? (to, token, events) => direct(to, token, events, fetch)
         : socketsThrough(fetch, host.userAgent);
-      const heard = new RecentKeys(host, 2 * Math.max(timeoutMs, 1000));
+      const heard = new RecentKeys(host.clock, 2 * Math.max(timeoutMs, 1000));
       const endpoint = {
         host,
         url,

@@ -17,7 +17,7 @@ export interface Endpoint {
   fetch: Fetch;
   openSocket: OpenSocket;
   /** When each key last said anything, on any connection. */
-  heard: RecentKeys;
+  heard: Pick<RecentKeys, 'lastAtMs' | 'touch'>;
 }
 
 export function keyUrl(endpoint: Endpoint, path: string, key: string): string {

@@ -3,19 +3,26 @@
 /** A longer `Retry-After` is cut to this, so that one stray header cannot keep a client away for hours. */
 const LONGEST_PAUSE_MS = 60_000;
 
-function causeOf(status: number, cloudflareCode: string | undefined): string {
-  if (cloudflareCode === '1027') return "The free plan's daily limit is used up.";
-  if (cloudflareCode === '1042') return 'A Worker cannot fetch another on its zone. Use a service binding.';
-  if (status === 429) return 'A rate limit before the service refused the request.';
-  if ([401, 403, 407].includes(status))
-    return 'A firewall or a login before the service refused the request.';
-  return status >= 500 ? 'The service, or a proxy before it, is failing.' : 'Check the url.';
-}
+const FIREWALL = 'A firewall or a login refused the request.';
+
+/** By Cloudflare's error code, or by HTTP status. */
+const CAUSES: Record<string, string> = {
+  1027: "The free plan's daily limit is used up.",
+  1042: 'A Worker cannot fetch another on its zone. Use a service binding.',
+  429: 'A rate limit before the service refused the request.',
+  401: FIREWALL,
+  403: FIREWALL,
+  407: FIREWALL,
+};
 
 /** Only a number from the page is repeated, and never its text. */
 export function explain(url: string, status: number, page: string): string {
   const code = /error(?: code)?:? (1\d{3})\b/i.exec(page)?.[1];
-  return `${url} answered HTTP ${status}${code ? ` (error ${code})` : ''}, but not as Herdlock does. ${causeOf(status, code)}`;
+  const cause =
+    CAUSES[code ?? ''] ??
+    CAUSES[status] ??
+    (status >= 500 ? 'The service or a proxy is failing.' : 'Check the url.');
+  return `${url} answered HTTP ${status}${code ? ` (error ${code})` : ''}, but not as Herdlock does. ${cause}`;
 }
 
 /** The pause that a `Retry-After` header asks for, in seconds or as a date. */

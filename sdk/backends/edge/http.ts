@@ -1,26 +1,14 @@
 import { type Cancel, newId } from '../../../src/leasing/runtime.ts';
 import { type ChannelReply, isUnreachable, unreachable } from '../../../src/leasing/transport.ts';
 import { messageOf } from '../../../src/protocol/lock-error.ts';
-import {
-  HTTP_CODES,
-  isAcquire,
-  isFailure,
-  type KeyRequest,
-  mayWait,
-  type Reply,
-} from '../../../src/protocol/messages.ts';
+import { HTTP_CODES, isFailure, type KeyRequest, type Reply } from '../../../src/protocol/messages.ts';
 import { readMessage } from '../../../src/protocol/replies.ts';
 import { ANY_KEY, type Endpoint, heardFrom, keyUrl } from './endpoint.ts';
 import { explain, retryAfterMs } from './foreign-reply.ts';
 import { watchSilence } from './silence.ts';
 
-/** What a request is for. When requests have to wait for each other, each kind goes ahead of those before it. */
-export const Priority = { acquire: 0, lease: 1, check: 2 } as const;
-export type Priority = (typeof Priority)[keyof typeof Priority];
-
-interface Slots {
-  take(priority: Priority, start: () => void): Cancel;
-}
+/** How a check is watched: for one timeout, and with no checks of its own. */
+export const ONCE = { key: ANY_KEY, stallTimeouts: 1 };
 
 export interface HttpCall {
   reply: Promise<ChannelReply>;
@@ -29,8 +17,6 @@ export interface HttpCall {
 }
 
 export interface HttpOptions {
-  /** Absent for a request that takes no slot. */
-  priority?: Priority;
   /** Watches the request once it is sent. The default expects a prompt reply. */
   watch?(fail: HttpCall['abort']): Cancel;
   /** The request is sent in spite of a `Retry-After` that ends later than this. */
@@ -40,127 +26,74 @@ export interface HttpOptions {
 /** Requests to the service over HTTP. */
 export class Http {
   readonly #endpoint: Endpoint;
-  readonly #slots: Slots | undefined;
-  /** The checks and probes that others may share. */
-  readonly #underWay: Map<string, Promise<ChannelReply>>;
-  /** About how many kept-alive connections `fetch` has in its pool for us. A Worker has no pool of its own. */
-  #idleConnections = 0;
-  #pause: { untilMs: number; failure: ChannelReply } | undefined;
+  #pausedUntilMs = -Infinity;
+  #pausedBy: ChannelReply | undefined;
 
-  constructor(endpoint: Endpoint, slots?: Slots) {
+  constructor(endpoint: Endpoint) {
     this.#endpoint = endpoint;
-    this.#slots = slots;
-    this.#underWay = endpoint.host.shared.map();
   }
 
   /** The failure that asked for a pause with `Retry-After`, if the pause is still on and ends before `dueAtMs`. */
   pausedBy(dueAtMs = Infinity): ChannelReply | undefined {
-    const untilMs = this.#pause?.untilMs ?? -Infinity;
-    return this.#endpoint.host.clock.nowMs() < untilMs && untilMs < dueAtMs
-      ? this.#pause?.failure
-      : undefined;
+    const untilMs = this.#pausedUntilMs;
+    return this.#endpoint.host.clock.nowMs() < untilMs && untilMs < dueAtMs ? this.#pausedBy : undefined;
   }
 
   send(key: string, request: KeyRequest, onWaiting?: () => void): HttpCall {
-    // Only a socket can keep a lease. Over HTTP, such a request is a plain one.
-    const { op, keepMs, keep, stop, ...fields } = request as KeyRequest & Record<string, unknown>;
-    if (mayWait(request)) {
-      return this.call(key, op, { key, ...fields }, { watch: (fail) => this.#watchWait(fail, onWaiting) });
-    }
-    const priority = isAcquire(request) || op === 'status' ? Priority.acquire : Priority.lease;
-    return this.call(key, op, op === 'status' ? undefined : { key, ...fields }, { priority });
+    const { op, ...fields } = request as KeyRequest & { waitMs?: number };
+    const body = op === 'status' ? undefined : { key, ...fields };
+    return this.call(
+      key,
+      op,
+      body,
+      fields.waitMs ? { watch: (fail) => this.#watchWait(fail, onWaiting) } : {},
+    );
   }
 
   /** Sends `body` to `/v1/route`. With no route it asks for `/healthz`. */
-  call(key: string, route: string | undefined, body: object | undefined, options: HttpOptions): HttpCall {
-    const endpoint = this.#endpoint;
-    const {
-      priority,
-      dueAtMs,
-      watch = (fail) => watchSilence(endpoint, { key, check: this.check }, fail),
-    } = options;
+  call(
+    key: string,
+    route: string | undefined,
+    body: object | undefined,
+    { watch, dueAtMs }: HttpOptions,
+  ): HttpCall {
     const controller = new AbortController();
-    let stopWatching: Cancel | undefined;
-    let freeSlot: Cancel | undefined;
-    let finish!: HttpCall['abort'];
-    const reply = new Promise<ChannelReply>((resolve) => {
-      finish = (last) => {
-        stopWatching?.();
-        resolve(last);
-        freeSlot?.();
+    const call = {} as HttpCall;
+    call.reply = new Promise((resolve) => {
+      call.abort = (reply) => {
+        controller.abort();
+        stopWatching();
+        resolve(reply);
       };
+      const stopWatching =
+        watch?.(call.abort) ?? watchSilence(this.#endpoint, { key, http: this }, call.abort);
+      void this.#fetch(key, route, body, controller.signal, dueAtMs).then((reply) => {
+        stopWatching();
+        resolve(reply);
+      });
     });
-    const abort = (last: ChannelReply) => {
-      controller.abort();
-      finish(last);
-    };
-    const start = () => {
-      stopWatching?.();
-      stopWatching = watch(abort);
-      void this.#fetch(key, route, body, controller.signal, dueAtMs).then(finish);
-    };
-    if (priority === undefined || !this.#slots) start();
-    else freeSlot = this.#slots.take(priority, start);
-    // A request that waits for a slot is in no trouble for as long as the service answers the others.
-    const progressAtMs = () => endpoint.heard.lastAtMs(ANY_KEY);
-    stopWatching ??= watchSilence(
-      endpoint,
-      { key: ANY_KEY, check: this.check, progressAtMs, slowMs: endpoint.timeoutMs },
-      abort,
-    );
-    return { reply, abort };
+    return call;
+  }
+
+  /** Asks the key whether it is there, once. */
+  check(key: string): Promise<ChannelReply> {
+    return this.probe(key, { watch: (fail) => watchSilence(this.#endpoint, ONCE, fail) });
   }
 
   /**
-   * Asks the key whether it is there, once. Those who ask soon after share the request.
-   * `afresh` makes sure that it goes on a new connection.
+   * Asks the key whether it is there. By default a late reply is checked on other connections, as for any request.
+   * The renewal of a lease that does not exist reaches the key, but changes nothing and costs no write.
    */
-  readonly check = (key: string, afresh = false): Promise<ChannelReply> => {
-    return this.#share(`check ${afresh} ${key}`, this.#endpoint.timeoutMs / 8, () => {
-      if (afresh) this.#useUpIdleConnections();
-      return this.#askHarmlessly(key, { priority: Priority.check, watch: this.#watchOnce });
-    });
-  };
-
-  /** Asks the key whether it is there. If the reply is late, it checks on other connections, as for any request. */
-  probe(key: string): Promise<ChannelReply> {
-    return this.#share(`probe ${key}`, Infinity, () =>
-      this.#askHarmlessly(key, { priority: Priority.lease }),
-    );
-  }
-
-  /** The renewal of a lease that does not exist reaches the key, but changes nothing and costs no write. */
-  #askHarmlessly(key: string, options: HttpOptions): Promise<ChannelReply> {
+  probe(key: string, options: HttpOptions = {}): Promise<ChannelReply> {
     if (key === ANY_KEY) return this.call(key, undefined, undefined, options).reply;
     return this.call(key, 'renew', { key, id: newId(this.#endpoint.host) }, options).reply;
   }
 
-  #share(name: string, forMs: number, ask: () => Promise<ChannelReply>): Promise<ChannelReply> {
-    const shared = this.#underWay.get(name);
-    if (shared) return shared;
-    const reply = ask();
-    const forget = () => {
-      cancel?.();
-      if (this.#underWay.get(name) === reply) this.#underWay.delete(name);
-    };
-    const cancel = this.#endpoint.host.shared.after(forMs, forget);
-    this.#underWay.set(name, reply);
-    void reply.then(forget);
-    return reply;
+  /** Returns the response with its whole body. */
+  protected async exchange(url: string, init: RequestInit): Promise<[Response, string]> {
+    const response = await this.#endpoint.fetch(url, init);
+    return [response, await response.text()];
   }
-
-  /**
-   * After a freeze or a NAT's timeout, every kept-alive connection may be dead, and `fetch` has no way to ask for
-   * a new one. So each is given a request to be busy with, and the request after them has to connect afresh.
-   */
-  #useUpIdleConnections(): void {
-    for (let left = this.#idleConnections; left > 0; left--) {
-      void this.#askHarmlessly(ANY_KEY, { watch: this.#watchOnce });
-    }
-  }
-
-  readonly #watchOnce = (fail: HttpCall['abort']): Cancel =>
-    watchSilence(this.#endpoint, { key: ANY_KEY, stallTimeouts: 1 }, fail);
 
   async #fetch(
     key: string,
@@ -178,22 +111,22 @@ export class Http {
       ...(host.userAgent && { 'user-agent': host.userAgent }),
     };
     const to = route ? (body ? `${url}/v1/${route}` : keyUrl(endpoint, route, key)) : `${url}/healthz`;
-    this.#idleConnections = Math.max(0, this.#idleConnections - 1);
     try {
       // A redirect would carry the token, or the lock, to some other service.
       const init = { headers, redirect: 'manual', signal } as const;
-      const response = await endpoint.fetch(
+      const [response, text] = await this.exchange(
         to,
         body ? { ...init, method: 'POST', body: JSON.stringify(body) } : init,
       );
-      const text = await response.text();
       const message = readMessage(text);
       const isOurs = message && response.status === (isFailure(message) ? HTTP_CODES[message.status] : 200);
       const reply = isOurs ? (message as Reply) : unreachable(explain(url, response.status, text));
-      if (this.#slots) this.#idleConnections++;
       if (isUnreachable(reply)) {
         const pauseMs = retryAfterMs(response.headers?.get('retry-after'), host.clock.wallMs());
-        if (pauseMs > 0) this.#pause = { untilMs: host.clock.nowMs() + pauseMs, failure: reply };
+        if (pauseMs > 0) {
+          this.#pausedUntilMs = host.clock.nowMs() + pauseMs;
+          this.#pausedBy = reply;
+        }
       } else heardFrom(endpoint, key);
       return reply;
     } catch (error) {
@@ -204,17 +137,21 @@ export class Http {
 
   /** No reply is due during a wait. So whenever the service has been quiet for a timeout, it is probed. */
   #watchWait(fail: HttpCall['abort'], onWaiting?: () => void): Cancel {
-    const { host, timeoutMs, heard } = this.#endpoint;
-    const { clock } = host;
+    const {
+      host: { clock },
+      timeoutMs,
+      heard,
+    } = this.#endpoint;
     let stopped = false;
-    const probeIfQuiet = async () => {
-      const untilDueMs = () => heard.lastAtMs(ANY_KEY) + timeoutMs - clock.nowMs();
-      const reply = untilDueMs() > 0 ? undefined : await this.probe(ANY_KEY);
-      if (stopped) return;
-      if (reply && isUnreachable(reply)) fail(reply);
-      else cancelProbe = clock.after(untilDueMs(), probeIfQuiet);
-    };
-    let cancelProbe = clock.after(timeoutMs, probeIfQuiet);
+    const probeAfter = (ms: number): Cancel =>
+      clock.after(ms, async () => {
+        const isQuiet = clock.nowMs() >= heard.lastAtMs(ANY_KEY) + timeoutMs;
+        const reply = isQuiet && (await this.probe(ANY_KEY));
+        if (stopped) return;
+        if (reply && isUnreachable(reply)) fail(reply);
+        else cancelProbe = probeAfter(heard.lastAtMs(ANY_KEY) + timeoutMs - clock.nowMs());
+      });
+    let cancelProbe = probeAfter(timeoutMs);
     // HTTP never says "queued". A request that has not failed by now has found its place.
     const cancelWaiting = clock.after(timeoutMs / 4, () => onWaiting?.());
     return () => {

@@ -7,14 +7,15 @@ import {
   type Unreachable,
   unreachable,
 } from '../../../src/leasing/transport.ts';
-import { MAX_IDS_PER_SOCKET, MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
+import { MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
 import type { KeyRequest, Ref } from '../../../src/protocol/messages.ts';
 import { readMessage } from '../../../src/protocol/replies.ts';
 import type { RawSocket } from '../../platform/platform.ts';
 import { type Endpoint, heardFrom, keyUrl } from './endpoint.ts';
-import { stalled, watchSilence } from './silence.ts';
+import type { Http } from './http.ts';
+import { watchSilence } from './silence.ts';
 
-/** One of the acquisitions that share a socket. */
+/** An acquisition that uses a socket. */
 export interface SocketUser {
   readonly id: string | undefined;
   /** Whether it has `graceMs`, and so must keep its socket. */
@@ -24,12 +25,9 @@ export interface SocketUser {
 }
 
 export interface SocketOwner {
-  check(key: string, afresh: boolean): Promise<ChannelReply>;
+  readonly http: Http;
   /** The socket has brought its first message, or has failed without one. */
   tested(failure?: Unreachable): void;
-  /** A user has left. `isIdle` means that it was the last, and that the socket could take another. */
-  left(socket: KeySocket, isIdle: boolean): void;
-  closed?(socket: KeySocket): void;
 }
 
 interface Pending {
@@ -44,43 +42,40 @@ interface Pending {
  * connection. If it was only slow, closing it first would cost a waiter its place, and start a holder's grace.
  */
 export class KeySocket {
-  readonly key: string;
+  readonly #key: string;
   /** Whether it has brought any message. Until then, a failure may mean that sockets do not work here at all. */
   hasAnswered = false;
   readonly #endpoint: Endpoint;
   readonly #token: string;
   readonly #raw: RawSocket | undefined;
   readonly #owner: SocketOwner;
-  readonly #users = new Set<SocketUser>();
-  readonly #pending = new Map<Ref | undefined, Pending>();
+  protected readonly users = new Set<SocketUser>();
+  protected readonly pending = new Map<Ref | undefined, Pending>();
   /** The pending requests that have had no reply at all. The others are waiting in the queue. */
   readonly #due = new Set<Ref | undefined>();
   #unsent: string[] | undefined = [];
   #lastRef = 0;
-  #isRetired = false;
   #isClosed = false;
   #failure: Unreachable | undefined;
-  #heardAtMs = 0;
   #progressAtMs = 0;
-  #pong: { promise: Promise<boolean>; resolve(isAlive: boolean): void } | undefined;
+  #isPinging = false;
   #stopWatch: Cancel | undefined;
   #stopPings: Cancel | undefined;
 
-  constructor(endpoint: Endpoint, key: string, owner: SocketOwner) {
-    this.key = key;
+  constructor(endpoint: Endpoint, key: string, owner: SocketOwner, user: SocketUser) {
+    this.users.add(user);
+    this.#key = key;
     this.#endpoint = endpoint;
     this.#token = endpoint.token;
     this.#owner = owner;
-    const closed = () => this.close(unreachable(`The socket to ${endpoint.url} closed.`));
     try {
-      const events = {
-        opened: () => this.#opened(),
-        received: (text: string) => this.#received(text),
-        closed,
-      };
-      this.#raw = endpoint.openSocket(keyUrl(endpoint, 'socket', key), endpoint.token, events);
+      this.#raw = endpoint.openSocket(keyUrl(endpoint, 'socket', key), endpoint.token, {
+        opened: this.#opened.bind(this),
+        received: this.#received.bind(this),
+        closed: this.#closed.bind(this),
+      });
     } catch {
-      queueMicrotask(closed);
+      queueMicrotask(() => this.#closed());
     }
   }
 
@@ -89,44 +84,16 @@ export class KeySocket {
     return !this.#failure && this.#token === this.#endpoint.token;
   }
 
-  get hasRoom(): boolean {
-    return this.isUsable && !this.#isRetired && this.#users.size < MAX_IDS_PER_SOCKET;
-  }
-
-  /** Whether closing it would cost its users nothing but prompt news of a forced release. */
-  get isSpare(): boolean {
-    return this.hasAnswered && this.#pending.size === 0 && !this.#hasGrace();
-  }
-
-  /** Whether it has been quiet for so long that it may be half open. */
-  get mayBeDead(): boolean {
-    return this.hasAnswered && this.#nowMs() - this.#heardAtMs > this.#endpoint.timeoutMs;
-  }
-
-  attach(user: SocketUser): void {
-    this.#users.add(user);
-  }
-
-  /** Unless the user's acquisition is settled, the key may still count it against the socket, which then takes no new users. */
-  detach(user: SocketUser, settled: boolean): void {
-    if (!this.#users.delete(user)) return;
-    this.#isRetired ||= !settled;
-    if (this.#users.size === 0 && !this.hasRoom) this.close();
-    else this.#owner.left(this, this.#users.size === 0);
-  }
-
-  /** Returns whether it answers a ping promptly. If not, it has failed, which is quick to find and is no outage. */
-  isAlive(): Promise<boolean> {
-    const { host, timeoutMs, url } = this.#endpoint;
-    const stall = () => this.#fail(stalled(url));
-    return this.#ping().finally(host.clock.after(timeoutMs / 4, stall));
+  /** The socket has one user, unless it is a `SharedSocket`. */
+  detach(_user: SocketUser, _settled: boolean): void {
+    this.close();
   }
 
   send(request: KeyRequest, sender: SocketUser): Promise<ChannelReply> {
     if (this.#failure) return Promise.resolve(this.#failure);
     const ref = ++this.#lastRef;
     return new Promise((resolve) => {
-      this.#pending.set(ref, { resolve, sender });
+      this.pending.set(ref, { resolve, sender });
       this.#due.add(ref);
       this.#write(JSON.stringify({ ...request, ref }));
     });
@@ -135,8 +102,7 @@ export class KeySocket {
   close(failure = CLOSED): void {
     if (this.#isClosed) return;
     this.#isClosed = true;
-    this.#owner.closed?.(this);
-    this.#fail(failure);
+    this.fail(failure);
     try {
       this.#raw?.close();
     } catch {
@@ -144,21 +110,23 @@ export class KeySocket {
     }
   }
 
-  #fail(failure: Unreachable): void {
+  protected fail(failure: Unreachable): void {
     if (this.#failure) return;
     this.#failure = failure;
     this.#stopWatch?.();
     this.#stopPings?.();
     if (!this.hasAnswered && failure !== CLOSED) this.#owner.tested(failure);
-    if (this.#unsent || this.#users.size === 0) this.close();
-    this.#pong?.resolve(false);
-    for (const { resolve } of this.#pending.values()) resolve(failure);
-    for (const user of [...this.#users]) user.socketFailed(this);
+    if (this.#unsent || this.users.size === 0) this.close();
+    for (const { resolve } of this.pending.values()) resolve(failure);
+    for (const user of [...this.users]) user.socketFailed(this);
   }
 
-  #hasGrace(): boolean {
-    for (const user of this.#users) if (user.hasGrace) return true;
-    return false;
+  protected hasGrace(): boolean {
+    return [...this.users].some((user) => user.hasGrace);
+  }
+
+  #needsPings(): boolean {
+    return this.pending.size > this.#due.size || this.hasGrace();
   }
 
   #nowMs(): number {
@@ -170,20 +138,15 @@ export class KeySocket {
       if (this.#unsent) this.#unsent.push(text);
       else this.#raw?.send(text);
     } catch {
-      this.close(unreachable(`The socket to ${this.#endpoint.url} broke.`));
+      this.#closed();
     }
     this.#updateTimers();
   }
 
-  #ping(): Promise<boolean> {
-    if (this.#pong) return this.#pong.promise;
-    let resolve!: (isAlive: boolean) => void;
-    const promise = new Promise<boolean>((settle) => {
-      resolve = settle;
-    });
-    this.#pong = { promise, resolve };
+  protected ping(): void {
+    if (this.#isPinging) return;
+    this.#isPinging = true;
     this.#write('ping');
-    return promise;
   }
 
   #opened(): void {
@@ -191,8 +154,12 @@ export class KeySocket {
     const unsent = this.#unsent ?? [];
     this.#unsent = undefined;
     this.#progressAtMs = this.#nowMs();
-    heardFrom(this.#endpoint, this.key);
+    heardFrom(this.#endpoint, this.#key);
     for (const text of unsent) this.#write(text);
+  }
+
+  #closed(): void {
+    this.close(unreachable(`The socket to ${this.#endpoint.url} closed.`));
   }
 
   #received(text: string): void {
@@ -204,29 +171,27 @@ export class KeySocket {
     }
     if (!this.hasAnswered) this.#owner.tested();
     this.hasAnswered = true;
-    this.#heardAtMs = this.#nowMs();
     // The runtime answers pings even for an object that is stuck, so a pong is no progress on a request.
-    if (message || this.#due.size === 0) this.#progressAtMs = this.#heardAtMs;
-    if (!message || !isUnreachable(message as ChannelReply)) heardFrom(this.#endpoint, this.key);
-    if (message) this.#dispatch(message);
-    else {
-      this.#pong?.resolve(true);
-      this.#pong = undefined;
-    }
+    if (message || this.#due.size === 0) this.#progressAtMs = this.#nowMs();
+    if (!message || !isUnreachable(message as ChannelReply)) heardFrom(this.#endpoint, this.#key);
+    this.dispatch(message);
     this.#updateTimers();
   }
 
-  #dispatch(message: NonNullable<ReturnType<typeof readMessage>>): void {
-    const pending = this.#pending.get(message.ref);
+  /** A pong is no message. */
+  protected dispatch(message: ReturnType<typeof readMessage>): void {
+    if (!message) {
+      this.#isPinging = false;
+      return;
+    }
+    const pending = this.pending.get(message.ref);
     this.#due.delete(message.ref);
     if (message.status === 'queued') pending?.sender.notify({ type: 'queued', position: message.position });
     else if (message.status === 'lost' || message.status === 'recall') {
-      for (const user of this.#users)
+      for (const user of this.users)
         if (user.id === message.id) user.notify({ ...message, type: message.status } as Notice);
     } else {
-      // Its token has expired or its secret is gone, so it will refuse everything from now on.
-      this.#isRetired ||= message.status === 'unauthorized';
-      this.#pending.delete(message.ref);
+      this.pending.delete(message.ref);
       pending?.resolve(message);
     }
   }
@@ -235,18 +200,17 @@ export class KeySocket {
   #updateTimers(): void {
     if (this.#failure) return;
     const endpoint = this.#endpoint;
-    if (this.#due.size > 0 || this.#pong) {
-      const watch = { key: this.key, check: this.#owner.check, progressAtMs: () => this.#progressAtMs };
-      this.#stopWatch ??= watchSilence(endpoint, watch, (failure) => this.#fail(failure));
+    if (this.#due.size > 0 || this.#isPinging) {
+      const watch = { key: this.#key, http: this.#owner.http, progressAtMs: () => this.#progressAtMs };
+      this.#stopWatch ??= watchSilence(endpoint, watch, (failure) => this.fail(failure));
     } else {
       this.#stopWatch?.();
       this.#stopWatch = undefined;
     }
-    const needsPings = () => this.#pending.size > this.#due.size || this.#hasGrace();
-    if (this.#stopPings || !needsPings()) return;
+    if (this.#stopPings || !this.#needsPings()) return;
     this.#stopPings = endpoint.host.clock.after(Math.min(endpoint.timeoutMs, MAX_SILENCE_MS / 3), () => {
       this.#stopPings = undefined;
-      if (needsPings()) void this.#ping();
+      if (this.#needsPings()) this.ping();
     });
   }
 }

@@ -1,4 +1,2 @@
-import type { Pooling } from './connections.ts';
-
 /** This is `#pooling` in a Worker, whose requests can neither wait for each other nor use each other's sockets. */
-export const pooling: Pooling = () => undefined;
+export const pooling = undefined;

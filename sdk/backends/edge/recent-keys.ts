@@ -1,17 +1,15 @@
-import type { Cancel } from '../../../src/leasing/runtime.ts';
-import type { Host } from '../../platform/host.ts';
+import type { Clock } from '../../../src/leasing/runtime.ts';
 
 /** Remembers when something last happened to each key, for at least `keepMs`. It holds only numbers, so a Worker's requests may share it. */
 export class RecentKeys {
-  readonly #host: Host;
+  readonly #clock: Clock;
   readonly #keepMs: number;
   #newer = new Map<string, number>();
   #older = new Map<string, number>();
   #rotateAtMs = 0;
-  #cancelRotation: Cancel | undefined;
 
-  constructor(host: Host, keepMs: number) {
-    this.#host = host;
+  constructor(clock: Clock, keepMs: number) {
+    this.#clock = clock;
     this.#keepMs = keepMs;
   }
 
@@ -20,21 +18,12 @@ export class RecentKeys {
   }
 
   touch(key: string): void {
-    const nowMs = this.#host.clock.nowMs();
-    if (nowMs >= this.#rotateAtMs) this.#rotate(true);
+    const nowMs = this.#clock.nowMs();
+    if (nowMs >= this.#rotateAtMs) {
+      this.#older = this.#newer;
+      this.#newer = new Map();
+      this.#rotateAtMs = nowMs + this.#keepMs;
+    }
     this.#newer.set(key, nowMs);
-  }
-
-  stop(): void {
-    this.#cancelRotation?.();
-  }
-
-  #rotate(inUse: boolean): void {
-    const { clock, shared } = this.#host;
-    [this.#older, this.#newer] = [this.#newer, new Map()];
-    this.#cancelRotation?.();
-    const goesOn = inUse || this.#older.size > 0;
-    this.#rotateAtMs = goesOn ? clock.nowMs() + this.#keepMs : 0;
-    if (goesOn) this.#cancelRotation = shared.after(this.#keepMs, () => this.#rotate(false));
   }
 }

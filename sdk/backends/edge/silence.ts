@@ -8,14 +8,10 @@ import {
 import { duration } from '../../../src/protocol/text.ts';
 import type { Endpoint } from './endpoint.ts';
 
-/** How many times a wait for a reply may start over because this process was too busy to listen. */
-const MAX_RESTARTS = 3;
-const STALL_TIMEOUTS = 5;
-
 interface Watch {
   key: string;
   /** Asks the key something harmless, on another connection. */
-  check?(key: string, afresh: boolean): Promise<ChannelReply>;
+  http?: { check(key: string, afresh: boolean): Promise<ChannelReply> };
   /** When this connection last brought a reply. */
   progressAtMs?(): number;
   /** How long the reply may take on a connection that works. */
@@ -37,6 +33,10 @@ export function stalled(url: string): Unreachable {
  * checks, it is `silent`. A key that is merely slow answers its checks slowly too.
  */
 export function watchSilence(endpoint: Endpoint, watch: Watch, fail: (failure: Unreachable) => void): Cancel {
+  // How many times a wait for a reply may start over because this process was too busy to listen.
+  const MAX_RESTARTS = 3;
+  const STALL_TIMEOUTS = 5;
+
   const { timeoutMs, url, heard } = endpoint;
   const { clock } = endpoint.host;
   // One long timer could come due just as a pause ends, and seem on time. Short ones show any long pause.
@@ -45,7 +45,8 @@ export function watchSilence(endpoint: Endpoint, watch: Watch, fail: (failure: U
   let dueAtMs = sinceMs + intervalMs;
   let restarts = 0;
   let unansweredChecks = 0;
-  let verdict: { atMs: number; failure: Unreachable } | undefined;
+  let verdict: Unreachable | undefined;
+  let verdictAtMs = 0;
   let cancel = clock.after(intervalMs, tick);
 
   function tick(): void {
@@ -55,24 +56,24 @@ export function watchSilence(endpoint: Endpoint, watch: Watch, fail: (failure: U
     const progressAtMs = Math.max(sinceMs, watch.progressAtMs?.() ?? sinceMs);
     const quietMs = nowMs - progressAtMs;
     const keyQuietMs = nowMs - Math.max(sinceMs, heard.lastAtMs(watch.key));
-    if (verdict && progressAtMs > verdict.atMs) verdict = undefined;
+    if (verdict && progressAtMs > verdictAtMs) verdict = undefined;
     if (keyQuietMs < nowMs - sinceMs) restarts = 0;
 
-    if (verdict && nowMs - verdict.atMs > intervalMs / 2 && quietMs > (watch.slowMs ?? 0))
-      fail(verdict.failure);
+    if (verdict && nowMs - verdictAtMs > intervalMs / 2 && quietMs > (watch.slowMs ?? 0)) fail(verdict);
     else if (keyQuietMs >= timeoutMs)
-      fail(verdict?.failure ?? unreachable(`${url} said nothing for ${duration(timeoutMs)}.`, 'silent'));
+      fail(verdict ?? unreachable(`${url} said nothing for ${duration(timeoutMs)}.`, 'silent'));
     else if (quietMs >= (watch.stallTimeouts ?? STALL_TIMEOUTS) * timeoutMs) fail(stalled(url));
     else {
       dueAtMs = nowMs + Math.min(intervalMs, timeoutMs - keyQuietMs);
       cancel = clock.after(dueAtMs - nowMs, tick);
       if (keyQuietMs < intervalMs / 2 && quietMs < timeoutMs) return;
-      void watch.check?.(watch.key, unansweredChecks++ > 0).then((reply) => {
+      void watch.http?.check(watch.key, unansweredChecks++ > 0).then((reply) => {
         unansweredChecks--;
         // The check proves nothing against a connection that has brought a reply since it was sent.
         if ((watch.progressAtMs?.() ?? 0) > nowMs) return;
-        if (!isUnreachable(reply)) verdict ??= { atMs: clock.nowMs(), failure: stalled(url) };
-        else if (!reply.kind) verdict ??= { atMs: clock.nowMs(), failure: reply };
+        if (verdict || (isUnreachable(reply) && reply.kind)) return;
+        verdict = isUnreachable(reply) ? reply : stalled(url);
+        verdictAtMs = clock.nowMs();
       });
     }
   }

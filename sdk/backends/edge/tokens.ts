@@ -7,10 +7,6 @@ import type { Endpoint } from './endpoint.ts';
 
 export type TokenFunction = () => string | PromiseLike<string>;
 
-/** The function is not asked more often than this, even if its tokens are about to expire. */
-const SHORTEST_USE_MS = 1000;
-const PATIENCE_MS = 30_000;
-
 /** The service's own setting may list several secrets, newest first. A client sends the first. */
 export const tokenField = field<string>(
   'a string of printable ASCII, and not empty',
@@ -25,13 +21,13 @@ export class Tokens {
   expiresAtMs = Infinity;
   readonly #endpoint: Endpoint;
   readonly #ask: TokenFunction;
-  readonly #underWay: Map<'refresh', Promise<Failure | undefined>>;
+  /** A Worker's requests cannot share it. */
+  #underWay: Promise<Failure | undefined> | undefined;
   #refreshAtMs = -Infinity;
 
   constructor(endpoint: Endpoint, ask: TokenFunction) {
     this.#endpoint = endpoint;
     this.#ask = ask;
-    this.#underWay = endpoint.host.shared.map();
   }
 
   /**
@@ -42,8 +38,8 @@ export class Tokens {
     const { host, token } = this.#endpoint;
     const nowMs = host.clock.nowMs();
     if (refused !== token && nowMs < this.#refreshAtMs) return undefined;
-    const refreshing = this.#underWay.get('refresh') ?? this.#replace().finally(() => this.#underWay.clear());
-    this.#underWay.set('refresh', refreshing);
+    const refreshing = this.#underWay ?? this.#replace().finally(() => (this.#underWay = undefined));
+    if (host.sharesIo) this.#underWay = refreshing;
     if (token === '' || refused === token || nowMs >= this.expiresAtMs) return refreshing;
     // The present token is still good. A slow function holds a request up for only a part of its time.
     await this.#within(Math.min(this.expiresAtMs - nowMs, this.#endpoint.timeoutMs) / 4, refreshing).catch(
@@ -53,10 +49,14 @@ export class Tokens {
   }
 
   async #replace(): Promise<Failure | undefined> {
+    // The function is not asked more often than this, even if its tokens are about to expire.
+    const SHORTEST_USE_MS = 1000;
+    const PATIENCE_MS = 30_000;
+
     const { clock } = this.#endpoint.host;
     try {
       const token = parse(tokenField, await this.#within(PATIENCE_MS, this.#ask()), 'its result');
-      const lifeMs = Math.max(SHORTEST_USE_MS, expiryOf(token) - clock.wallMs());
+      const lifeMs = Math.max(SHORTEST_USE_MS, this.#expiryOf(token) - clock.wallMs());
       this.#endpoint.token = token;
       this.expiresAtMs = clock.nowMs() + lifeMs;
       this.#refreshAtMs = clock.nowMs() + Math.max(SHORTEST_USE_MS, lifeMs / 2);
@@ -73,13 +73,13 @@ export class Tokens {
       void Promise.resolve(result).then(resolve, reject).finally(cancel);
     });
   }
-}
 
-/** On the wall clock. A secret is no JWT, and never expires. */
-function expiryOf(token: string): number {
-  try {
-    return JSON.parse(fromBase64Url(token.split('.')[1] as string)).exp * 1000 || Infinity;
-  } catch {
-    return Infinity;
+  /** On the wall clock. A secret is no JWT, and never expires. */
+  #expiryOf(token: string): number {
+    try {
+      return JSON.parse(fromBase64Url(token.split('.')[1] as string)).exp * 1000 || Infinity;
+    } catch {
+      return Infinity;
+    }
   }
 }

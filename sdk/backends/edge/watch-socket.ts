@@ -1,6 +1,6 @@
 import { errorOf } from '../../../src/leasing/errors.ts';
 import type { ReportListener } from '../../../src/leasing/locker.ts';
-import { onAbort, type Signal, sleep } from '../../../src/leasing/runtime.ts';
+import { Abort, onAbort, type Signal, sleep } from '../../../src/leasing/runtime.ts';
 import { MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
 import { hasCode } from '../../../src/protocol/lock-error.ts';
 import { readMessage } from '../../../src/protocol/replies.ts';
@@ -17,18 +17,20 @@ export async function watchOverSocket(
   listener: ReportListener,
   signal: Signal,
 ): Promise<void> {
-  const over = new AbortController();
+  const over = new Abort();
   const unlisten = onAbort(signal, () => over.abort());
   let socket: RawSocket | undefined;
   let wasHeard = false;
   try {
     socket = endpoint.openSocket(keyUrl(endpoint, 'watch', key), endpoint.token, {
       opened() {},
-      closed: () => over.abort(),
+      closed() {
+        return over.abort();
+      },
       received(text) {
         const message = readMessage(text);
         wasHeard = true;
-        if (text === 'pong' || over.signal.aborted) return;
+        if (text === 'pong' || over.aborted) return;
         if (message?.status !== 'ok')
           over.abort(message?.status === 'queue_full' ? errorOf(message) : undefined);
         else listener({ holders: message.holders, waiting: message.waiting, waiters: message.waiters });
@@ -36,7 +38,7 @@ export async function watchOverSocket(
     });
     // No ping goes before the first status, so a socket that opens and pushes nothing counts as silent too.
     for (;;) {
-      await sleep(endpoint.host.clock, Math.min(endpoint.timeoutMs, MAX_SILENCE_MS / 3), over.signal);
+      await sleep(endpoint.host.clock, Math.min(endpoint.timeoutMs, MAX_SILENCE_MS / 3), over);
       if (!wasHeard) break;
       wasHeard = false;
       socket.send('ping');

@@ -1,6 +1,15 @@
 import { backOffMs, type Cancel, type Runtime } from '../../../../src/leasing/runtime.ts';
 import type { ChannelReply } from '../../../../src/leasing/transport.ts';
-import type { Waiter } from '../connections.ts';
+
+/** An acquire that waits, as the budget for connections sees it. */
+export interface Waiter {
+  /** Waits in the key's queue, and calls `onRoom` as it gets a connection. It returns nothing if there is no room. */
+  waitOnKey(onRoom?: () => void): Promise<ChannelReply | undefined>;
+  /** Asks for the key without waiting. */
+  tryKey(): Promise<ChannelReply>;
+  /** Tells the call that it waits for a connection. It must call `wake` if it is abandoned. */
+  waitingInClient(wake: () => void): void;
+}
 
 const POLL_MS = 1000;
 

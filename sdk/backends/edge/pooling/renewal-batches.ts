@@ -3,8 +3,9 @@ import { type ChannelReply, CLOSED, isUnreachable } from '../../../../src/leasin
 import { MAX_HTTP_WAIT_MS, MAX_ROUTER_KEYS } from '../../../../src/protocol/limits.ts';
 import { isMessage } from '../../../../src/protocol/replies.ts';
 import { ANY_KEY, type Endpoint, heardFrom } from '../endpoint.ts';
-import { type Http, Priority } from '../http.ts';
 import { watchSilence } from '../silence.ts';
+import type { PooledHttp } from './pooled-http.ts';
+import { Priority } from './request-slots.ts';
 
 const MAX_BATCHES_IN_FLIGHT = 8;
 /** How long a renewal waits for others to share its request with, if its lease can spare the time. */
@@ -27,7 +28,7 @@ interface Renewal {
  */
 export class RenewalBatches {
   readonly #endpoint: Endpoint;
-  readonly #http: Http;
+  readonly #http: PooledHttp;
   readonly #byId = new Map<string, Renewal>();
   #inFlight = 0;
   #failures = 0;
@@ -35,7 +36,7 @@ export class RenewalBatches {
   #roundTripMs = 0;
   #timer: { atMs: number; cancel: Cancel } | undefined;
 
-  constructor(endpoint: Endpoint, http: Http) {
+  constructor(endpoint: Endpoint, http: PooledHttp) {
     this.#endpoint = endpoint;
     this.#http = http;
   }
@@ -128,7 +129,7 @@ export class RenewalBatches {
       const body = { leases: batch.map(({ key, id }) => ({ key, id })), each: true, waitMs };
       const reply = await http.call(ANY_KEY, 'renew', body, {
         ...options,
-        watch: (fail) => watchSilence(endpoint, { key: ANY_KEY, check: http.check, slowMs: timeoutMs }, fail),
+        watch: (fail) => watchSilence(endpoint, { key: ANY_KEY, http, slowMs: timeoutMs }, fail),
       }).reply;
       if (isUnreachable(reply)) return batch.map(() => reply);
       const { results } = reply as { results?: unknown };

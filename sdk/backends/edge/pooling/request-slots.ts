@@ -1,5 +1,8 @@
 import type { Cancel } from '../../../../src/leasing/runtime.ts';
-import { Priority } from '../http.ts';
+
+/** What a request is for. When requests have to wait for each other, each kind goes ahead of those before it. */
+export const Priority = { acquire: 0, lease: 1, check: 2 } as const;
+export type Priority = (typeof Priority)[keyof typeof Priority];
 
 /** Enough for the most keys that one call may take, so that they need one round trip. */
 const SLOTS = 64;

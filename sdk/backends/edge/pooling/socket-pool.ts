@@ -1,9 +1,10 @@
 import type { Cancel } from '../../../../src/leasing/runtime.ts';
 import type { Endpoint } from '../endpoint.ts';
 import type { Http } from '../http.ts';
-import type { KeySocket, SocketUser } from '../key-socket.ts';
+import type { SocketUser } from '../key-socket.ts';
 import { Sockets } from '../sockets.ts';
 import type { Overflow } from './overflow.ts';
+import { SharedSocket } from './shared-socket.ts';
 
 /** Sockets and waits over HTTP together. Only a lease with a grace may go beyond this. */
 const MAX_CONNECTIONS = 256;
@@ -15,11 +16,11 @@ const IDLE_MS = 30_000;
 /** Shares a client's sockets among its calls, and keeps its lasting connections within a budget. */
 export class SocketPool extends Sockets {
   readonly #overflow: Overflow;
-  readonly #byKey = new Map<string, Set<KeySocket>>();
+  readonly #byKey = new Map<string, Set<SharedSocket>>();
   /** Oldest first. */
-  readonly #sockets = new Set<KeySocket>();
+  readonly #sockets = new Set<SharedSocket>();
   /** Longest idle first. */
-  readonly #idle = new Map<KeySocket, Cancel>();
+  readonly #idle = new Map<SharedSocket, Cancel>();
   #httpWaits = 0;
 
   constructor(endpoint: Endpoint, http: Http, overflow: Overflow) {
@@ -32,11 +33,12 @@ export class SocketPool extends Sockets {
     return this.#byKey.has(key) || this.#idle.size < MAX_IDLE;
   }
 
-  override hasRoomFor(key: string, user: Pick<SocketUser, 'hasGrace'>): boolean {
+  /** Whether the budget has a socket for this holder. */
+  hasRoomFor(key: string, user: Pick<SocketUser, 'hasGrace'>): boolean {
     return user.hasGrace || this.#connections() < MAX_OPTIONAL_SOCKETS || this.#withRoom(key) !== undefined;
   }
 
-  override attach(key: string, user: SocketUser, isUrgent: boolean): KeySocket | undefined {
+  override attach(key: string, user: SocketUser, isUrgent: boolean): SharedSocket | undefined {
     const open = this.#withRoom(key);
     if (open) {
       this.#endIdling(open);
@@ -44,15 +46,18 @@ export class SocketPool extends Sockets {
       return open;
     }
     if (!(isUrgent ? this.#makeRoom() || user.hasGrace : this.hasRoomFor(key, user))) return undefined;
-    const socket = super.attach(key, user, isUrgent);
-    if (socket) {
-      this.#byKey.set(key, (this.#byKey.get(key) ?? new Set()).add(socket));
-      this.#sockets.add(socket);
-    }
+    return super.attach(key, user, isUrgent) as SharedSocket | undefined;
+  }
+
+  protected override open(key: string, user: SocketUser): SharedSocket {
+    const socket = new SharedSocket(this.endpoint, key, this, user);
+    this.#byKey.set(key, (this.#byKey.get(key) ?? new Set()).add(socket));
+    this.#sockets.add(socket);
     return socket;
   }
 
-  override reserve(key: string): Cancel | undefined {
+  /** Counts a wait over HTTP against the budget, until the result is called. It returns nothing if there is no room. */
+  reserve(key: string): Cancel | undefined {
     if (!this.#makeRoom()) return undefined;
     this.#httpWaits++;
     return () => {
@@ -61,7 +66,7 @@ export class SocketPool extends Sockets {
     };
   }
 
-  override left(socket: KeySocket, isIdle: boolean): void {
+  left(socket: SharedSocket, isIdle: boolean): void {
     if (isIdle) {
       this.#idle.set(
         socket,
@@ -72,7 +77,7 @@ export class SocketPool extends Sockets {
     this.#overflow.wakeFirst(socket.key);
   }
 
-  closed(socket: KeySocket): void {
+  closed(socket: SharedSocket): void {
     const sockets = this.#byKey.get(socket.key);
     if (sockets?.delete(socket) && sockets.size === 0) this.#byKey.delete(socket.key);
     this.#sockets.delete(socket);
@@ -89,8 +94,8 @@ export class SocketPool extends Sockets {
   }
 
   /** It prefers a socket that is known to work. */
-  #withRoom(key: string): KeySocket | undefined {
-    let maybeDead: KeySocket | undefined;
+  #withRoom(key: string): SharedSocket | undefined {
+    let maybeDead: SharedSocket | undefined;
     for (const socket of this.#byKey.get(key) ?? []) {
       if (socket.hasRoom && !socket.mayBeDead) return socket;
       if (socket.hasRoom) maybeDead ??= socket;
@@ -107,7 +112,7 @@ export class SocketPool extends Sockets {
     return this.#connections() < MAX_CONNECTIONS;
   }
 
-  #endIdling(socket: KeySocket): void {
+  #endIdling(socket: SharedSocket): void {
     this.#idle.get(socket)?.();
     this.#idle.delete(socket);
   }
