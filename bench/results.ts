@@ -7,6 +7,7 @@ export interface Figures {
   p99WaitMs?: number;
   fairness?: number;
   messages?: number;
+  cpuMicroseconds?: number;
   computations?: number;
   allAnsweredMs?: number;
   nextGrantMs?: number;

@@ -11,6 +11,7 @@ const HEADINGS: Record<Metric, string> = {
   fairness: 'Fairness',
   messages: 'Messages',
   allAnsweredMs: 'All answered, ms',
+  cpuMicroseconds: 'CPU per cycle, µs',
   computations: 'Computations',
   nextGrantMs: 'Next grant, ms',
 };

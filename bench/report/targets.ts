@@ -94,6 +94,13 @@ function targets({ workloads, cost }: Results): Target[] {
     keeping('four-clients-20ms', 'Redis', 4),
     keeping('contended-20ms', 'itself', 0.95),
     keeping('alternating-20ms', 'itself', 0.9),
+    [
+      'memory-alone',
+      'µs of CPU per cycle',
+      of('memory-alone', 'cpuMicroseconds', 'herdlock-memory'),
+      'at most',
+      15,
+    ],
     ...inDatabase('herdlock-postgres', 'pg_advisory_lock', 0.7),
     ...inDatabase('herdlock-mysql', 'GET_LOCK', 0.5),
     ...inDatabase('herdlock-redis', 'redis-semaphore', 1, 0.25),

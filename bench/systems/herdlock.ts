@@ -29,6 +29,7 @@ export function clientOf(
         if (!(await lease.release())) throw new Error(`The lease on "${keys[0]}" was lost.`);
       };
     },
+    withLock: (key, work) => locks.withLock(key, work),
     herd: {
       async share(key, compute) {
         const result = await locks.singleflight(key, () => compute().then(() => key));

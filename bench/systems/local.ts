@@ -16,15 +16,20 @@ export const properLockfile: System = {
 
 const mutexes = new Map<string, Mutex>();
 
+function mutexOf(key: string): Mutex {
+  const mutex = mutexes.get(key) ?? new Mutex();
+  mutexes.set(key, mutex);
+  return mutex;
+}
+
 export const asyncMutex: System = {
   name: 'async-mutex',
   connect: async () => ({
     acquire: keyByKey(async (key) => {
-      const mutex = mutexes.get(key) ?? new Mutex();
-      mutexes.set(key, mutex);
-      const release = await mutex.acquire();
+      const release = await mutexOf(key).acquire();
       return async () => release();
     }),
+    withLock: (key, work) => mutexOf(key).runExclusive(work),
     close() {},
   }),
 };

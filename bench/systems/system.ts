@@ -17,6 +17,8 @@ export interface Herd {
 
 export interface Client {
   acquire(keys: readonly string[], limit: number): Promise<Release>;
+  /** One whole cycle around `work`, for a lock that has such a call. */
+  withLock?(key: string, work: () => unknown): Promise<unknown>;
   herd?: Herd;
   close(): unknown;
 }

@@ -1,4 +1,5 @@
 import { redisSystems } from '../systems/redis.ts';
+import { cpuPerCycle } from './cpu.ts';
 import { herd } from './herd.ts';
 import { alone, alternating, contended, parallel, queued } from './loops.ts';
 import { acrossProcesses, killedHolder } from './processes.ts';
@@ -101,6 +102,13 @@ export const workloads: readonly Workload[] = [
     systems: ['herdlock-memory', 'async-mutex'],
     seconds: 0.3,
     run: contended(32, 1, 'turn'),
+  },
+  {
+    name: 'memory-alone',
+    title: 'One caller of withLock, in one process',
+    systems: ['herdlock-memory', 'async-mutex'],
+    seconds: 1,
+    run: cpuPerCycle,
   },
   {
     name: 'databases-2ms',
