@@ -37,7 +37,7 @@ function isSame(original: unknown, copy: unknown): boolean {
 /** Without a codec it packs only what JSON keeps unchanged, so that nobody gets an altered result. */
 export async function pack<T>({ result }: Found<T>, share: Sharing<T>): Promise<Found<T>> {
   if (typeof share === 'object')
-    return { result, packed: JSON.stringify({ encoded: await share.encode(result) }) };
+    return { result, packed: JSON.stringify({ encoded: (await share.encode(result)) ?? null }) };
   try {
     const packed = JSON.stringify({ result });
     if (isSame(result, JSON.parse(packed).result)) return { result, packed };

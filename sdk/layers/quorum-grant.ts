@@ -1,7 +1,7 @@
 import { GrantSet } from '../../src/leasing/grant-set.ts';
 import { type Grant, grantOf, type LockRequest } from '../../src/leasing/locker.ts';
 import { backOffMs, onAbort, type Runtime, sleep } from '../../src/leasing/runtime.ts';
-import type { LockError } from '../../src/protocol/lock-error.ts';
+import { hasCode, type LockError } from '../../src/protocol/lock-error.ts';
 import type { ReleaseOptions } from '../../src/protocol/messages.ts';
 import type { Member, Members } from './members.ts';
 
@@ -19,12 +19,14 @@ const PAUSE_MS = 400;
 export class QuorumGrant extends GrantSet {
   readonly #request: LockRequest;
   readonly #runtime: Runtime;
+  readonly #minHoldEndMs: number;
   readonly #stop = new AbortController();
 
   constructor(members: Members, grants: Map<Member, Grant>, request: LockRequest, runtime: Runtime) {
     super([...grants.values()], members.need);
     this.#request = request;
     this.#runtime = runtime;
+    this.#minHoldEndMs = runtime.clock.nowMs() + (request.terms.minHoldMs ?? 0);
     onAbort(this.lost, () => this.#stop.abort());
     for (const member of members.all) {
       const grant = grants.get(member);
@@ -44,29 +46,34 @@ export class QuorumGrant extends GrantSet {
   }
 
   #regainOnLoss(member: Member, grant: Grant): void {
-    onAbort(grant.lost, (error) => (error as LockError).cause === 'forced' || this.#startRegaining(member));
+    onAbort(
+      grant.lost,
+      (error) => (error as LockError).cause === 'forced' || this.#startRegaining(member, grant),
+    );
   }
 
-  #startRegaining(member: Member): void {
+  #startRegaining(member: Member, lost?: Grant): void {
     // It rejects only once the lease is over.
-    this.#regain(member).catch(() => {});
+    this.#regain(member, lost).catch(() => {});
   }
 
-  async #regain(member: Member): Promise<void> {
+  async #regain(member: Member, lost: Grant | undefined): Promise<void> {
     const { clock } = this.#runtime;
     const { signal } = this.#stop;
     const { key, terms } = this.#request;
     for (;;) {
       await sleep(clock, backOffMs(this.#runtime, 0, PAUSE_MS, PAUSE_MS), signal);
+      const minHoldMs = Math.max(0, Math.ceil(this.#minHoldEndMs - clock.nowMs()));
       const request = {
         key,
         mode: 'me',
-        terms: { ...terms, ttlMs: this.ttlMs, minHoldMs: undefined },
+        terms: { ...terms, ttlMs: this.ttlMs, minHoldMs },
       } as const;
       const grant = await member.locker
         .acquire(request, { deadlineMs: clock.nowMs() + WAIT_MS, signal })
         .then(grantOf)
-        .catch(() => {});
+        // The member is back and busy. It may be keeping the minimum hold of the part that was lost there.
+        .catch((error) => void (hasCode(error, 'timeout') && lost?.release({ unused: true })));
       if (!grant) continue;
       // The lease may have been released by force unheard, and must not come back one member at a time.
       const isConfirmed = await Promise.any(this.parts.map((part) => part.renew())).then(

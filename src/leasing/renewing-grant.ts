@@ -4,10 +4,13 @@ import { errorOf } from './errors.ts';
 import type { Grant, Scope, Ticket } from './locker.ts';
 import { sendWithRetries, type TimedReply } from './retry.ts';
 import { Abort, backOffMs, type Cancel, type Runtime, type Signal } from './runtime.ts';
-import { type Channel, isUnreachable } from './transport.ts';
+import { type Channel, isUnreachable, type Unreachable } from './transport.ts';
 
 /** A call gives up, however long it may wait, once this many grants have run out before it could use them. */
 export const MAX_EXPIRED_GRANTS = 10;
+
+/** How long a release that failed may hold up `close()`, or the process's exit. */
+const RELEASE_RETRY_MS = 2000;
 
 export const DRIFT_MARGIN_MS = 20;
 
@@ -28,6 +31,8 @@ export interface GrantContext {
   readonly timeoutMs: number;
   readonly closed: boolean;
   openChannel(key: string, id: string): Channel;
+  /** Keeps the process alive, and the locker open, until `work` ends. */
+  finishFirst(work: Promise<unknown>): void;
 }
 
 /**
@@ -78,7 +83,10 @@ export class RenewingGrant implements Grant {
   async renew(ttlMs?: number): Promise<void> {
     if (this.#isHeld()) {
       const request = { op: 'renew', id: this.#ticket.id, ttlMs } as const;
-      this.#applyRenewal(await sendWithRetries(this.#channel, request, this.#context.runtime));
+      const { runtime, timeoutMs } = this.#context;
+      // The caller must hear of a failure while the lease still has time to do something about it.
+      const options = { timeoutMs: Math.min(timeoutMs, this.#leftMs() / 4) };
+      this.#applyRenewal(await sendWithRetries(this.#channel, request, runtime, options));
       if (this.#renewalError && this.#isHeld()) throw this.#renewalError;
     }
     if (this.#isHeld()) return;
@@ -206,6 +214,7 @@ export class RenewingGrant implements Grant {
     const { key, id } = this.#ticket;
     const channel = open || context.openChannel(key, id);
     const answer = await sendWithRetries(channel, { op: 'release', id, ...options }, context.runtime, {
+      timeoutMs: retries === 1 ? Math.min(context.timeoutMs, RELEASE_RETRY_MS) : 0,
       overloadMs: context.timeoutMs,
     });
     const { status } = answer.reply;
@@ -214,9 +223,15 @@ export class RenewingGrant implements Grant {
     // The caller goes on now. Retrying in the background spares the waiters the rest of the TTL.
     const { clock } = context.runtime;
     if ((isUnreachable(answer.reply) || status === 'queue_full') && clock.nowMs() < this.validUntilMs) {
-      clock.after(backOffMs(context.runtime, retries, 100, 10_000), () => {
-        if (!context.closed) void this.#sendRelease(options, false, retries + 1);
-      });
+      const { kind, retryAtMs = 0 } = answer.reply as Unreachable;
+      if (retries === 0 && !kind) context.finishFirst(this.#sendRelease(options, false, 1));
+      else
+        clock.after(
+          Math.max(retryAtMs - clock.nowMs(), backOffMs(context.runtime, retries, 100, 10_000)),
+          () => {
+            if (!context.closed) void this.#sendRelease(options, false, retries + 1);
+          },
+        );
     }
     return answer;
   }

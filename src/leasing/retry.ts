@@ -32,9 +32,12 @@ export class Retries {
     this.#failingSinceMs = undefined;
   }
 
-  /** Returns how long to pause before the next try, or nothing if the call should give up. */
-  pauseAfter(failure: Unreachable, sentAtMs: number): number | undefined {
-    const { kind } = failure;
+  /**
+   * Returns how long to pause before the next try, or nothing if the call should give up. A pause that the other
+   * side asked for is waited out, however long, if it ends before the call's `deadlineMs`.
+   */
+  pauseAfter(failure: Unreachable, sentAtMs: number, deadlineMs = 0): number | undefined {
+    const { kind, retryAtMs } = failure;
     const nowMs = this.#runtime.clock.nowMs();
     // A request may have joined a connection late in its silence, and then the call has not had its time yet.
     const silentMs = nowMs - Math.min(sentAtMs, this.#failingSinceMs ?? Infinity);
@@ -45,12 +48,17 @@ export class Retries {
     } else if (this.#failingSinceMs === undefined) this.#failingSinceMs = nowMs;
     else if (sentAtMs >= this.#failingSinceMs + this.#timeoutMs) return undefined;
 
+    const lastTryAtMs = (this.#failingSinceMs ?? nowMs) + this.#timeoutMs;
+    if (retryAtMs) {
+      const atMs = retryAtMs < deadlineMs ? retryAtMs : Math.min(retryAtMs, lastTryAtMs);
+      return Math.max(0, atMs - nowMs) + backOffMs(this.#runtime, 2, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
+    }
     // The pauses go on growing across answers, or a connection that keeps dropping would be reopened in a spin.
     if (nowMs - this.#failedAtMs > 2 * LONGEST_PAUSE_MS) this.#pauses = 0;
     this.#failedAtMs = nowMs;
     if (this.#pauses++ === 0) return 0;
     const pauseMs = backOffMs(this.#runtime, this.#pauses - 2, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
-    return Math.max(0, Math.min(pauseMs, (this.#failingSinceMs ?? nowMs) + this.#timeoutMs - nowMs));
+    return Math.max(0, Math.min(pauseMs, lastTryAtMs - nowMs));
   }
 }
 

@@ -31,7 +31,7 @@ export class TransportLocker implements Locker, GrantContext {
   readonly timeoutMs: number;
   closed = false;
   readonly #transport: Transport;
-  readonly #cancellations = new Set<Promise<void>>();
+  readonly #unfinished = new Set<Promise<unknown>>();
 
   constructor(transport: Transport, scope: Scope, runtime: Runtime) {
     this.#transport = transport;
@@ -98,9 +98,15 @@ export class TransportLocker implements Locker, GrantContext {
   }
 
   async close(): Promise<void> {
-    await Promise.all(this.#cancellations);
+    await Promise.all(this.#unfinished);
     this.closed = true;
     await this.#transport.close();
+  }
+
+  finishFirst<T>(work: Promise<T>): Promise<T> {
+    this.#unfinished.add(work);
+    this.runtime.keepAlive(work.then(() => this.#unfinished.delete(work)));
+    return work;
   }
 
   openChannel(key: string, id?: string, terms?: Terms): Channel {
@@ -138,7 +144,7 @@ export class TransportLocker implements Locker, GrantContext {
     if (isHeld(reply) && this.#leftMs(sentAtMs, reply) > 0) {
       return new RenewingGrant(this, { key, id, fence: reply.fence, terms }, channel, reply, sentAtMs);
     }
-    if (isUnreachable(reply)) this.runtime.keepAlive(this.#cancel(channel, id));
+    if (isUnreachable(reply)) void this.#cancel(channel, id);
     else if (inDoubt || isHeld(reply)) await waitBriefly(this.runtime, this.#cancel(channel, id));
     else channel.close(true);
 
@@ -163,13 +169,11 @@ export class TransportLocker implements Locker, GrantContext {
 
   /** Ends an acquisition that nobody will use, whether it waits, was granted this instant, or is still on its way. */
   #cancel(channel: Channel, id: string): Promise<void> {
-    const cancellation = sendWithRetries(channel, { op: 'release', id, unused: true }, this.runtime, {
-      overloadMs: this.timeoutMs,
-    }).then(({ reply }) => {
-      channel.close(!isUnreachable(reply));
-      this.#cancellations.delete(cancellation);
-    });
-    this.#cancellations.add(cancellation);
-    return cancellation;
+    const request = { op: 'release', id, unused: true } as const;
+    return this.finishFirst(
+      sendWithRetries(channel, request, this.runtime, { overloadMs: this.timeoutMs }).then(({ reply }) =>
+        channel.close(!isUnreachable(reply)),
+      ),
+    );
   }
 }

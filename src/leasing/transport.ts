@@ -9,6 +9,8 @@ export interface Unreachable extends Failure {
    * `stalled` means that only this connection failed, while the key answers on others.
    */
   kind?: 'silent' | 'stalled';
+  /** When the pause ends that the other side asked for, on the monotonic clock. */
+  retryAtMs?: number;
 }
 
 export type ChannelReply = Reply | Unreachable;

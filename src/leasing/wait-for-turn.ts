@@ -71,7 +71,7 @@ export function waitForTurn(
       // An earlier attempt may still be granted. Any other reply to it is out of date.
       if (over || (attempt < attempts && isFailure(reply))) return;
 
-      const pauseMs = isUnreachable(reply) ? retries.pauseAfter(reply, sentAtMs) : undefined;
+      const pauseMs = isUnreachable(reply) ? retries.pauseAfter(reply, sentAtMs, wait.deadlineMs) : undefined;
       if (pauseMs !== undefined) {
         isPausing = true;
         if (retries.stalls > MAX_STALLS && leftMs() === 0) giveUp();

@@ -39,6 +39,11 @@ onEveryBackend((test) => {
     expect(await resultForWaiter({ locks, rival, key }, row, { share }, {})).toBe('worked again');
   });
 
+  test('an encoding of undefined is decoded too', async ({ locks, rival, key }) => {
+    const options = { share: { encode() {}, decode: (json) => `decoded from ${json}` } };
+    expect(await resultForWaiter({ locks, rival, key }, row, options, options)).toBe('decoded from null');
+  });
+
   test('a result that was not encoded is not decoded', async ({ locks, rival, key }) => {
     expect(await resultForWaiter({ locks, rival, key }, { id: 7 }, {}, { share })).toStrictEqual({ id: 7 });
   });

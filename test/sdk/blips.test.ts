@@ -53,7 +53,9 @@ describe.concurrent.each(TRANSPORTS)('over %s', (transport) => {
   }) => {
     await direct.acquire(key);
     const locks = proxied({ transport, timeoutMs }, { failsafe: 'grant' });
-    await Promise.all(Array.from({ length: 12 }, () => locks.inspect(key)));
+    // Requests in quick succession leave more connections open than were ever in flight.
+    const thrice = async () => [await locks.inspect(key), await locks.inspect(key), await locks.inspect(key)];
+    await Promise.all(Array.from({ length: 12 }, thrice));
     expect(await locks.tryAcquire(key)).toBeNull();
     proxy.freeze();
     expect(await locks.tryAcquire(key)).toBeNull();

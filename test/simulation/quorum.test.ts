@@ -47,7 +47,8 @@ describe.each(TRANSPORTS)('over %s', (transport) => {
       await timeline.pass(600 * seed);
       for (const service of [...services, ...services]) {
         service.stopFor(7000);
-        await timeline.pass(8000);
+        // A waiter may take a returned member first, and must be given the time to yield it.
+        await timeline.pass(others === 0 ? 8000 : 27_000);
       }
       await timeline.pass(10_000);
       expect([seed, lease.signal.aborted, holders(), waits.filter(({ atMs }) => atMs)]).toEqual([
@@ -57,6 +58,20 @@ describe.each(TRANSPORTS)('over %s', (transport) => {
         [],
       ]);
     }
+  });
+
+  test('so does one with a minimum hold, which the members that it regains keep too', async () => {
+    const { timeline, services, connect, finish, holders } = threeMembers();
+    const lease = await finish(connect().locks.acquire('k', { minHoldMs: 300_000 }));
+    for (const service of services) {
+      service.stopFor(12_000);
+      await timeline.pass(32_000);
+    }
+    expect(await finish(lease.release())).toBe(true);
+    await timeline.pass(290_000 - timeline.nowMs);
+    expect(holders()).toEqual([1, 1, 1]);
+    await timeline.pass(20_000);
+    expect(holders()).toEqual([0, 0, 0]);
   });
 
   test('a waiter that took the returned member yields it to the holder', async () => {

@@ -78,7 +78,7 @@ export class EdgeChannel extends Channel implements SocketUser {
   }
 
   override notify(notice: Notice): void {
-    if (notice.type === 'queued') this.#leaveSockets(this.socket);
+    if (notice.type === 'queued') this.#leaveSockets(this.#sockets.at(-1));
     super.notify(notice);
   }
 
@@ -149,10 +149,13 @@ export class EdgeChannel extends Channel implements SocketUser {
     return probed && isUnreachable(probed) ? probed : this.overHttp(request);
   }
 
-  protected async overHttp(request: KeyRequest, _dueAtMs?: number): Promise<ChannelReply> {
+  protected async overHttp(request: KeyRequest, dueAtMs?: number): Promise<ChannelReply> {
     if (this.isOver(request)) return CLOSED;
-    const call = this.#context.http.send(this.#key, this.#cut(request, MAX_HTTP_WAIT_MS), () =>
-      this.notify({ type: 'waiting' }),
+    const call = this.#context.http.send(
+      this.#key,
+      this.#cut(request, MAX_HTTP_WAIT_MS),
+      () => this.notify({ type: 'waiting' }),
+      dueAtMs,
     );
     this.aborts.add(call.abort);
     const reply = await call.reply;

@@ -1,5 +1,10 @@
 import { type Cancel, newId } from '../../../src/leasing/runtime.ts';
-import { type ChannelReply, isUnreachable, unreachable } from '../../../src/leasing/transport.ts';
+import {
+  type ChannelReply,
+  isUnreachable,
+  type Unreachable,
+  unreachable,
+} from '../../../src/leasing/transport.ts';
 import { messageOf } from '../../../src/protocol/lock-error.ts';
 import { HTTP_CODES, isFailure, type KeyRequest, type Reply } from '../../../src/protocol/messages.ts';
 import { readMessage } from '../../../src/protocol/replies.ts';
@@ -26,8 +31,9 @@ export interface HttpOptions {
 /** Requests to the service over HTTP. */
 export class Http {
   readonly #endpoint: Endpoint;
-  #pausedUntilMs = -Infinity;
-  #pausedBy: ChannelReply | undefined;
+  /** How many pauses in a row have been asked for with `Retry-After`. */
+  pauses = 0;
+  #pausedBy: Unreachable | undefined;
 
   constructor(endpoint: Endpoint) {
     this.#endpoint = endpoint;
@@ -35,18 +41,20 @@ export class Http {
 
   /** The failure that asked for a pause with `Retry-After`, if the pause is still on and ends before `dueAtMs`. */
   pausedBy(dueAtMs = Infinity): ChannelReply | undefined {
-    const untilMs = this.#pausedUntilMs;
+    const untilMs = this.#pausedBy?.retryAtMs ?? -Infinity;
     return this.#endpoint.host.clock.nowMs() < untilMs && untilMs < dueAtMs ? this.#pausedBy : undefined;
   }
 
-  send(key: string, request: KeyRequest, onWaiting?: () => void): HttpCall {
-    const { op, ...fields } = request as KeyRequest & { waitMs?: number };
+  send(key: string, request: KeyRequest, onWaiting?: () => void, dueAtMs = 0): HttpCall {
+    const { op, ...fields } = request as KeyRequest & { waitMs?: number; forMs?: number; unused?: boolean };
+    // A pause must not cost a holder its lease, nor keep a key that it has released.
+    const isForHolder = (op === 'renew' || op === 'release') && !fields.forMs && !fields.unused;
     const body = op === 'status' ? undefined : { key, ...fields };
     return this.call(
       key,
       op,
       body,
-      fields.waitMs ? { watch: (fail) => this.#watchWait(fail, onWaiting) } : {},
+      fields.waitMs ? { watch: (fail) => this.#watchWait(fail, onWaiting) } : isForHolder ? { dueAtMs } : {},
     );
   }
 
@@ -124,10 +132,14 @@ export class Http {
       if (isUnreachable(reply)) {
         const pauseMs = retryAfterMs(response.headers?.get('retry-after'), host.clock.wallMs());
         if (pauseMs > 0) {
-          this.#pausedUntilMs = host.clock.nowMs() + pauseMs;
+          if (!this.pausedBy()) this.pauses++;
+          reply.retryAtMs = host.clock.nowMs() + pauseMs;
           this.#pausedBy = reply;
         }
-      } else heardFrom(endpoint, key);
+      } else {
+        this.pauses = 0;
+        heardFrom(endpoint, key);
+      }
       return reply;
     } catch (error) {
       const cause = (error as Error | undefined)?.cause;

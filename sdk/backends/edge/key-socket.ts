@@ -112,12 +112,13 @@ export class KeySocket {
 
   protected fail(failure: Unreachable): void {
     if (this.#failure) return;
-    this.#failure = failure;
+    // Only the channel knows whether its call is over, so to its requests a closed socket is a failure like any other.
+    this.#failure = failure === CLOSED ? unreachable(failure.message) : failure;
     this.#stopWatch?.();
     this.#stopPings?.();
     if (!this.hasAnswered && failure !== CLOSED) this.#owner.tested(failure);
     if (this.#unsent || this.users.size === 0) this.close();
-    for (const { resolve } of this.pending.values()) resolve(failure);
+    for (const { resolve } of this.pending.values()) resolve(this.#failure);
     for (const user of [...this.users]) user.socketFailed(this);
   }
 
@@ -201,16 +202,25 @@ export class KeySocket {
     if (this.#failure) return;
     const endpoint = this.#endpoint;
     if (this.#due.size > 0 || this.#isPinging) {
-      const watch = { key: this.#key, http: this.#owner.http, progressAtMs: () => this.#progressAtMs };
+      // HTTP is first tried after a quarter of a timeout, and must then have a whole one.
+      const watch = {
+        key: this.#key,
+        http: this.#owner.http,
+        progressAtMs: () => this.#progressAtMs,
+        silentTimeouts: 1.25,
+      };
       this.#stopWatch ??= watchSilence(endpoint, watch, (failure) => this.fail(failure));
     } else {
       this.#stopWatch?.();
       this.#stopWatch = undefined;
     }
     if (this.#stopPings || !this.#needsPings()) return;
-    this.#stopPings = endpoint.host.clock.after(Math.min(endpoint.timeoutMs, MAX_SILENCE_MS / 3), () => {
-      this.#stopPings = undefined;
-      if (this.#needsPings()) this.ping();
-    });
+    this.#stopPings = endpoint.host.clock.after(
+      Math.min(0.75 * endpoint.timeoutMs, MAX_SILENCE_MS / 3),
+      () => {
+        this.#stopPings = undefined;
+        if (this.#needsPings()) this.ping();
+      },
+    );
   }
 }

@@ -20,8 +20,11 @@ export function plainTransport(connections: Connections): Required<Transport> {
     },
     async probe() {
       const reply = await (wasUp ? http.probe(ANY_KEY) : http.check(ANY_KEY));
-      // One failed request does not mark down a service that has been heard from within the timeout.
-      wasUp = !isUnreachable(reply) || (wasUp && host.clock.nowMs() - heard.lastAtMs(ANY_KEY) < timeoutMs);
+      // One failed request does not mark down a service that has been heard from within the timeout. Nor does a
+      // first `Retry-After`, during which the probe is not even sent.
+      const isInDoubt =
+        host.clock.nowMs() - heard.lastAtMs(ANY_KEY) < timeoutMs || (http.pauses < 2 && !!http.pausedBy());
+      wasUp = !isUnreachable(reply) || (wasUp && isInDoubt);
       return wasUp;
     },
     close() {},

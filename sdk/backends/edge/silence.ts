@@ -14,6 +14,8 @@ interface Watch {
   http?: { check(key: string, afresh: boolean): Promise<ChannelReply> };
   /** When this connection last brought a reply. */
   progressAtMs?(): number;
+  /** How many timeouts the key may be silent for. Default 1. */
+  silentTimeouts?: number;
   /** How long the reply may take on a connection that works. */
   slowMs?: number;
   /** The connection is given up after this many timeouts without progress, even if no check has got through. */
@@ -41,6 +43,7 @@ export function watchSilence(endpoint: Endpoint, watch: Watch, fail: (failure: U
   const { clock } = endpoint.host;
   // One long timer could come due just as a pause ends, and seem on time. Short ones show any long pause.
   const intervalMs = timeoutMs / 4;
+  const silentMs = (watch.silentTimeouts ?? 1) * timeoutMs;
   let sinceMs = clock.nowMs();
   let dueAtMs = sinceMs + intervalMs;
   let restarts = 0;
@@ -60,11 +63,11 @@ export function watchSilence(endpoint: Endpoint, watch: Watch, fail: (failure: U
     if (keyQuietMs < nowMs - sinceMs) restarts = 0;
 
     if (verdict && nowMs - verdictAtMs > intervalMs / 2 && quietMs > (watch.slowMs ?? 0)) fail(verdict);
-    else if (keyQuietMs >= timeoutMs)
+    else if (keyQuietMs >= silentMs)
       fail(verdict ?? unreachable(`${url} said nothing for ${duration(timeoutMs)}.`, 'silent'));
     else if (quietMs >= (watch.stallTimeouts ?? STALL_TIMEOUTS) * timeoutMs) fail(stalled(url));
     else {
-      dueAtMs = nowMs + Math.min(intervalMs, timeoutMs - keyQuietMs);
+      dueAtMs = nowMs + Math.min(intervalMs, silentMs - keyQuietMs);
       cancel = clock.after(dueAtMs - nowMs, tick);
       if (keyQuietMs < intervalMs / 2 && quietMs < timeoutMs) return;
       void watch.http?.check(watch.key, unansweredChecks++ > 0).then((reply) => {

@@ -62,6 +62,9 @@ export class Tokens {
       this.#refreshAtMs = clock.nowMs() + Math.max(SHORTEST_USE_MS, lifeMs / 2);
       return undefined;
     } catch (error) {
+      // While the last token lasts, a function that fails is left alone for a moment.
+      if (this.#endpoint.token)
+        this.#refreshAtMs = Math.min(this.expiresAtMs, clock.nowMs() + SHORTEST_USE_MS);
       // The service may be well, so this must not lead to a fallback.
       return { status: 'unauthorized', message: `The token function failed: ${messageOf(error)}` };
     }

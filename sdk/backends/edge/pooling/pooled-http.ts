@@ -4,6 +4,7 @@ import type { KeyRequest } from '../../../../src/protocol/messages.ts';
 import { ANY_KEY, type Endpoint } from '../endpoint.ts';
 import { Http, type HttpCall, type HttpOptions, ONCE } from '../http.ts';
 import { watchSilence } from '../silence.ts';
+import { KeptAlive } from './kept-alive.ts';
 import { Priority, RequestSlots } from './request-slots.ts';
 
 interface PooledOptions extends HttpOptions {
@@ -20,18 +21,18 @@ export class PooledHttp extends Http {
   readonly #endpoint: Endpoint;
   readonly #slots = new RequestSlots();
   readonly #underWay = new Map<string, Promise<ChannelReply>>();
-  /** About how many kept-alive connections `fetch` has in its pool for us. */
-  #idleConnections = 0;
+  readonly #keptAlive: KeptAlive;
 
   constructor(endpoint: Endpoint) {
     super(endpoint);
     this.#endpoint = endpoint;
+    this.#keptAlive = new KeptAlive(endpoint);
   }
 
   /** Only a socket can keep a lease. Over HTTP, such a request is a plain one. */
-  override send(key: string, request: KeyRequest, onWaiting?: () => void): HttpCall {
+  override send(key: string, request: KeyRequest, onWaiting?: () => void, dueAtMs?: number): HttpCall {
     const { keepMs, keep, stop, ...plain } = request as KeyRequest & Record<string, unknown>;
-    return super.send(key, plain as KeyRequest, onWaiting);
+    return super.send(key, plain as KeyRequest, onWaiting, dueAtMs);
   }
 
   override call(
@@ -48,7 +49,7 @@ export class PooledHttp extends Http {
   /** Those who ask soon after share the request. `afresh` makes sure that it goes on a new connection. */
   override check(key: string, afresh = false): Promise<ChannelReply> {
     return this.#share(`check ${afresh} ${key}`, this.#endpoint.timeoutMs / 8, () => {
-      if (afresh) this.#useUpIdleConnections();
+      if (afresh && !this.pausedBy()) this.#keptAlive.useUp();
       return this.#askOnce(key, Priority.check);
     });
   }
@@ -57,11 +58,8 @@ export class PooledHttp extends Http {
     return this.#share(`probe ${key}`, Infinity, () => super.probe(key));
   }
 
-  protected override async exchange(url: string, init: RequestInit): Promise<[Response, string]> {
-    this.#idleConnections = Math.max(0, this.#idleConnections - 1);
-    const answer = await super.exchange(url, init);
-    this.#idleConnections++;
-    return answer;
+  protected override exchange(url: string, init: RequestInit): Promise<[Response, string]> {
+    return this.#keptAlive.count(super.exchange(url, init));
   }
 
   #inSlot(priority: Priority, send: () => HttpCall): HttpCall {
@@ -117,13 +115,5 @@ export class PooledHttp extends Http {
     this.#underWay.set(name, reply);
     void reply.then(forget);
     return reply;
-  }
-
-  /**
-   * After a freeze or a NAT's timeout, every kept-alive connection may be dead, and `fetch` has no way to ask for
-   * a new one. So each is given a request to be busy with, and the request after them has to connect afresh.
-   */
-  #useUpIdleConnections(): void {
-    for (let left = this.#idleConnections; left > 0; left--) void this.#askOnce(ANY_KEY);
   }
 }

@@ -31,6 +31,8 @@ export class RenewalBatches {
   readonly #http: PooledHttp;
   readonly #byId = new Map<string, Renewal>();
   #inFlight = 0;
+  /** How many requests may be out. It starts again from one after a failure, since a service that has just restarted is slow. */
+  #window = MAX_BATCHES_IN_FLIGHT;
   #failures = 0;
   #pausedUntilMs = 0;
   #roundTripMs = 0;
@@ -75,7 +77,8 @@ export class RenewalBatches {
 
   #sendDue(): void {
     this.#stopTimer();
-    if (this.#inFlight >= MAX_BATCHES_IN_FLIGHT) return;
+    const most = this.#failures > 0 ? MAX_BATCHES_IN_FLIGHT : this.#window;
+    if (this.#inFlight >= most) return;
     const nowMs = this.#endpoint.host.clock.nowMs();
     // Under overload, always serving the lease that is about to run out would bring every reply too late.
     // So those that a round trip cannot save go last.
@@ -84,7 +87,7 @@ export class RenewalBatches {
     const due = [...this.#byId.values()].sort(
       (a, b) => isHopeless(a) - isHopeless(b) || a.dueAtMs - b.dueAtMs,
     );
-    while (due.length > 0 && this.#inFlight < MAX_BATCHES_IN_FLIGHT) {
+    while (due.length > 0 && this.#inFlight < most) {
       void this.#send(due.splice(0, MAX_ROUTER_KEYS));
       if (this.#failures === 0) continue;
       // This request may never be answered, so the next one does not wait for it.
@@ -112,6 +115,7 @@ export class RenewalBatches {
     const hasFailed = replies.every((reply) => isUnreachable(reply) && reply.kind !== 'stalled');
     this.#failures = hasFailed ? this.#failures + 1 : 0;
     this.#pausedUntilMs = hasFailed ? nowMs + backOffMs(host, this.#failures, 25, LONGEST_PAUSE_MS) : 0;
+    this.#window = hasFailed ? 1 : Math.min(MAX_BATCHES_IN_FLIGHT, this.#window + 1);
     if (!hasFailed) this.#roundTripMs = nowMs - sentAtMs;
     for (const [at, { listeners }] of batch.entries())
       for (const tell of listeners) tell(replies[at] as ChannelReply);
@@ -125,11 +129,12 @@ export class RenewalBatches {
     const options = { priority: Priority.lease, dueAtMs: Math.min(...batch.map(({ dueAtMs }) => dueAtMs)) };
     if (batch.length > 1) {
       // The service answers in time for the others, even if one key does not.
-      const waitMs = Math.min(0.75 * timeoutMs, MAX_HTTP_WAIT_MS);
+      const leftMs = options.dueAtMs - endpoint.host.clock.nowMs();
+      const waitMs = Math.min(Math.max(0.75 * timeoutMs, leftMs / 2), MAX_HTTP_WAIT_MS);
       const body = { leases: batch.map(({ key, id }) => ({ key, id })), each: true, waitMs };
       const reply = await http.call(ANY_KEY, 'renew', body, {
         ...options,
-        watch: (fail) => watchSilence(endpoint, { key: ANY_KEY, http, slowMs: timeoutMs }, fail),
+        watch: (fail) => watchSilence(endpoint, { key: ANY_KEY, http, slowMs: waitMs + timeoutMs / 4 }, fail),
       }).reply;
       if (isUnreachable(reply)) return batch.map(() => reply);
       const { results } = reply as { results?: unknown };

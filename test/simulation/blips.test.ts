@@ -1,0 +1,90 @@
+import { describe, expect, test } from 'vitest';
+import { scene, TRANSPORTS } from './scene.ts';
+
+describe.each(TRANSPORTS)('over %s', (transport) => {
+  test('a renewal by hand outlasts a blip', async () => {
+    const { timeline, client, finish } = scene(transport);
+    const { locks, machine } = client();
+    const lease = await finish(locks.acquire('k', { autoRenew: false }));
+    machine.refusedUntilMs = timeline.nowMs + 700;
+    await expect(finish(lease.renew())).resolves.toBeUndefined();
+  });
+
+  test('a release during a blip arrives, though the client is closed straight after', async () => {
+    const { timeline, service, client, finish, ledger } = scene(transport);
+    const { locks } = client();
+    const lease = await finish(locks.acquire('k', { ttlMs: 600_000 }));
+    service.stopFor(700);
+    await finish(lease.release().then(() => locks.close()));
+    expect([ledger('k').holders, timeline.nowMs < 2000]).toEqual([0, true]);
+  });
+});
+
+describe.each([true, false])('after one reply with a long Retry-After, where sharesIo is %s', (sharesIo) => {
+  function limited(options = {}) {
+    const set = scene('http');
+    const { world, service } = set;
+    const platform = world.platform(world.addMachine(), sharesIo);
+    const limit = { replies: 0, requests: 0 };
+    const fetch = async (url, init) => {
+      limit.requests++;
+      if (limit.replies-- <= 0) return platform.fetch(url, init);
+      return { status: 503, headers: new Headers({ 'retry-after': '12' }), text: async () => '' };
+    };
+    const backend = world.edge(service, { transport: 'http' });
+    return { ...set, limit, locks: world.sdk.createLocksOn({ ...platform, fetch }, { backend, ...options }) };
+  }
+
+  test('a call that has the time waits the pause out, and sends nothing meanwhile', async () => {
+    const { timeline, locks, limit, watch } = limited({ failsafe: 'grant' });
+    limit.replies = 1;
+    const call = watch(locks.acquire('k'));
+    await timeline.pass(11_900);
+    expect([call, limit.requests]).toEqual([{}, 1]);
+    await timeline.pass(2000);
+    expect(call.value.scope).toBe('global');
+  });
+
+  test('a call that has not gives up alone, and only a second such reply marks the service down', async () => {
+    const { timeline, locks, limit, finish } = limited();
+    limit.replies = Infinity;
+    await expect(finish(locks.tryAcquire('k'))).rejects.toMatchObject({ code: 'unavailable' });
+    await timeline.pass(11_000);
+    expect([locks.health.state, limit.requests]).toEqual(['up', 1]);
+    await expect(finish(locks.tryAcquire('k'))).rejects.toMatchObject({ code: 'unavailable' });
+    await timeline.pass(100);
+    expect([locks.health.state, limit.requests]).toEqual(['down', 2]);
+  });
+
+  test('leases are still renewed and released', async () => {
+    const { timeline, locks, limit, finish, watch, ledger } = limited();
+    const leases = await finish(Promise.all([locks.acquire('a'), locks.acquire('b', { autoRenew: false })]));
+    limit.replies = 1;
+    watch(locks.inspect('c'));
+    await timeline.pass(5000);
+    await finish(leases[1].renew());
+    await timeline.pass(6000);
+    expect(await finish(Promise.all(leases.map((lease) => lease.release())))).toEqual([true, true]);
+    expect([ledger('a').holders, ledger('b').holders]).toEqual([0, 0]);
+  });
+});
+
+test('a token that changes during a handshake costs the waiters nothing', async () => {
+  const { world, timeline, service, client, finish, watch, ledger } = scene('websocket');
+  await finish(client().locks.acquire('k', { ttlMs: 600_000 }));
+  // The simulated sockets do not look at a token, so any that expires will do.
+  const { locks, events, machine } = client({
+    failsafe: 'grant',
+    backend: world.edge(service, {
+      transport: 'websocket',
+      token: () => `a.${btoa(JSON.stringify({ exp: machine.clock.wallMs() / 1000 + 4 }))}.c`,
+    }),
+  });
+  world.latencyMs = 100;
+  for (let call = 0; call < 60; call++) {
+    watch(locks.acquire('k', { waitMs: 60_000 }));
+    await timeline.pass(70);
+  }
+  await timeline.pass(5000);
+  expect([events, ledger('k').waiting]).toEqual([[], 60]);
+});
