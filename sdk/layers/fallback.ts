@@ -17,6 +17,7 @@ export function withFallback(
     scope: covers(backend.scope, fallback.scope) ? backend.scope : fallback.scope,
 
     async acquire(request, wait) {
+      fallback.checkTerms?.(request.terms);
       try {
         return await both.acquire(request, wait);
       } catch (error) {

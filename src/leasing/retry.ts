@@ -101,5 +101,3 @@ export async function sendWithRetries(
     signal?.throwIfAborted();
   }
 }
-
-export { waitRanOut } from './errors.ts';

@@ -38,6 +38,7 @@ async function tryEveryRoute(token, key) {
     keys: await api.raw(`/v1/keys?${query}`),
     pass: await api.send('pass', { key }),
     socket: { code: await handshake(service.url, key, { authorization: `Bearer ${token}` }) },
+    watch: { code: await handshake(service.url, key, { authorization: `Bearer ${token}` }, [], 'watch') },
   };
   const listed = Object.keys((await api.raw('/openapi.json')).paths).filter(
     (path) => path.startsWith('/v1/') && path !== '/v1/token',
@@ -81,7 +82,7 @@ test.each([SECRET, OLD_SECRET])(
   async (secret) => {
     const token = sign({ prefix: 'équipe:', admin: true }, secret);
     expect(await tryEveryRoute(token, 'équipe:1')).toEqual([
-      200, 200, 200, 410, 410, 200, 200, 200, 200, 101,
+      200, 200, 200, 410, 410, 200, 200, 200, 200, 101, 101,
     ]);
   },
 );
@@ -178,7 +179,7 @@ test('herdlock token signs with the first secret, and the service holds the toke
   const exp = Date.parse(terms.expiresAt) / 1000;
   expect(Math.abs(exp - inSeconds(7200))).toBeLessThan(60);
   expect(token).toBe(sign({ exp, prefix: 'j:', admin: false }, SECRET));
-  expect(await tryEveryRoute(token, 'j:1')).toEqual([200, 200, 200, 410, 410, 403, 200, 200, 200, 101]);
+  expect(await tryEveryRoute(token, 'j:1')).toEqual([200, 200, 200, 410, 410, 403, 200, 200, 200, 101, 101]);
 
   const admin = (await cli(['--prefix', 'j:', '--admin'])).stdout.trim();
   expect(await using(admin).post('force-release', { key: 'j:2' })).toMatchObject({ status: 'released' });

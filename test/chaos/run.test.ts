@@ -1,6 +1,6 @@
 import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtempSync, readdirSync, rmSync } from 'node:fs';
+import { chmodSync, mkdtempSync, readdirSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -15,6 +15,8 @@ const patient = { timeout: 180_000 };
 
 function chaos(...flags) {
   const folder = mkdtempSync(join(tmpdir(), 'herdlock-chaos-test-'));
+  // Under root, a database's server runs as another user, who must be able to reach its data.
+  chmodSync(folder, 0o711);
   const child = spawn(process.execPath, [MAIN, ...flags], { env: { ...process.env, TMPDIR: folder } });
   let output = '';
   for (const stream of [child.stdout, child.stderr]) {

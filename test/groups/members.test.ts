@@ -143,6 +143,12 @@ describe('quorum', () => {
     await locks.close();
   });
 
+  test('refuses a semaphore as a fallback too', async () => {
+    const { members } = setUp();
+    await using locks = createLocks({ backend: testBackend(), fallback: quorum(members) });
+    await expect(locks.acquire('k', { limit: 2 })).rejects.toMatchObject({ code: 'invalid' });
+  });
+
   test('a caller with a majority does not wait out a lease that the last member still shows', async () => {
     const { members, alone, locks } = setUp();
     const names = members.map((member) => partsOf(member).name);

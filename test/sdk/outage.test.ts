@@ -152,11 +152,12 @@ for (const [how, reply] of Object.entries(ONE_KEY_FAILS)) {
     expect((await locks.acquire('broken')).scope).toBe('process');
     await eventually(() => expect(proxy.counts.bytesDown).toBeGreaterThan(0));
     expect((await locks.acquire(key)).scope).toBe('global');
-    // On a slow machine, a late reply also brings a check of the key.
-    expect(proxy.requests.filter((line) => line !== 'POST /v1/renew')).toEqual([
+    // On a slow machine, a late reply brings further checks, of the key and of the service's health.
+    expect([...new Set(proxy.requests)].filter((line) => line !== 'POST /v1/renew')).toEqual([
       'GET /healthz',
       'POST /v1/acquire-for-me',
     ]);
+    expect(proxy.requests.filter((line) => line.includes('acquire'))).toHaveLength(1);
     expect(events).toMatchObject([{ type: 'fallback', key: 'broken' }]);
   });
 }

@@ -5,6 +5,8 @@
  * Once the key says that someone else wants it, the lease serves one last batch of the callers who were waiting
  * at that moment. The rest go to the back of the key's queue.
  */
+
+import { waitRanOut } from '../../../src/leasing/errors.ts';
 import {
   type Done,
   type Grant,
@@ -14,7 +16,6 @@ import {
   type WaitOptions,
 } from '../../../src/leasing/locker.ts';
 import type { RenewingGrant } from '../../../src/leasing/renewing-grant.ts';
-import { waitRanOut } from '../../../src/leasing/retry.ts';
 import { type Cancel, onAbort, type Runtime } from '../../../src/leasing/runtime.ts';
 import type { TappedRequest } from '../../../src/leasing/transport-locker.ts';
 import type { ReleaseOptions } from '../../../src/protocol/messages.ts';
