@@ -89,6 +89,7 @@ function targets({ workloads, cost }: Results): Target[] {
       'under',
       1,
     ],
+    ['new-key', "throughput ÷ the floor's", rate('new-key', ['floor']), 'at least', 0.8],
     keeping('alone', 'Redis', 10),
     keeping('alone-20ms', 'Redis', 1000),
     keeping('four-clients-20ms', 'Redis', 4),

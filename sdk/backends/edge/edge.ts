@@ -29,7 +29,7 @@ export interface EdgeOptions {
 }
 
 export const urlField = field<string | URL>(
-  'an http(s):// address with no quotes, login or query',
+  'an http:// or https:// address with no quotes, login or query',
   (input) => {
     if (!URL.canParse(String(input))) return false;
     const { protocol, username, password, search, hash } = new URL(String(input));
