@@ -1,10 +1,11 @@
 import { subscribe } from 'node:diagnostics_channel';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createLocks, edge } from 'herdlock';
+import { createLocks, edge, type Lease } from 'herdlock';
 import { serve } from '../support/serve.ts';
 
 /** Twice the default TTL, by when a lease that was not renewed after the restart has been lost. */
 const AFTERMATH_MS = 20_000;
+const CALLERS = 16;
 
 /** One client holds `count` keys at the default TTL, while the service is killed and restarted at once. */
 export async function restartUnderHeldKeys(count: number, dataDir: string) {
@@ -12,8 +13,13 @@ export async function restartUnderHeldKeys(count: number, dataDir: string) {
   subscribe('net.client.socket', () => connections++);
   const first = await serve({ dataDir });
   const locks = createLocks({ backend: edge({ url: first.url, token: first.token }) });
-  const leases = await Promise.all(Array.from({ length: count }, (_, at) => locks.acquire(`key:${at}`)));
-  await sleep(AFTERMATH_MS / 2);
+  const leases: Lease[] = [];
+  let asked = 0;
+  const acquireMore = async () => {
+    while (asked < count) leases.push(await locks.acquire(`key:${asked++}`));
+  };
+  await Promise.all(Array.from({ length: CALLERS }, acquireMore));
+  await sleep(AFTERMATH_MS / 4);
 
   await first.kill();
   const second = await serve(first);

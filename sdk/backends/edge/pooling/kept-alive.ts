@@ -1,8 +1,11 @@
+import { onAbort } from '../../../../src/leasing/runtime.ts';
 import type { Endpoint } from '../endpoint.ts';
 
 /** A connection is free only a moment after its reply, so `fetch` keeps more than were ever in flight at once. */
 const CONNECTIONS_PER_REQUEST = 3;
 const MAX_CONNECTIONS = 256;
+/** After a false alarm the service is slow, and more requests would only make it slower. */
+const REST_MS = 30_000;
 
 /** The most requests that were in flight to each URL. The clients of one process share `fetch` and its connections. */
 const peaksByFetch = new WeakMap<object, Map<string, number>>();
@@ -15,6 +18,7 @@ export class KeptAlive {
   readonly #endpoint: Endpoint;
   readonly #peaks: Map<string, number>;
   #inFlight = 0;
+  #restUntilMs = -Infinity;
 
   constructor(endpoint: Endpoint) {
     const { fetch } = endpoint.host;
@@ -25,25 +29,37 @@ export class KeptAlive {
 
   /** Only a request that is answered leaves a connection behind. */
   async count<T>(request: Promise<T>): Promise<T> {
-    const { url } = this.#endpoint;
+    const { url, timeoutMs } = this.#endpoint;
     const together = ++this.#inFlight;
     const answer = await request.finally(() => this.#inFlight--);
     this.#peaks.set(url, Math.max(together, this.#peaks.get(url) ?? 0));
+    // While replies come in, the connections are not all dead.
+    this.#restFor(timeoutMs / 4);
     return answer;
   }
 
   /** Sends a last request on each connection that there may be, so that the next request has to connect afresh. */
   useUp(): void {
     const { host, url, fetch, timeoutMs } = this.#endpoint;
+    if (host.clock.nowMs() < this.#restUntilMs) return;
     const headers = { connection: 'close', ...(host.userAgent && { 'user-agent': host.userAgent }) };
     const connections = Math.min(MAX_CONNECTIONS, CONNECTIONS_PER_REQUEST * (this.#peaks.get(url) ?? 0));
     this.#peaks.delete(url);
-    for (let left = connections; left > 0; left--) {
-      const controller = new AbortController();
-      const cancel = host.clock.after(timeoutMs, () => controller.abort());
-      const ask = async () =>
-        (await fetch(`${url}/healthz`, { headers, redirect: 'manual', signal: controller.signal })).text();
-      ask().then(cancel, cancel);
-    }
+    const controller = new AbortController();
+    const cancel = host.clock.after(timeoutMs, () => controller.abort());
+    const asking = Array.from({ length: connections }, async () => {
+      const request = new AbortController();
+      onAbort(controller.signal, () => request.abort());
+      await (await fetch(`${url}/healthz`, { headers, redirect: 'manual', signal: request.signal })).text();
+    });
+    void Promise.allSettled(asking).then((outcomes) => {
+      cancel();
+      if (connections > 0 && outcomes.every(({ status }) => status === 'fulfilled')) this.#restFor(REST_MS);
+    });
+    this.#restFor(timeoutMs);
+  }
+
+  #restFor(ms: number): void {
+    this.#restUntilMs = Math.max(this.#restUntilMs, this.#endpoint.host.clock.nowMs() + ms);
   }
 }
