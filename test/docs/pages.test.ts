@@ -70,6 +70,18 @@ test('every link in the docs leads to a file, and to a heading in it', () => {
   expect(broken).toEqual([]);
 });
 
+test('the pages for users link only to what the package ships', () => {
+  const shipped = ['README.md', 'LICENSE', ...JSON.parse(readFileSync('package.json', 'utf8')).files];
+  const outside = pages
+    .filter((page) => page !== 'docs/architecture.md')
+    .flatMap((page) =>
+      [...readFileSync(page, 'utf8').matchAll(/\]\((?!https?:)([^)#]+)/g)]
+        .filter(([, path]) => !shipped.some((name) => join(dirname(page), path).startsWith(name)))
+        .map(([, path]) => `${page}: ${path}`),
+    );
+  expect(outside).toEqual([]);
+});
+
 test.for(['with no set-up', 'against the service'])("the README's program runs %s", async (way) => {
   const service = way === 'against the service' ? await serve() : undefined;
   onTestFinished(() => service?.stop());

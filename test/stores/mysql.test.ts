@@ -28,6 +28,16 @@ withServer('mysql', (server, at) => {
     expect((await pool.query('SELECT 1 AS one'))[0]).toEqual([{ one: 1 }]);
   });
 
+  test('an exhausted pool whose hook chooses the database still excludes', async ({ open, later, key }) => {
+    await poolFor(later).query('CREATE DATABASE tenant');
+    const pool = poolFor(later, { connectionLimit: 1 });
+    pool.on('connection', (each) => each.query('USE tenant'));
+    await open(at(server.url.replace(/app$/, 'tenant'))).acquire(key);
+    const taken = await pool.getConnection();
+    later(() => taken.release());
+    expect(await open(over(pool)).tryAcquire(key)).toBeNull();
+  });
+
   test("a callback pool works, whatever its settings and its sessions' modes", async ({
     open,
     later,

@@ -2,6 +2,7 @@ import pg from 'pg';
 import { expect, test } from 'vitest';
 import { partsOf } from '../../sdk/backends/backend.ts';
 import { loadDriver } from '../../sdk/backends/store/driver.ts';
+import { databaseAt } from '../../sdk/backends/store/from-url.ts';
 import { createLocksOn } from '../../sdk/client/client.ts';
 import { platform } from '../../sdk/platform/node.ts';
 import { BACKEND_FOR, PRODUCTS } from './databases.ts';
@@ -25,6 +26,7 @@ test.each([
     'postgres://db.test:5432/shop',
   ],
   [postgres, 'postgres:///shop?host=/run/postgresql', 'postgres:///run/postgresql:5432/shop'],
+  [postgres, 'postgres://app:secret@/shop?host=/run/postgresql', 'postgres:///run/postgresql:5432/shop'],
   [mysql, 'mariadb://app:s%40cret@db.test:3307/shop', 'mysql://db.test:3307/shop'],
   [redis, 'rediss://:secret@db.test/0?durable=true', 'redis://db.test:6379'],
   [memcached, new URL('memcached://db.test/'), 'memcached://db.test:11211'],
@@ -33,13 +35,31 @@ test.each([
 });
 
 test.each(PRODUCTS)('%s refuses a URL with a bare password, and does not repeat it', (product) => {
-  for (const password of ['sec/ret', '12/secret', 'se@cr/et', 'sec#ret', '1?secret', 'secret%']) {
+  for (const password of [
+    'sec/ret',
+    '12/secret',
+    'se@cr/et',
+    'sec#ret',
+    '1?secret',
+    'secret%',
+    'sec%ffret',
+  ]) {
     const message = refusalOf(() =>
       BACKEND_FOR[product]({ url: `${product}://app:${password}@db.test/shop` }),
     );
     expect(message).toContain('Percent-encode');
     expect(message).not.toMatch(/sec|ret/);
   }
+});
+
+test.each([
+  ['"redis://:secret@db.test"', 'redis'],
+  ['postgresql+asyncpg://app:secret@db.test/shop', 'postgres'],
+  ['jdbc:mysql://db.test/shop?password=secret', 'mysql'],
+])('%s is not taken for the URL of a service', (url, scheme) => {
+  expect(refusalOf(() => databaseAt(url, 'HERDLOCK_URL'))).toBe(
+    `HERDLOCK_URL must start with ${scheme}://, and have no quotes.`,
+  );
 });
 
 test.each([

@@ -35,6 +35,21 @@ withServer('postgres', (server, at) => {
     expect((await pool.query('SELECT 1 AS one')).rows).toEqual([{ one: 1 }]);
   });
 
+  test('an exhausted pool whose hook sets the search path still excludes', async ({ open, later, key }) => {
+    await poolFor(later).query('CREATE SCHEMA tenant');
+    const choose = (client) => client.query('SET search_path = tenant');
+    const pools = [
+      poolFor(later, { max: 1 }).on('connect', choose),
+      poolFor(later, { max: 1, onConnect: choose }),
+    ];
+    await open(over(poolFor(later, { options: '-c search_path=tenant' }))).acquire(key);
+    for (const pool of pools) {
+      const taken = await pool.connect();
+      later(() => taken.release());
+      expect(await open(over(pool)).tryAcquire(key)).toBeNull();
+    }
+  });
+
   test('contenders whose default level is serializable do not fail', async ({ open, later, key }) => {
     const pool = poolFor(later, { options: '-c default_transaction_isolation=serializable' });
     const errors = [];

@@ -154,6 +154,25 @@ test('a hand-over takes one round trip, and a waiter is quiet but for its heartb
   expect(await stage.timeOf(queue[0].granted)).toBeLessThanOrEqual(2);
 });
 
+test.for([
+  [2, {}],
+  [8, {}],
+  [8, { ttlMs: 3000 }],
+  [8, { waitMs: 3000 }],
+  [8, { graceMs: 2000 }],
+])('a cycle takes two round trips with %i contenders and %j', async ([contenders, options]) => {
+  const { client, timeline, database } = scene();
+  let cycles = 0;
+  const keepBusy = async ({ locks, machine }) => {
+    for (;;) await locks.withLock('key', () => machine.sleep(10).then(() => cycles++), options);
+  };
+  for (let count = 0; count < contenders; count++) void keepBusy(client());
+  await timeline.pass(60_000, () => cycles >= 20);
+  const before = database.exchanges;
+  await timeline.pass(60_000, () => cycles >= 120);
+  expect((database.exchanges - before) / 100).toBeCloseTo(2, 1);
+});
+
 test('killed waiters are skipped at once', async () => {
   const stage = scene();
   const { lease, queue } = await queueBehindHolder(stage, 6);

@@ -12,7 +12,13 @@ export const MYSQL: Schemes = { names: ['mysql', 'mariadb'], port: 3306 };
 export const REDIS: Schemes = { names: ['redis', 'rediss'], port: 6379 };
 export const MEMCACHED: Schemes = { names: ['memcached', 'memcache'], port: 11211 };
 
-export function hasScheme(url: string, { names }: Schemes): boolean {
+/** It also knows a URL that kept its quotes, or is spelled for another library, so that its refusal can say why. */
+export function isMeantFor(url: string, { names }: Schemes): boolean {
+  const scheme = /^["']?(?:jdbc:)?(\w+)(?:\+\w+)?:\/\//i.exec(url)?.[1];
+  return names.some((name) => name === scheme?.toLowerCase());
+}
+
+function hasScheme(url: string, { names }: Schemes): boolean {
   return names.some((name) => url.toLowerCase().startsWith(`${name}://`));
 }
 
@@ -22,9 +28,11 @@ export function urlField(schemes: Schemes): Field<URL> {
     read(input, name) {
       const text = typeof input === 'string' || input instanceof URL ? String(input).trim() : '';
       if (!hasScheme(text, schemes)) {
-        throw new LockError('invalid', `${name} must start with ${schemes.names[0]}://.`);
+        throw new LockError('invalid', `${name} must start with ${schemes.names[0]}://, and have no quotes.`);
       }
-      const url = URL.canParse(text) ? new URL(text) : undefined;
+      // Postgres lets a login go with no host if the query names a socket's folder, and `URL` does not.
+      const whole = text.replace(/^(postgres(?:ql)?:\/\/[^/]*@)(?=\/.*[?&]host=)/i, '$1localhost');
+      const url = URL.canParse(whole) ? new URL(whole) : undefined;
       // With a bare / ? or # in it, part of a password is read as the host and the path, which messages show.
       if (url && !`${url.pathname}${url.search}${url.hash}`.includes('@') && isDecodable(url)) return url;
       throw new LockError(
@@ -36,7 +44,12 @@ export function urlField(schemes: Schemes): Field<URL> {
 }
 
 function isDecodable({ username, password }: URL): boolean {
-  return !/%(?![\da-f]{2})/i.test(username + password);
+  try {
+    decodeURIComponent(`${username}:${password}`);
+    return true;
+  } catch {
+    return false;
+  }
 }
 
 /** Names the server and the database, and is the same for every login and spelling of the scheme. */

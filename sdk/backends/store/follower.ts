@@ -167,7 +167,8 @@ export class Follower implements ChannelOwner {
     ];
     const hasBell = (session: string) => session !== name && replica.bellOf(session) !== undefined;
     for (const session of toAsk.filter(hasBell)) asked.add(session);
-    for (const session of [...flight.rings, ...heirs].filter(hasBell)) rung.add(session);
+    const toRing = [...flight.rings, ...heirs, ...foresight.likelyOnlookers(replica, requests)];
+    for (const session of toRing.filter(hasBell)) rung.add(session);
     const commands = letters.map(({ text }) => text);
     return {
       log: this.log,

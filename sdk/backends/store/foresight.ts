@@ -4,7 +4,7 @@
  */
 import type { Waiter } from '../../../src/core/key-state.ts';
 import type { Send } from '../../../src/core/turn.ts';
-import type { KeyRequest } from '../../../src/protocol/messages.ts';
+import { isAcquire, type KeyRequest } from '../../../src/protocol/messages.ts';
 import { sessionOf } from './log/format.ts';
 import type { Replica } from './log/replica.ts';
 
@@ -65,6 +65,23 @@ export function likelyHeirs(replica: Replica, requests: KeyRequest[]): string[] 
   return heirs.map(sessionOfWaiter);
 }
 
+/** The sessions that will probably be granted nothing, but be concerned. Ringing them at once saves a round trip too. */
+export function likelyOnlookers(replica: Replica, requests: KeyRequest[]): string[] {
+  const [heir, next] = replica.state.queue;
+  if (!heir) return requests.some(waitsForAnyHolder) ? holdingSessions(replica).slice(0, FRONT_SESSIONS) : [];
+  if (!next || !requests.some((request) => handsOver(replica, request))) return [];
+  const needsTiming = heir.graceMs !== null || heir.ttlMs < HEARTBEAT_MS || hasDeadlineSoon(replica);
+  return needsTiming ? [sessionOfWaiter(next)] : [];
+}
+
+function waitsForAnyHolder(request: KeyRequest): boolean {
+  return isAcquire(request) && request.waitMs !== 0 && !request.shared && (request.limit ?? 1) === 1;
+}
+
+function hasDeadlineSoon({ state, position }: Replica): boolean {
+  return (state.deadlines.first?.atMs ?? Infinity) < position / 1000 + HEARTBEAT_MS;
+}
+
 /** How things stood before a line. */
 export interface Before {
   first: Waiter | undefined;
@@ -74,7 +91,7 @@ export interface Before {
 
 /** The sessions that should hear of the line that was just played. */
 export function concernedSessions(replica: Replica, author: string, before: Before, sends: Send[]): string[] {
-  const { queue, deadlines } = replica.state;
+  const { queue } = replica.state;
   const concerned = sends.map((send) => sessionOf(send.socket as string));
   if (!queue.first) return concerned;
   // A holder that knows who is next can test and ring that session with its release.
@@ -82,7 +99,7 @@ export function concernedSessions(replica: Replica, author: string, before: Befo
     concerned.push(...holdingSessions(replica).slice(0, FRONT_SESSIONS));
   }
   // The first waiter times the holders, and its next heartbeat may come too late for that.
-  const isSoon = (deadlines.first?.atMs ?? Infinity) < replica.position / 1000 + HEARTBEAT_MS;
+  const isSoon = hasDeadlineSoon(replica);
   const isNews = queue.first !== before.first || before.wasUnknown;
   if (isNews && (isSoon || watchedSessions(replica).length > 0)) concerned.push(sessionOfWaiter(queue.first));
   return concerned;

@@ -16,6 +16,7 @@ export interface Pool {
   _freeConnections?: { length: number };
   getConnection(done: Done<Connection>): void;
   on(event: 'connection', listener: (connection: Connection) => void): unknown;
+  emit(event: 'connection', connection: Connection): unknown;
   end(done: () => void): void;
 }
 
@@ -42,7 +43,10 @@ export function isExhausted({ config, _allConnections: all, _freeConnections: fr
 export function siblingOf(pool: Pool): Pool {
   const connectionConfig = Object.create(pool.config.connectionConfig);
   const config = { ...pool.config, connectionConfig, connectionLimit: 0, maxIdle: 0 };
-  return new (pool.constructor as new (options: object) => Pool)({ config });
+  const sibling = new (pool.constructor as new (options: object) => Pool)({ config });
+  // A listener may choose the database. A spare connection in another would grant from other tables.
+  sibling.on('connection', (connection) => pool.emit('connection', connection));
+  return sibling;
 }
 
 /** The driver's own `destroy` only half closes the socket, which a server in the middle of a query may overlook. */

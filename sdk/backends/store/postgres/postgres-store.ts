@@ -10,10 +10,11 @@ interface Queryable {
 /** The parts of `pg` that are used here. */
 export interface Pool extends Queryable {
   Client: new (options: object) => Client;
-  options: { max: number };
+  options: { max: number; onConnect?(client: Client): unknown };
   totalCount: number;
   idleCount: number;
   on(event: 'error', listener: () => void): unknown;
+  emit(event: 'connect', client: Client): unknown;
   end(): Promise<void>;
 }
 
@@ -108,6 +109,9 @@ export class PostgresStore implements Store {
       // A pooler makes up a process id. Behind one, notifications go astray and the lock would outlive us.
       if (Number(await this.#ask(client, 'SELECT pg_backend_pid()')) !== client.processID)
         return void close();
+      // These may set the search path. A spare connection with another would grant from other tables.
+      await listen.options.onConnect?.(client);
+      listen.emit('connect', client);
       await this.#ask(client, 'SELECT pg_advisory_lock(hashtextextended($1, 0))', [name]);
       await this.#ask(client, `LISTEN "${name}"`);
       if (listen === main) this.#spare = { client, lastQuery: Promise.resolve() };
