@@ -4,8 +4,8 @@ import type { Endpoint } from '../endpoint.ts';
 /** A connection is free only a moment after its reply, so `fetch` keeps more than were ever in flight at once. */
 const CONNECTIONS_PER_REQUEST = 3;
 const MAX_CONNECTIONS = 256;
-/** After a false alarm the service is slow, and more requests would only make it slower. */
-const REST_MS = 30_000;
+/** How long a false alarm is remembered. */
+const FALSE_ALARM_MS = 30_000;
 
 /** The most requests that were in flight to each URL. The clients of one process share `fetch` and its connections. */
 const peaksByFetch = new WeakMap<object, Map<string, number>>();
@@ -18,7 +18,8 @@ export class KeptAlive {
   readonly #endpoint: Endpoint;
   readonly #peaks: Map<string, number>;
   #inFlight = 0;
-  #restUntilMs = -Infinity;
+  #answeredAtMs = -Infinity;
+  #falseAlarmAtMs = -Infinity;
 
   constructor(endpoint: Endpoint) {
     const { fetch } = endpoint.host;
@@ -29,19 +30,21 @@ export class KeptAlive {
 
   /** Only a request that is answered leaves a connection behind. */
   async count<T>(request: Promise<T>): Promise<T> {
-    const { url, timeoutMs } = this.#endpoint;
+    const { url, host } = this.#endpoint;
     const together = ++this.#inFlight;
     const answer = await request.finally(() => this.#inFlight--);
     this.#peaks.set(url, Math.max(together, this.#peaks.get(url) ?? 0));
-    // While replies come in, the connections are not all dead.
-    this.#restFor(timeoutMs / 4);
+    this.#answeredAtMs = host.clock.nowMs();
     return answer;
   }
 
   /** Sends a last request on each connection that there may be, so that the next request has to connect afresh. */
   useUp(): void {
     const { host, url, fetch, timeoutMs } = this.#endpoint;
-    if (host.clock.nowMs() < this.#restUntilMs) return;
+    const nowMs = host.clock.nowMs();
+    // A false alarm means that the service is slow, and more requests would make it slower. So the next time, this
+    // waits for the last check of a timeout in which nothing at all has been answered.
+    if (nowMs - this.#falseAlarmAtMs < FALSE_ALARM_MS && nowMs - this.#answeredAtMs < 0.6 * timeoutMs) return;
     const headers = { connection: 'close', ...(host.userAgent && { 'user-agent': host.userAgent }) };
     const connections = Math.min(MAX_CONNECTIONS, CONNECTIONS_PER_REQUEST * (this.#peaks.get(url) ?? 0));
     this.#peaks.delete(url);
@@ -54,12 +57,8 @@ export class KeptAlive {
     });
     void Promise.allSettled(asking).then((outcomes) => {
       cancel();
-      if (connections > 0 && outcomes.every(({ status }) => status === 'fulfilled')) this.#restFor(REST_MS);
+      if (connections > 0 && outcomes.every(({ status }) => status === 'fulfilled'))
+        this.#falseAlarmAtMs = nowMs;
     });
-    this.#restFor(timeoutMs);
-  }
-
-  #restFor(ms: number): void {
-    this.#restUntilMs = Math.max(this.#restUntilMs, this.#endpoint.host.clock.nowMs() + ms);
   }
 }
