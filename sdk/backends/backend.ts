@@ -1,7 +1,7 @@
 import type { Locker } from '../../src/leasing/locker.ts';
 import { LockError } from '../../src/protocol/lock-error.ts';
 import { field, isRecord } from '../../src/protocol/schema.ts';
-import type { Host } from '../platform/host.ts';
+import type { Platform } from '../platform/platform.ts';
 
 /** Where locks are kept. `edge()`, `memory()` and `sqlite()` make one. Any number of clients may share it. */
 export interface Backend {
@@ -18,12 +18,12 @@ export interface BackendParts {
   /** Whether its locker is a `TransportLocker` whose keys can recall a lease, as `keepMs` needs. */
   recalls?: boolean;
   /** It must do no I/O and start no timer, because a Worker may call it at module scope. */
-  connect(host: Host): Locker;
+  connect(host: Platform): Locker;
 }
 
 /**
  * A backend may come from another copy of the package than the client does. Change this name with any change to
- * `Locker`, `Grant` or `Host` that such a pair would not survive.
+ * `Locker`, `Grant` or `Platform` that such a pair would not survive.
  */
 const PARTS = '~parts2';
 

@@ -10,7 +10,7 @@ import { withFailsafe } from '../layers/failsafe.ts';
 import { withFallback } from '../layers/fallback.ts';
 import { withHealth } from '../layers/health.ts';
 import { withMinScope } from '../layers/min-scope.ts';
-import type { Host } from '../platform/host.ts';
+import type { Platform } from '../platform/platform.ts';
 import { acquireKey, acquireKeys, resumeKeys } from './acquire.ts';
 import { chainOn } from './chain.ts';
 import type { ClientContext } from './context.ts';
@@ -46,7 +46,7 @@ const workField = callback();
 interface RuntimeParts {
   defaultBackend?(): Backend | undefined;
   sharedFlights?(client: ClientContext): JoinFlight;
-  withKeeping?(inner: Locker, host: Host): Locker;
+  withKeeping?(inner: Locker, host: Platform): Locker;
 }
 
 /** What a client has for `herdlock/otel`. It is no part of the public API. */
@@ -56,7 +56,7 @@ export interface Hooks {
 
 /** `createLocks`, on a platform that is passed in. */
 export function createLocksOn(
-  host: Host,
+  host: Platform,
   given?: LocksOptions,
   { defaultBackend, sharedFlights, withKeeping }: RuntimeParts = {},
 ): Locks {

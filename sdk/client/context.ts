@@ -1,6 +1,6 @@
 import type { Locker } from '../../src/leasing/locker.ts';
 import type { Emit } from '../layers/events.ts';
-import type { Host } from '../platform/host.ts';
+import type { Platform } from '../platform/platform.ts';
 import type { Chain } from './chain.ts';
 import type { Lifetime } from './lifetime.ts';
 
@@ -9,7 +9,7 @@ export interface ClientContext {
   /** The outermost layer, which takes keys without their prefix. */
   locker: Locker;
   prefix: string;
-  host: Host;
+  host: Platform;
   lifetime: Lifetime;
   emit: Emit;
   /** Present with `reentrant`. */

@@ -1,7 +1,7 @@
 import { isOutage, type Locker, layer } from '../../src/leasing/locker.ts';
 import { backOffMs, type Cancel } from '../../src/leasing/runtime.ts';
 import { LockError } from '../../src/protocol/lock-error.ts';
-import type { Host } from '../platform/host.ts';
+import type { Platform } from '../platform/platform.ts';
 import type { Emit } from './events.ts';
 
 export interface Health {
@@ -17,7 +17,7 @@ export class MarkedDown extends LockError {}
  * A circuit breaker, which spares calls the wait for a backend that is known to be down. One failed call proves
  * little, so it only starts a probe, and the probe decides.
  */
-export function withHealth(inner: Locker, host: Host, emit?: Emit): Locker & { health(): Health } {
+export function withHealth(inner: Locker, host: Platform, emit?: Emit): Locker & { health(): Health } {
   const FIRST_PAUSE_MS = 200;
   const LONGEST_PAUSE_MS = 5000;
   // In a Worker, a probe can die with its request. After this long another may start.

@@ -14,7 +14,7 @@ import type { KeyReport } from '../../src/protocol/messages.ts';
 import { list, parse } from '../../src/protocol/schema.ts';
 import { compareBytes, quote } from '../../src/protocol/text.ts';
 import { type Backend, backendField, defineBackend, partsOf } from '../backends/backend.ts';
-import type { Host } from '../platform/host.ts';
+import type { Platform } from '../platform/platform.ts';
 import { groupWatch } from './group-watch.ts';
 import { MarkedDown, withHealth } from './health.ts';
 
@@ -129,7 +129,7 @@ export type Group = Omit<Locker, 'watch'>;
 export function defineGroup(
   backends: unknown,
   need: (size: number) => number,
-  join: (members: Members, host: Host) => Group,
+  join: (members: Members, host: Platform) => Group,
 ): Backend {
   const given = parse(list(backendField, MAX_MEMBERS, 'backends'), backends, 'members');
   const named = given.map(partsOf).map(({ name, connect }, index) => {

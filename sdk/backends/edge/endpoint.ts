@@ -1,5 +1,4 @@
-import type { Host } from '../../platform/host.ts';
-import type { Fetch, OpenSocket } from '../../platform/platform.ts';
+import type { Fetch, OpenSocket, Platform } from '../../platform/platform.ts';
 import type { RecentKeys } from './recent-keys.ts';
 
 /** Stands for the service as a whole. No real key is empty. */
@@ -7,7 +6,7 @@ export const ANY_KEY = '';
 
 /** Where one deployment is, and how one client reaches it. */
 export interface Endpoint {
-  host: Host;
+  host: Platform;
   /** With no trailing slash. */
   url: string;
   /** The token to send now. It changes if the user gave a function. */

@@ -1,4 +1,0 @@
-import type { Platform } from './platform.ts';
-
-/** What a client hands to its backends and layers. */
-export type Host = Platform;
