@@ -1,4 +1,4 @@
-import { GrantSet } from '../../src/leasing/grant-set.ts';
+import { SubstituteGrant } from '../../src/leasing/grant-set.ts';
 import { covers, isDone, isOutage, type Locker, layer } from '../../src/leasing/locker.ts';
 import type { Runtime } from '../../src/leasing/runtime.ts';
 import type { Emit } from './events.ts';
@@ -25,8 +25,7 @@ export function withFallback(
         emit({ type: 'fallback', key: request.key, error });
       }
       const outcome = await fallback.acquire(request, wait);
-      // The set hides the fallback's fence, which cannot be compared with the backend's.
-      return isDone(outcome) ? outcome : new GrantSet([outcome]);
+      return isDone(outcome) ? outcome : new SubstituteGrant(outcome);
     },
   });
 }
