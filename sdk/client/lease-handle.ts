@@ -7,6 +7,7 @@ import type { Json, ReleaseOptions } from '../../src/protocol/messages.ts';
 import { optional, readOptions, record } from '../../src/protocol/schema.ts';
 import { duration, quote } from '../../src/protocol/text.ts';
 import type { ClientContext } from './context.ts';
+import { type HasHandle, handleOf } from './handle-of.ts';
 import type { Lease, MultiLease } from './lease.ts';
 import { loanOf } from './loan.ts';
 import type { HoldOptions } from './options.ts';
@@ -16,6 +17,15 @@ const renewOptions = record({ ttlMs: optional(ttlMs) });
 /** Node 20 and some browsers have only the registered symbol, which is also what compilers fall back to. */
 export const asyncDispose: typeof Symbol.asyncDispose =
   Symbol.asyncDispose ?? Symbol.for('Symbol.asyncDispose');
+
+/** All leases share this getter. One of its own would make each lease slow to build and slow to collect. */
+const lazySignal: PropertyDescriptor = {
+  enumerable: true,
+  configurable: true,
+  get(this: HasHandle) {
+    return this[handleOf]().signal();
+  },
+};
 
 /** The state behind a `Lease` or `MultiLease`. The client keeps the handle, and users get only the lease. */
 export class LeaseHandle {
@@ -51,14 +61,9 @@ export class LeaseHandle {
     this.#client = client;
 
     if (!autoRenew) this.grant.stopRenewing();
-    this.#cancelMaxHold = client.host.clock.after(maxHoldMs, () => {
-      this.#lose(
-        this.#firstKey,
-        new LockError('lease_lost', `Given up after maxHoldMs, ${duration(maxHoldMs)}.`),
-      );
-      // The holder may have let go already, and left the grant to a nested call.
-      void (this.#released ? this.#end() : this.release({}));
-    });
+    this.#cancelMaxHold = client.host.clock.after(maxHoldMs, () =>
+      this.giveUp(new LockError('lease_lost', `Given up after maxHoldMs, ${duration(maxHoldMs)}.`)),
+    );
     for (const key of keys) onAbort(this.#partFor(key)?.lost, (error) => this.#lose(key, error));
   }
 
@@ -116,6 +121,24 @@ export class LeaseHandle {
     });
   }
 
+  /** Most holders never read their signal, so it is made on the first read. */
+  signal(): AbortSignal {
+    // After a pause, this notices a deadline whose timer has not run yet.
+    this.#isHeld();
+    if (!this.#controller) {
+      this.#controller = new AbortController();
+      onAbort(this.interrupted, (reason) => this.#controller?.abort(reason));
+    }
+    return this.#controller.signal;
+  }
+
+  /** Tells the holder and its nested calls that the lease is lost, and frees the key without waiting for them. */
+  giveUp(error: LockError): void {
+    this.#lose(this.#firstKey, error);
+    // The holder may have let go already, and left the grant to a nested call.
+    void (this.#released ? this.#end() : this.release({}));
+  }
+
   /** Releases once. Every call returns whether the lease was held until then. */
   release(options: ReleaseOptions): Promise<boolean> {
     if (!this.#released) {
@@ -148,20 +171,9 @@ export class LeaseHandle {
     return this.#parts[this.#keys.indexOf(key)];
   }
 
-  /** Most holders never read their signal, so it is made on the first read. */
-  #signal(): AbortSignal {
-    // After a pause, this notices a deadline whose timer has not run yet.
-    this.#isHeld();
-    if (!this.#controller) {
-      this.#controller = new AbortController();
-      onAbort(this.interrupted, (reason) => this.#controller?.abort(reason));
-    }
-    return this.#controller.signal;
-  }
-
   #leaseWith<Own extends object>(own: Own): Own & Omit<Lease, 'key' | 'fence'> {
     const handle = this;
-    return {
+    const lease: Own & Omit<Lease, 'key' | 'fence' | 'signal'> & HasHandle = {
       scope: this.grant.scope,
       release() {
         return handle.#releaseFirst({});
@@ -178,11 +190,12 @@ export class LeaseHandle {
       async [asyncDispose]() {
         await handle.release({});
       },
-      ...own,
-      get signal() {
-        return handle.#signal();
+      [handleOf]() {
+        return handle;
       },
+      ...own,
     };
+    return Object.defineProperty(lease, 'signal', lazySignal) as typeof lease & Pick<Lease, 'signal'>;
   }
 
   /** Returns the value as a waiter would get it, or nothing if it cannot be sent. */

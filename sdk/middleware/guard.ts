@@ -1,14 +1,14 @@
 /** What every framework's middleware does: wait for a request's key, and hold it while the request is handled. */
 import { type Cancel, onAbort, systemClock } from '../../src/leasing/runtime.ts';
 import { key as keyField, milliseconds } from '../../src/protocol/fields.ts';
-import { aboutKey, hasCode, LockError } from '../../src/protocol/lock-error.ts';
+import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
 import { locksField } from '../../src/protocol/locks-field.ts';
 import { callback, optional, parse, record } from '../../src/protocol/schema.ts';
 import { duration } from '../../src/protocol/text.ts';
-import type { Hooks } from '../client/client.ts';
+import { type HasHandle, handleOf } from '../client/handle-of.ts';
 import type { Lease } from '../client/lease.ts';
 import type { Locks } from '../client/locks.ts';
-import { type AcquireOptions, acquireFields, tell, termsOf } from '../client/options.ts';
+import { type AcquireOptions, acquireFields, termsOf } from '../client/options.ts';
 
 export interface LockOptions<Request> extends Omit<AcquireOptions, 'signal'> {
   /** Returns the key that this request must hold. */
@@ -55,13 +55,8 @@ export function createGuard<Request>(locks: Locks, given: LockOptions<Request>):
     let isHandled = false;
     const work = async (lease: Lease) => {
       isGranted = true;
-      const loss = await hold(lease, hungUp, afterHangUpMs, handle);
+      await hold(lease, hungUp, afterHangUpMs, handle);
       isHandled = true;
-      // The client has reported a loss of its own already, and would take this one for an ordinary release.
-      if (!loss || hasCode(lease.signal.reason, 'lease_lost')) return;
-      for (const listener of (locks as Locks & Hooks)['~listeners'])
-        tell(listener, { type: 'lost', key, error: loss });
-      throw loss;
     };
     try {
       await locks.withLock(key, work, { ...options, signal: hungUp });
@@ -75,40 +70,23 @@ export function createGuard<Request>(locks: Locks, given: LockOptions<Request>):
   };
 }
 
-/**
- * Some handlers never end a response that nobody reads, so a hang-up starts a countdown to the lease's loss.
- * It returns that loss, if the countdown ran out.
- */
-async function hold(
-  lease: Lease,
-  hungUp: AbortSignal,
-  afterHangUpMs: number,
-  handle: Handle,
-): Promise<LockError | undefined> {
+/** Some handlers never end a response that nobody reads, so a hang-up starts a countdown to the lease's loss. */
+async function hold(lease: Lease, hungUp: AbortSignal, afterHangUpMs: number, handle: Handle): Promise<void> {
   const givenUp = new AbortController();
-  const either = AbortSignal.any([lease.signal, givenUp.signal]);
-  const handlersLease: Lease = {
-    ...lease,
-    get signal() {
-      // Reading the lease's own signal notices a deadline whose timer has not run yet.
-      void lease.signal;
-      return either;
-    },
-  };
-
   let cancelCountdown: Cancel | undefined;
   const unlisten = onAbort(hungUp, () => {
     cancelCountdown = systemClock.after(afterHangUpMs, () => {
       const why = `The caller hung up, and the response did not end within afterHangUpMs, ${duration(afterHangUpMs)}.`;
-      givenUp.abort(aboutKey(lease.key, new LockError('lease_lost', why)));
+      const loss = new LockError('lease_lost', why);
+      (lease as Lease & HasHandle)[handleOf]().giveUp(loss);
+      givenUp.abort(loss);
     });
   });
   try {
     await new Promise((resolve, reject) => {
       onAbort(givenUp.signal, resolve);
-      handle(handlersLease, givenUp.signal).then(resolve, reject);
+      handle(lease, givenUp.signal).then(resolve, reject);
     });
-    return givenUp.signal.reason;
   } finally {
     unlisten();
     cancelCountdown?.();

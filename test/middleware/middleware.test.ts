@@ -4,9 +4,10 @@ import { connect } from 'node:net';
 import { getRequestListener } from '@hono/node-server';
 import express from 'express';
 import express4 from 'express4';
+import { Hono } from 'hono';
 import { afterAll, describe, expect, onTestFinished, vi } from 'vitest';
 import { lock } from '../../sdk/hono.ts';
-import { createLocks, edge } from '../../sdk/index.ts';
+import { createLocks, edge, memory } from '../../sdk/index.ts';
 import { bundleWorker, runBesideService } from '../support/bundle-worker.ts';
 import { PATIENT_MS, test } from '../support/lock-test.ts';
 import { serve } from '../support/serve.ts';
@@ -204,4 +205,22 @@ describe.for(['Express 5', 'Express 4'])('%s', (name) => {
     await expect.poll(() => waiting(key)).toBe(0);
     expect(warn).not.toHaveBeenCalled();
   });
+});
+
+test('a nested call that never ends after a hang-up is told, and loses the key', async ({ connect, key }) => {
+  const nesting = connect({ backend: memory(), reentrant: true });
+  const caller = new AbortController();
+  const nested = [];
+  const app = new Hono().get('/', lock(nesting, { key: () => key, afterHangUpMs: 0 }), async (c) => {
+    nested.push(await nesting.acquire(key));
+    expect(nested[0].fence).toBe(c.var.lease.fence);
+    caller.abort();
+    await new Promise(() => {});
+  });
+  await app.request('/', { signal: caller.signal });
+  expect(nested[0].signal.reason).toMatchObject({
+    code: 'lease_lost',
+    message: expect.stringContaining('afterHangUpMs'),
+  });
+  expect((await nesting.inspect(key)).holders).toEqual([]);
 });

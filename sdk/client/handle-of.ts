@@ -1,0 +1,9 @@
+import type { LockError } from '../../src/protocol/lock-error.ts';
+
+/** The way from a lease to the state behind it. It is registered, because `require` and `import` may load two copies. */
+export const handleOf: unique symbol = Symbol.for('herdlock.handleOf');
+
+/** What every lease has besides its public members. */
+export interface HasHandle {
+  [handleOf](): { signal(): AbortSignal; giveUp(error: LockError): void };
+}
