@@ -238,3 +238,36 @@ test('a client keeps 64 keys at most, and close gives them back', async () => {
   expect(keys.filter((key) => ledger(key).holders > 0)).toEqual([]);
   await world.checkNothingIsLeft();
 });
+
+test.each([0, 100])('close with a drain of %i ms keeps the key until running work ends', async (drainMs) => {
+  const { finish, keeper, client, watch, ledger } = await keeping();
+  let isWorking = false;
+  const work = keeper.locks.withLock('a', async () => {
+    isWorking = true;
+    await keeper.machine.sleep(3 * KEEP_MS);
+    isWorking = false;
+  });
+  const next = watch(keeper.locks.acquire('a'));
+  await finish(keeper.machine.sleep(10));
+  const closing = keeper.locks.close({ drainMs });
+  expect(isWorking).toBe(true);
+  expect(await finish(client().locks.withLock('a', () => isWorking))).toBe(false);
+  await finish(Promise.all([work, closing]));
+  expect([next.error.code, ledger('a').holders]).toEqual(['closed', 0]);
+});
+
+test('a slow release on one key costs the other keys one keep', async () => {
+  const { timeline, finish, faults, client, count } = scene('websocket');
+  const { locks } = client({ defaults });
+  const cycle = (key) => finish(locks.withLock(key, () => {}));
+  const slow = await finish(locks.acquire('slow'));
+  const lease = await finish(locks.acquire('a'));
+  faults.plan('late frame', /release/, { ms: KEEP_MS / 3 });
+  const releasing = slow.release();
+  await timeline.pass(20);
+  await finish(Promise.all([lease.release(), releasing]));
+  await cycle('a');
+  expect(count('key: kept')).toBe(0);
+  await cycle('a');
+  expect(count('key: kept')).toBe(1);
+});
