@@ -271,3 +271,10 @@ test('a slow release on one key costs the other keys one keep', async () => {
   await cycle('a');
   expect(count('key: kept')).toBe(1);
 });
+
+test('a keeper asks the key again after a suspension that only its wall clock counted', async () => {
+  const { keeper, cycle, count } = await keeping();
+  keeper.machine.wallOffsetMs += KEEP_MS;
+  await cycle();
+  expect(count('key: granted')).toBe(3);
+});

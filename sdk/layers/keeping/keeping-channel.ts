@@ -33,6 +33,7 @@ export class KeepingChannel extends Channel {
   readonly #keepMs: number;
   readonly #clock: Clock;
   #firstFence: number | undefined;
+  #heardAtWallMs = -Infinity;
   #staysOpen = false;
 
   constructor(inner: Channel, keepMs: number, clock: Clock) {
@@ -49,6 +50,11 @@ export class KeepingChannel extends Channel {
 
   get longestWaitMs(): number {
     return this.#inner.longestWaitMs;
+  }
+
+  /** The wall clock has a say too, because the monotonic one may stand still while a machine is suspended. */
+  isInTouch(nowMs: number): boolean {
+    return Math.max(nowMs - this.heardAtMs, this.#clock.wallMs() - this.#heardAtWallMs) < this.#keepMs;
   }
 
   async send(request: KeyRequest, dueAtMs?: number): Promise<ChannelReply> {
@@ -97,6 +103,7 @@ export class KeepingChannel extends Channel {
     if (isSameLease && isRecallable) {
       this.lastFence = Math.max(this.lastFence, held.lastFence as number);
       this.heardAtMs = this.#clock.nowMs();
+      this.#heardAtWallMs = this.#clock.wallMs();
       if (held.wanted) this.#recall(false);
     } else this.#recall(true);
     return isSameLease ? { ...held, fence: this.#firstFence } : held;

@@ -75,10 +75,10 @@ export class SharedLease {
 
   /** Whether it could serve another caller. */
   isUsable(nowMs: number): boolean {
-    const { isStopped, isKept, fence, lastFence, heardAtMs } = this.#channel;
+    const { isStopped, isKept, fence, lastFence } = this.#channel;
     const lastsMs = isKept ? this.#keepMs : this.#grant.ttlMs;
     // A client that is cut off would miss a forced release, so silence ends its grants.
-    const isInTouch = nowMs - heardAtMs < this.#keepMs;
+    const isInTouch = this.#channel.isInTouch(nowMs);
     return !isStopped && fence < lastFence && isInTouch && this.validUntilMs - nowMs >= lastsMs / 2;
   }
 
