@@ -278,3 +278,16 @@ test('a keeper asks the key again after a suspension that only its wall clock co
   await cycle();
   expect(count('key: granted')).toBe(3);
 });
+
+test.each([
+  { heldMs: 0, advice: 'Set keepMs: 0' },
+  { heldMs: KEEP_MS / 2, advice: 'Raise ttlMs' },
+])('a lease that runs out in a pause after $heldMs ms says "$advice"', async ({ heldMs, advice }) => {
+  const { timeline, finish, keeper } = await keeping();
+  const lease = await finish(keeper.locks.acquire('a'));
+  await timeline.pass(heldMs);
+  keeper.machine.pause(60_000);
+  await timeline.pass(60_010);
+  expect(lease.signal.reason).toMatchObject({ code: 'lease_lost', cause: 'expired' });
+  expect(lease.signal.reason.message).toContain(advice);
+});

@@ -4,6 +4,9 @@ import { LockError } from '../../../src/protocol/lock-error.ts';
 import type { ReleaseOptions } from '../../../src/protocol/messages.ts';
 import type { SharedLease } from './shared-lease.ts';
 
+const RAN_OUT =
+  'The lease had at most keepMs, and ran out before a renewal was confirmed. Set keepMs: 0 if pauses are this long.';
+
 interface Queue {
   leave(lease: SharedLease, options: ReleaseOptions | undefined): Promise<boolean>;
 }
@@ -15,11 +18,13 @@ export class LocalGrant implements Grant {
   readonly #lease: SharedLease;
   readonly #queue: Queue;
   readonly #lost = new Abort();
+  readonly #beganKept: boolean;
   #released: Promise<boolean> | undefined;
 
   constructor(lease: SharedLease, queue: Queue, fence: number, sinceMs: number) {
     this.#lease = lease;
     this.#queue = queue;
+    this.#beganKept = lease.isKept;
     this.fence = fence;
     this.sinceMs = sinceMs;
   }
@@ -45,8 +50,11 @@ export class LocalGrant implements Grant {
     return this.#lost;
   }
 
-  lose(reason: unknown): void {
-    this.#lost.abort(reason);
+  lose(reason: LockError, keepMs: number): void {
+    // The usual advice, to raise the TTL, would not help a grant that never got its full TTL.
+    const { cause } = reason;
+    const wasShort = cause === 'expired' && this.#beganKept && this.validUntilMs - this.sinceMs < keepMs;
+    this.#lost.abort(wasShort ? new LockError('lease_lost', RAN_OUT, { cause }) : reason);
   }
 
   async renew(ttlMs?: number): Promise<void> {

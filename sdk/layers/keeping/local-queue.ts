@@ -18,6 +18,7 @@ import {
 import type { RenewingGrant } from '../../../src/leasing/renewing-grant.ts';
 import { type Cancel, onAbort, type Runtime } from '../../../src/leasing/runtime.ts';
 import type { TappedRequest } from '../../../src/leasing/transport-locker.ts';
+import type { LockError } from '../../../src/protocol/lock-error.ts';
 import type { ReleaseOptions } from '../../../src/protocol/messages.ts';
 import type { TimeSlices } from './event-loop.ts';
 import { KeepBackOff, type KeptKeys } from './keep-policy.ts';
@@ -129,7 +130,7 @@ export class LocalQueue implements LeaseListener {
     // The key may hold the lease still. If a caller is using it, only that caller may release it.
     if (holder) this.#drop();
     else void this.giveBack();
-    holder?.lose(reason);
+    holder?.lose(reason as LockError, this.#keepMs);
     this.#advance();
   }
 
