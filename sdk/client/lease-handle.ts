@@ -231,6 +231,7 @@ export class LeaseHandle {
     }
     if (this.#loans?.size || this.#parts.some((part) => part.isLoan))
       throw new LockError('invalid', 'A lease that nested calls share cannot be detached.');
+    this.grant.checkDetach?.();
     const tickets = this.grant.detach();
     this.#ended = this.#released = Promise.resolve(true);
     this.#cancelMaxHold();

@@ -77,6 +77,10 @@ export class GrantSet implements Grant {
     return held.filter(Boolean).length >= this.#need;
   }
 
+  checkDetach(): void {
+    for (const part of this.parts) part.checkDetach?.();
+  }
+
   detach(): Ticket[] {
     return this.parts.flatMap((part) => part.detach());
   }

@@ -70,6 +70,8 @@ export interface Grant {
   stopRenewing(afterLoss?: boolean): void;
   /** Returns whether it was still held. It never rejects. */
   release(options?: ReleaseOptions): Promise<boolean>;
+  /** Throws if `detach` would. A set cannot undo a detach, so this is asked before any part is touched. */
+  checkDetach?(): void;
   /** Stops looking after the lease without releasing it. */
   detach(): Ticket[];
 }

@@ -291,3 +291,20 @@ test.each([
   expect(lease.signal.reason).toMatchObject({ code: 'lease_lost', cause: 'expired' });
   expect(lease.signal.reason.message).toContain(advice);
 });
+
+test('a refused detach leaves the other keys of the lease renewing', async () => {
+  const { timeline, finish, keeper, client } = await keeping();
+  const lease = await finish(keeper.locks.acquireAll([{ key: 'b', shared: true }, 'c']));
+  expect(() => lease.detach()).toThrow('keepMs: 0');
+  await timeline.pass(120_000);
+  expect([await finish(client().locks.tryAcquire('b')), lease.signal.aborted]).toEqual([null, false]);
+});
+
+test('a refused detach leaves the lock on the fallback held', async () => {
+  const { world, finish, client } = scene('websocket');
+  const fallback = world.sdk.memory();
+  const { locks, machine } = client({ defaults, fallback });
+  const lease = await finish(locks.acquire('a'));
+  expect(() => lease.detach()).toThrow('keepMs: 0');
+  expect(await finish(client({ backend: fallback }, machine).locks.tryAcquire('a'))).toBeNull();
+});

@@ -72,6 +72,10 @@ export class LocalGrant implements Grant {
   }
 
   detach(): Ticket[] {
+    return this.checkDetach();
+  }
+
+  checkDetach(): never {
     throw new LockError('invalid', 'A lease with keepMs cannot be detached. Acquire it with keepMs: 0.');
   }
 }
