@@ -47,8 +47,8 @@ export async function runLane(lane: Lane, untilMs: number): Promise<Cycle[]> {
 }
 
 /** A window after a lead-in, in which the callers connect and the queue fills. */
-export function nextWindow(seconds: number): Window {
-  const fromMs = nowMs() + 100 + seconds * 125;
+export function nextWindow(seconds: number, startInMs = 0): Window {
+  const fromMs = nowMs() + startInMs + 100 + seconds * 125;
   return { fromMs, untilMs: fromMs + seconds * 1000 };
 }
 

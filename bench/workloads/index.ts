@@ -1,7 +1,7 @@
 import { redisSystems } from '../systems/redis.ts';
 import { cpuPerCycle } from './cpu.ts';
 import { herd } from './herd.ts';
-import { alone, alternating, contended, parallel, queued } from './loops.ts';
+import { alone, alternating, contended, longQueue, parallel, queued } from './loops.ts';
 import { acrossProcesses, killedHolder } from './processes.ts';
 import type { Workload } from './workload.ts';
 
@@ -124,7 +124,7 @@ export const workloads: readonly Workload[] = [
     systems: inDatabases.map(([own]) => own),
     delayMs: 2,
     seconds: 4,
-    run: queued(32, 1000),
+    run: longQueue(32, 1000),
   },
   {
     name: 'databases',

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Figures } from '../results.ts';
 import type { Client } from '../systems/system.ts';
 import { type Lane, nextWindow, runCycle, runLane, summarise } from './cycles.ts';
@@ -48,6 +49,28 @@ export function queued(count: number, callers: number): Workload['run'] {
       round,
       Array.from({ length: callers }, (_, at) => lanes[at % count] as Lane),
     );
+  };
+}
+
+const WAVE_MS = 50;
+
+/**
+ * The queue fills behind a holder, with one caller from each client at a time. Callers that asked together would stand
+ * together, and most hand-overs would stay inside one client.
+ */
+export function longQueue(count: number, callers: number): Workload['run'] {
+  return async (round) => {
+    const lanes = await Promise.all((await contenders(round, count, 1, '1 ms')).map(warm));
+    const release = await (await round.connect()).acquire([round.key], 1);
+    const fillMs = Math.ceil(callers / count) * WAVE_MS;
+    const window = nextWindow(round.seconds, fillMs);
+    const running = Array.from({ length: callers }, async (_, at) => {
+      await sleep(Math.floor(at / count) * WAVE_MS);
+      return runLane(lanes[at % count] as Lane, window.untilMs);
+    });
+    const [cycles] = await Promise.all([Promise.all(running), sleep(fillMs).then(release)]);
+    // A round is shorter than one pass through the queue, so it says nothing of waits or fairness.
+    return { cyclesPerSecond: summarise(cycles, 1, window).cyclesPerSecond };
   };
 }
 
