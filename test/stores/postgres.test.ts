@@ -1,5 +1,6 @@
 import pg from 'pg';
 import { expect } from 'vitest';
+import { PostgresStore } from '../../sdk/backends/store/postgres/postgres-store.ts';
 import { logName } from '../../sdk/backends/store/session.ts';
 import { postgres, schema } from '../../sdk/postgres.ts';
 import { abortOf, eventually, failsWith } from '../support/lock-checks.ts';
@@ -92,6 +93,29 @@ withServer('postgres', (server, at) => {
 
   test('a database that does not exist is no outage', async ({ open, key }) => {
     await failsWith(open(at(`${server.url}x`), { failsafe: 'grant' }).acquire(key), 'invalid', 'postgresx');
+  });
+
+  test.for([
+    ['that fill several notifications', Array(90).fill(200), 90],
+    ['up to one that is too long for a notification', [5000, 5000, 9000, 10], 2],
+    ['only if there are not too many', Array(20).fill(5000), 0],
+  ])('a ring carries whole lines %s', async ([, sizes, carried], { later, key }) => {
+    const pool = poolFor(later);
+    const store = new PostgresStore({ main: pool, listen: pool, own: [] }, PATIENT_MS);
+    const [bell, log, parts] = [`bell-${carried}`, logName(key), []];
+    const ended = Promise.withResolvers();
+    const rang = (name, lines) => (name === log ? parts.push(lines) : ended.resolve());
+    later((await store.openBell(bell, { rang, closed() {} })).close);
+
+    const read = { log, since: 0, entry: null, ask: [], ring: [], keepMs: 0 };
+    for (const size of sizes) await store.exchange({ ...read, entry: `"${'a'.repeat(size)}"` });
+    const ring = [{ bell, since: 0 }];
+    const lines = (await store.exchange({ ...read, ring })).split('\n').slice(1);
+    await store.exchange({ ...read, ring, log: logName('the end') });
+    await ended.promise;
+    // An empty part makes the client read the rest.
+    const expected = carried < sizes.length ? [...lines.slice(0, carried), ''] : lines;
+    expect(parts.join('\n').split('\n')).toEqual(expected);
   });
 
   test('a log stays short, and is swept once it is idle', async ({ open, later, key }) => {
