@@ -19,6 +19,16 @@ const BEGIN = `DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK; RESIGNAL; E
   SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
   START TRANSACTION;`;
 
+/** MySQL has no notifications. A listener that is interrupted looks for its rings. */
+const INTERRUPT_LISTENERS = `SET i = 0;
+  WHILE i < JSON_LENGTH(ring) DO
+    SET listener = IS_USED_LOCK(CONCAT(JSON_UNQUOTE(JSON_EXTRACT(ring, CONCAT('$[', i, '].bell'))), '.listener'));
+    IF listener IS NOT NULL THEN
+      KILL QUERY listener;
+    END IF;
+    SET i = i + 1;
+  END WHILE;`;
+
 /**
  * The statements that `mysql()` runs on first use, in order, for those who run their own migrations.
  * A release that changes a procedure adds one with the next number.
@@ -114,10 +124,12 @@ BEGIN
   DECLARE until_us BIGINT DEFAULT ((now_us + keep_ms * 1000) DIV 60000000 + 1) * 60000000;
   DECLARE new_at, old_at, last_shown, listener BIGINT;
   DECLARE dead, the_snapshot ${TEXT};
-  DECLARE is_whole, i INT DEFAULT 0;
+  DECLARE is_whole, i INT;
   -- The listener has gone, or belongs to another user.
   DECLARE CONTINUE HANDLER FOR 1094, 1095 BEGIN END;
   ${BEGIN}
+  -- A listener needs a round trip to look, so it is sent now. One that is back before the commit is interrupted again.
+  ${INTERRUPT_LISTENERS}
   IF entry IS NOT NULL THEN
     -- The row's lock puts the writers in order.
     INSERT INTO herdlock_logs (log, last_at, previous_at, keep_until) VALUES (the_log, now_us, 0, until_us)
@@ -128,6 +140,7 @@ BEGIN
     SELECT last_at, previous_at INTO new_at, old_at FROM herdlock_logs WHERE log = the_log;
   END IF;
   -- An open bell holds the lock of its name.
+  SET i = 0;
   WHILE i < JSON_LENGTH(ask) DO
     IF IS_FREE_LOCK(JSON_UNQUOTE(JSON_EXTRACT(ask, CONCAT('$[', i, ']')))) THEN
       SET dead = CONCAT_WS(',', dead, JSON_EXTRACT(ask, CONCAT('$[', i, ']')));
@@ -163,14 +176,6 @@ BEGIN
   IF entry IS NOT NULL THEN
     DO RELEASE_LOCK(${lockOf('the_log', 'new_at')});
   END IF;
-  -- MySQL has no notifications. A listener that is interrupted looks for its rings.
-  SET i = 0;
-  WHILE i < JSON_LENGTH(ring) DO
-    SET listener = IS_USED_LOCK(CONCAT(JSON_UNQUOTE(JSON_EXTRACT(ring, CONCAT('$[', i, '].bell'))), '.listener'));
-    IF listener IS NOT NULL THEN
-      KILL QUERY listener;
-    END IF;
-    SET i = i + 1;
-  END WHILE;
+  ${INTERRUPT_LISTENERS}
 END`,
 ];
