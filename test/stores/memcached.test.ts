@@ -58,12 +58,18 @@ withServer('memcached', (server, at) => {
     expect(await size()).toBeLessThan(20_000);
   });
 
-  test('a thousand may wait, and the next is refused', async ({ open, key }) => {
+  test('a thousand may wait in a small item, and the next is refused', async ({ open, later, key }) => {
     const locks = open(at());
     await locks.acquire(key);
     for (let count = 0; count < 1000; count++) inBackground(locks.acquire(key, { waitMs: Infinity }));
     await untilCrowd(locks, key, { waiting: 1000 });
     await failsWith(open(at()).acquire(key), 'queue_full', '1000');
+    expect((await clientFor(later).get(`herdlock:${logName(key)}`)).length).toBeLessThan(100_000);
+  });
+
+  test('a snapshot that cannot be opened is no outage', async ({ open, later, key }) => {
+    await clientFor(later).set(`herdlock:${logName(key)}`, '@1 AAAA\n');
+    await failsWith(open(at(), { failsafe: 'grant' }).acquire(key), 'invalid', 'damaged');
   });
 
   test('failover spreads keys over servers, and moves those of one that dies', async ({ open, later }) => {

@@ -115,8 +115,8 @@ export function placeOf({ state }: Replica, session: string): number {
 
 /** How long a client with no bell waits before it reads again. `nowMs` is on the store's clock. */
 export function pollPauseMs({ state }: Replica, place: number, nowMs: number): number {
-  // The first waiter slows down as the hold grows long, so that it adds at most a quarter to it.
-  const firstMs = Math.min(LONGEST_FIRST_POLL_MS, (nowMs - state.usedAtMs) / 4);
+  // The first waiter slows down as the hold grows long, so that it adds at most an eighth to it.
+  const firstMs = Math.min(LONGEST_FIRST_POLL_MS, (nowMs - state.usedAtMs) / 8);
   // The others sleep through half of the wait that the queue's pace predicts.
   const paceMs = Math.max(1, (nowMs - (state.queue.first?.sinceMs ?? nowMs)) / Math.max(1, state.queue.size));
   return Math.min(LONGEST_POLL_MS, firstMs + place * Math.min(LONGEST_FIRST_POLL_MS, paceMs / 2));

@@ -1,14 +1,16 @@
 /**
  * A log as one Memcached item. Memcached can append but cannot stamp, so a line is stored as its author's time,
- * a space and the entry, and gets its position when it is read. A snapshot, if there is one, comes first.
+ * a space and the entry, and gets its position when it is read. A snapshot, if there is one, comes first: `@`, its
+ * position, a space, and its row, deflated and in base64. Every poll fetches the snapshot, and few have to open it.
  */
+import { deflateSync, inflateSync } from 'node:zlib';
 import { damaged, readRows } from '../log/format.ts';
 import { Replica } from '../log/replica.ts';
 
 /** Everyone reads the whole item each time, so it is folded as soon as its lines are a good part of it. */
 const MIN_FOLD_BYTES = 8192;
-/** These few lines are left after a fold, since the grant that a waiter is about to read is among them. */
-const KEPT_TAIL_BYTES = 1024;
+/** These lines are left after a fold, so that a waiter can go on from its last poll without the snapshot. */
+const KEPT_TAIL_BYTES = 6144;
 
 interface Stamped {
   position: number;
@@ -25,16 +27,17 @@ function rowOf({ position, previous, entry }: Stamped): string {
 }
 
 export class Item {
-  readonly #snapshot: string;
+  readonly #packed: string;
   readonly #snapshotAt: number;
   readonly #lines: Stamped[] = [];
   readonly #lineBytes: number;
 
   constructor(value: string) {
     const rows = value.split('\n').slice(0, -1);
-    this.#snapshot = value.startsWith('[') ? (rows.shift() ?? '') : '';
-    this.#snapshotAt = Number.parseInt(this.#snapshot.slice(1, 20), 10) || 0;
-    this.#lineBytes = value.length - this.#snapshot.length;
+    const head = value.startsWith('@') ? (rows.shift() ?? '') : '';
+    this.#packed = head.slice(head.indexOf(' ') + 1);
+    this.#snapshotAt = Number.parseInt(head.slice(1, 20), 10) || 0;
+    this.#lineBytes = value.length - head.length;
     let previous = this.#snapshotAt;
     for (const row of rows) {
       const space = row.indexOf(' ');
@@ -46,14 +49,19 @@ export class Item {
   }
 
   get needsFold(): boolean {
-    return this.#lineBytes > Math.max(MIN_FOLD_BYTES, this.#snapshot.length / 4);
+    return this.#lineBytes > KEPT_TAIL_BYTES + this.#foldBytes;
+  }
+
+  /** Whether the log has gone on growing since it first needed a fold. */
+  get isOverdue(): boolean {
+    return this.#lineBytes > KEPT_TAIL_BYTES + 2 * this.#foldBytes;
   }
 
   page(since: number, nowUs: number): string {
     const at = this.#lines.findLastIndex(({ position }) => position === since);
     const isWhole = at < 0 && (since === 0 || since !== this.#snapshotAt);
     const rows = this.#lines.slice(at + 1).map(rowOf);
-    return [`[${nowUs},${isWhole},[]]`, isWhole ? this.#snapshot : '', ...rows].join('\n');
+    return [`[${nowUs},${isWhole},[]]`, isWhole ? this.#snapshot() : '', ...rows].join('\n');
   }
 
   /** Returns the same log, with all but its last few lines replaced by a snapshot. */
@@ -65,10 +73,23 @@ export class Item {
         bytes += entry.length;
         return bytes > KEPT_TAIL_BYTES;
       });
-    const { snapshot, lines } = readRows([this.#snapshot, ...this.#lines.slice(0, cut).map(rowOf)]);
+    const { snapshot, lines } = readRows([this.#snapshot(), ...this.#lines.slice(0, cut).map(rowOf)]);
     const replica = new Replica(snapshot);
     for (const line of lines) replica.apply(line);
     const tail = this.#lines.slice(cut).map(({ position, entry }) => writeStamped(position, entry));
-    return `${replica.snapshot()}\n${tail.join('')}`;
+    const packed = deflateSync(replica.snapshot(), { level: 1 }).toString('base64');
+    return `@${replica.position} ${packed}\n${tail.join('')}`;
+  }
+
+  get #foldBytes(): number {
+    return Math.max(MIN_FOLD_BYTES, this.#packed.length / 2);
+  }
+
+  #snapshot(): string {
+    try {
+      return this.#packed && inflateSync(Buffer.from(this.#packed, 'base64')).toString();
+    } catch {
+      throw damaged();
+    }
   }
 }

@@ -16,6 +16,12 @@ export interface Server {
   command(text: string, options?: { isMultiline?: boolean; isStats?: boolean }): Promise<unknown>;
 }
 
+/** An item, and the token with which to replace it. */
+interface Version {
+  item: Item;
+  cas: string | undefined;
+}
+
 /** A writer cannot see how long the item has left, and must not shorten that. So each asks for the most. */
 const KEEP_SECONDS = (MAX_DURATION_MS + KEEP_IDLE_KEY_MS) / 1000;
 /** The server counts whole seconds, and may be up to two behind its host. */
@@ -27,7 +33,7 @@ export class MemcachedStore implements Store {
   readonly #isOwn: boolean;
   readonly #clock: Clock;
   readonly #clockCheck: Recheck;
-  /** The logs that needed a fold when they were last read. */
+  /** The logs that were overdue for a fold when they were last read. */
   readonly #longLogs = new Set<string>();
   /** Stamps follow the monotonic clock between checks, so that a step of the wall clock cannot reach a log unchecked. */
   #wallOffsetMs = 0;
@@ -43,14 +49,12 @@ export class MemcachedStore implements Store {
     const key = `herdlock:${log}`;
     return this.#clockCheck.before(async () => {
       await this.#connect();
-      // A fold loses to any append, so on a busy key it succeeds only because every writer stops to try it.
-      if (entry !== null && this.#longLogs.has(log)) await this.#fold(key);
+      // A fold loses to any append, so on a very busy key it succeeds only because every writer stops to try it.
+      if (entry !== null && this.#longLogs.has(log)) await this.#fold(key, await this.#readVersion(key));
       const item = await (entry === null ? this.#read(`get ${key}`) : this.#append(key, entry));
       if (this.#longLogs.size >= MAX_REMEMBERED_LONG_LOGS) this.#longLogs.clear();
-      if (!item.needsFold) this.#longLogs.delete(log);
-      // A client that comes for one call would otherwise leave the fold to others, who may all do the same.
-      else if (since === 0 && entry !== null) await this.#fold(key);
-      else this.#longLogs.add(log);
+      if (item.isOverdue) this.#longLogs.add(log);
+      else this.#longLogs.delete(log);
       return item.page(since, this.#nowUs());
     });
   }
@@ -61,25 +65,31 @@ export class MemcachedStore implements Store {
 
   async #append(key: string, entry: string): Promise<Item> {
     const line = writeStamped(this.#nowUs(), entry);
-    const [, stored, item] = await Promise.all([
+    const [, stored, version] = await Promise.all([
       this.#server.command(`add ${key} 0 ${KEEP_SECONDS} 0\r\n`),
       this.#server.command(`append ${key} 0 0 ${line.length}\r\n${line}`),
-      this.#read(`gat ${KEEP_SECONDS} ${key}`),
+      this.#readVersion(key),
     ]);
-    if (stored === 'STORED') return item;
-    if (item.needsFold) await this.#fold(key);
+    await this.#fold(key, version);
+    if (stored === 'STORED') return version.item;
     throw new Error(
       "The key's log could not be extended. It was just evicted, or it is as large as an item may be.",
     );
   }
 
-  async #fold(key: string): Promise<void> {
-    // The token is read before the value, so it can only be too old, and then the swap is refused.
-    const [token, item] = await Promise.all([this.#server.command(`mg ${key} c`), this.#read(`get ${key}`)]);
-    const cas = /^(?:HD|OK) c(\d+)/.exec(String(token))?.[1];
+  async #fold(key: string, { item, cas }: Version): Promise<void> {
     if (!cas || !item.needsFold) return;
     const value = item.folded();
     await this.#server.command(`cas ${key} 0 ${KEEP_SECONDS} ${value.length} ${cas}\r\n${value}`);
+  }
+
+  /** The token is read before the value, so it can only be too old, and then a swap is refused. */
+  async #readVersion(key: string): Promise<Version> {
+    const [token, item] = await Promise.all([
+      this.#server.command(`mg ${key} c`),
+      this.#read(`gat ${KEEP_SECONDS} ${key}`),
+    ]);
+    return { item, cas: /^(?:HD|OK) c(\d+)/.exec(String(token))?.[1] };
   }
 
   async #read(command: string): Promise<Item> {
