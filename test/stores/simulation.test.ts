@@ -4,7 +4,7 @@ import { LockError } from '../../sdk/index.ts';
 import { World } from '../simulation/world/world.ts';
 import { SimulatedDatabase } from './simulated-database.ts';
 
-const SEEDS = Number(process.env.STORE_SEEDS ?? 12);
+const SEEDS = Number(process.env.STORE_SEEDS ?? 24);
 const LIMITS = { mutex: 1, slots: 3 };
 
 function scene(seed = 1) {
@@ -171,6 +171,27 @@ test.for([
   const before = database.exchanges;
   await timeline.pass(60_000, () => cycles >= 120);
   expect((database.exchanges - before) / 100).toBeCloseTo(2, 1);
+});
+
+test('after a long wait, a hand-over still takes one round trip', async () => {
+  const stage = scene();
+  const { lease, queue } = await queueBehindHolder(stage, 1, { ttlMs: 600_000 });
+  await stage.timeline.pass(21_000);
+  void lease.release();
+  expect(await stage.timeOf(queue[0].granted)).toBeLessThanOrEqual(2);
+});
+
+test.for([3000, 9000])('a grant that is heard of %i ms late still ends before the next', async (lateMs) => {
+  const stage = scene();
+  const { lease, queue } = await queueBehindHolder(stage, 2, { ttlMs: 600_000 });
+  await stage.timeline.pass(21_000);
+  queue[0].machine.pause(lateMs);
+  void lease.release();
+  const first = await stage.finish(queue[0].granted);
+  expect(first.signal.aborted).toBe(false);
+  queue[0].machine.pause(600_000);
+  await stage.finish(queue[1].granted);
+  expect(first.signal.aborted).toBe(true);
 });
 
 test('killed waiters are skipped at once', async () => {

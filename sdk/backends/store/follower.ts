@@ -30,6 +30,7 @@ export interface FollowerContext {
 interface Flight extends Batch {
   asked: Set<string>;
   rung: Set<string>;
+  startedAtMs: number;
   /** Whether its line has been played, which answers its requests. */
   wasPlayed: boolean;
 }
@@ -52,6 +53,8 @@ export class Follower implements ChannelOwner {
   /** The store's clock less ours. It errs low, so a timer is never early. */
   #offsetMs = 0;
   #wroteAtMs = 0;
+  /** The last of this client's lines to be played, and a time on our clock before it was stamped. */
+  #ownLine = { position: Infinity, startedAtMs: 0 };
   #cancelTimer: Cancel | undefined;
 
   constructor(log: string, session: FollowerContext) {
@@ -68,6 +71,7 @@ export class Follower implements ChannelOwner {
 
   submit(channel: StoreChannel, ref: number, request: KeyRequest): void {
     if (isAcquire(request)) {
+      channel.askedAtMs = this.#session.clock.nowMs();
       this.#outbox.expectLease(Math.max(request.ttlMs ?? DEFAULT_TTL_MS, request.minHoldMs ?? 0));
     } else if (request.op === 'renew') {
       const known = this.#replica.state.holders.get(request.id);
@@ -130,7 +134,8 @@ export class Follower implements ChannelOwner {
   async #fly(batch: Batch): Promise<void> {
     const { bell, connection, clock } = this.#session;
     const serial = this.#session.nextNumber();
-    const flight: Flight = { ...batch, asked: new Set(), rung: new Set(), wasPlayed: false };
+    const startedAtMs = clock.nowMs();
+    const flight: Flight = { ...batch, asked: new Set(), rung: new Set(), startedAtMs, wasPlayed: false };
     this.#flights.set(serial, flight);
     try {
       const mayHold = batch.letters.some(
@@ -225,7 +230,7 @@ export class Follower implements ChannelOwner {
       if (line.dead.includes(bell.name ?? '')) bell.replace();
     }
     if (!flight) {
-      for (const send of replica.apply(line)) this.#channels.deliver(send, replica);
+      for (const send of replica.apply(line)) this.#deliver(send);
       return;
     }
 
@@ -233,6 +238,7 @@ export class Follower implements ChannelOwner {
     const before = { first: replica.state.queue.first, wasUnknown };
     const sends = replica.apply(line);
     flight.wasPlayed = true;
+    this.#ownLine = { position: line.position, startedAtMs: flight.startedAtMs };
     for (const send of sends) this.#deliverOwn(send, flight);
     for (const session of foresight.concernedSessions(replica, name, before, sends)) {
       if (session !== name && !flight.rung.has(session) && replica.bellOf(session))
@@ -265,7 +271,13 @@ export class Follower implements ChannelOwner {
     // Another process may have raised the TTL, and a lease must not count on more time than its log has.
     const outlastsLog = message.status === 'renewed' && message.validForMs > flight.keepMs;
     const safe = outlastsLog ? { ...send, message: { ...message, validForMs: flight.keepMs } } : send;
-    this.#channels.deliver(safe, this.#replica);
+    this.#deliver(safe);
+  }
+
+  /** Passes on what the key said at the line that was just played. */
+  #deliver(send: Send): void {
+    const { position, startedAtMs } = this.#ownLine;
+    this.#channels.deliver(send, this.#replica, position <= this.#replica.position ? startedAtMs : undefined);
   }
 
   #answerLookers({ lookers, writes }: Batch, storeNowMs: number): void {

@@ -4,6 +4,16 @@ import type { ChannelReply } from '../../../src/leasing/transport.ts';
 import type { Replica } from './log/replica.ts';
 import type { StoreChannel } from './store-channel.ts';
 
+/**
+ * A grant's validity counts from when it was asked for, so after a long wait it must be renewed before it is used, and
+ * the whole queue waits for that round trip. The time that is known to have passed before the grant need not count.
+ */
+function withWaitCredited(send: Send, waitedMs: number): Send {
+  const { message } = send;
+  if (message.status !== 'locked' || waitedMs <= 0) return send;
+  return { ...send, message: { ...message, validForMs: message.validForMs + waitedMs } };
+}
+
 /** One client's channels to one key, and the deadlines of those that wait. */
 export class KeyChannels {
   readonly #bySocket = new Map<string | null, StoreChannel>();
@@ -27,11 +37,11 @@ export class KeyChannels {
     this.#waits.delete(channel);
   }
 
-  /** Passes a message on, if it is for one of these channels. */
-  deliver(send: Send, replica: Replica): void {
+  /** Passes a message on, if it is for one of these channels. The key said it after `afterMs`, on the client's clock. */
+  deliver(send: Send, replica: Replica, afterMs = -Infinity): void {
     const channel = this.#bySocket.get(send.socket);
     if (!channel) return;
-    channel.receive(send);
+    channel.receive(withWaitCredited(send, afterMs - channel.askedAtMs));
     this.#timeWait(channel, replica);
   }
 
