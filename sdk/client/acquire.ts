@@ -32,6 +32,7 @@ export function requestFor(
   options: CallOptions,
 ): LockRequest {
   prefixed(prefix, key);
+  const { autoRenew = true } = options;
   return {
     key,
     mode,
@@ -39,7 +40,8 @@ export function requestFor(
     minScope: options.minScope,
     failsafe: options.failsafe,
     // A grant that the client makes itself has no place in the key's queue, and depends on renewals.
-    keepMs: options.onQueued || options.autoRenew === false ? 0 : options.keepMs,
+    keepMs: options.onQueued || !autoRenew ? 0 : options.keepMs,
+    autoRenew,
   };
 }
 

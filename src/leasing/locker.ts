@@ -27,6 +27,8 @@ export interface LockRequest {
   minScope?: Scope;
   failsafe?: Failsafe;
   keepMs?: number;
+  /** Whether the lease will be left to renew itself, and so can do with half of its TTL at the start. */
+  autoRenew?: boolean;
 }
 
 export interface WaitOptions {

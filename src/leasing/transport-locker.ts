@@ -115,7 +115,7 @@ export class TransportLocker implements Locker, GrantContext {
 
   /** Returns nothing if the lease was over before it could be used. */
   async #tryOnce(
-    { key, mode, terms, tap }: TappedRequest,
+    { key, mode, terms, autoRenew, tap }: TappedRequest,
     wait: WaitOptions,
   ): Promise<Grant | Done | undefined> {
     const id = newId(this.runtime);
@@ -130,6 +130,8 @@ export class TransportLocker implements Locker, GrantContext {
         this.timeoutMs,
         this.runtime,
       );
+      // The renewal below holds up the whole queue for a round trip. A later start for the count may spare it.
+      if (autoRenew) answer.sentAtMs = Math.max(answer.sentAtMs, opened.grantedAfterMs ?? -Infinity);
       if (isHeld(answer.reply) && this.#leftMs(answer.sentAtMs, answer.reply) < answer.reply.ttlMs / 2) {
         // Validity counts from when the request was sent, so a long wait uses it up. A renewal restores it.
         answer = await this.#renew(channel, id, wait.signal);

@@ -30,6 +30,8 @@ export type Notice =
 export abstract class Channel {
   /** The longest wait that one request can ask for. The channel cuts a longer one down to this. */
   abstract readonly longestWaitMs: number;
+  /** A time on the client's clock that is known to have passed before the key answered the acquire. */
+  declare grantedAfterMs?: number;
   #listener: ((notice: Notice) => void) | undefined;
   #loss: Notice | undefined;
 

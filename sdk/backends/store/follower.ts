@@ -71,7 +71,6 @@ export class Follower implements ChannelOwner {
 
   submit(channel: StoreChannel, ref: number, request: KeyRequest): void {
     if (isAcquire(request)) {
-      channel.askedAtMs = this.#session.clock.nowMs();
       this.#outbox.expectLease(Math.max(request.ttlMs ?? DEFAULT_TTL_MS, request.minHoldMs ?? 0));
     } else if (request.op === 'renew') {
       const known = this.#replica.state.holders.get(request.id);

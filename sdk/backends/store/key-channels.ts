@@ -4,16 +4,6 @@ import type { ChannelReply } from '../../../src/leasing/transport.ts';
 import type { Replica } from './log/replica.ts';
 import type { StoreChannel } from './store-channel.ts';
 
-/**
- * A grant's validity counts from when it was asked for, so after a long wait it must be renewed before it is used, and
- * the whole queue waits for that round trip. The time that is known to have passed before the grant need not count.
- */
-function withWaitCredited(send: Send, waitedMs: number): Send {
-  const { message } = send;
-  if (message.status !== 'locked' || waitedMs <= 0) return send;
-  return { ...send, message: { ...message, validForMs: message.validForMs + waitedMs } };
-}
-
 /** One client's channels to one key, and the deadlines of those that wait. */
 export class KeyChannels {
   readonly #bySocket = new Map<string | null, StoreChannel>();
@@ -41,7 +31,8 @@ export class KeyChannels {
   deliver(send: Send, replica: Replica, afterMs = -Infinity): void {
     const channel = this.#bySocket.get(send.socket);
     if (!channel) return;
-    channel.receive(withWaitCredited(send, afterMs - channel.askedAtMs));
+    if (send.message.status === 'locked') channel.grantedAfterMs ??= afterMs;
+    channel.receive(send);
     this.#timeWait(channel, replica);
   }
 

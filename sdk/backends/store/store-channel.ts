@@ -19,8 +19,6 @@ export class StoreChannel extends LocalChannel {
   /** The acquire that has a place in the queue. */
   waitRef: Ref | undefined;
   holds = false;
-  /** When the latest acquire was sent, on the client's clock. An earlier one is credited with too little, which is safe. */
-  askedAtMs = Infinity;
   readonly #owner: ChannelOwner;
   #acquireRef: Ref | undefined;
   #isClosed = false;
