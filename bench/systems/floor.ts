@@ -11,13 +11,14 @@ async function ask(socket: WebSocket, message: string): Promise<string> {
   return String((await once(socket, 'message'))[0]);
 }
 
-export const floor: System = {
-  name: 'floor',
+const floor = (name: string, query: string): System => ({
+  name,
   server: 'floor',
   async connect(endpoint, { newKeys }) {
     const agent = new Agent({ keepAlive: true });
     const sockets = new Map<string, WebSocket>();
-    const urlFor = (path: string, key: string) => `${urlOf(endpoint)}/${path}?key=${encodeURIComponent(key)}`;
+    const urlFor = (path: string, key: string) =>
+      `${urlOf(endpoint)}/${path}?key=${encodeURIComponent(key)}${query}`;
 
     async function post(path: string, key: string): Promise<string> {
       const [response] = await once(request(urlFor(path, key), { method: 'POST', agent }).end(), 'response');
@@ -54,4 +55,6 @@ export const floor: System = {
       },
     };
   },
-};
+});
+
+export const floorSystems: System[] = [floor('floor', ''), floor('floor-alarm', '&alarm')];

@@ -1,6 +1,6 @@
 import { databaseSystems } from './databases.ts';
 import { etcd } from './etcd.ts';
-import { floor } from './floor.ts';
+import { floorSystems } from './floor.ts';
 import { herdlockSystems } from './herdlock.ts';
 import { asyncMutex, properLockfile } from './local.ts';
 import { poolcounterd } from './poolcounterd.ts';
@@ -13,7 +13,7 @@ export const systems: readonly System[] = [
   ...databaseSystems,
   etcd,
   poolcounterd,
-  floor,
+  ...floorSystems,
   properLockfile,
   asyncMutex,
 ];

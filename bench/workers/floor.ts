@@ -5,14 +5,19 @@ interface Env {
   LOCKS: DurableObjectNamespace;
 }
 
+const ERASE_AFTER_MS = 300_000;
+
 export class LockObject extends DurableObject<Env> {
   #writes = 0;
   #joined = 0;
 
   override fetch(request: Request): Response {
-    const { pathname } = new URL(request.url);
+    const { pathname, searchParams } = new URL(request.url);
     if (pathname === '/waiting') return new Response(String(this.#joined - 1));
     if (pathname === '/write') {
+      // A key that may never be used again needs an alarm, or its storage would stay for ever.
+      if (this.#writes === 0 && searchParams.has('alarm'))
+        void this.ctx.storage.setAlarm(Date.now() + ERASE_AFTER_MS);
       this.#write();
       return new Response('written');
     }
@@ -33,6 +38,10 @@ export class LockObject extends DurableObject<Env> {
 
   override webSocketClose(socket: WebSocket): void {
     socket.close(1000);
+  }
+
+  override alarm(): Promise<void> {
+    return this.ctx.storage.deleteAll();
   }
 
   #write(): void {

@@ -173,7 +173,7 @@ export const workloads: readonly Workload[] = [
   {
     name: 'new-key',
     title: 'A new key each time, loopback',
-    systems: manyKeys,
+    systems: [...manyKeys, 'floor-alarm'],
     seconds: 0.6,
     run: alone(1, 'new'),
   },
