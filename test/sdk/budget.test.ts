@@ -1,4 +1,5 @@
 import { execFile } from 'node:child_process';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { describe, expect } from 'vitest';
 import { releases } from '../releases/releases.ts';
@@ -22,6 +23,33 @@ test('1,200 held keys leave an application under `ulimit -n 1024` its own files'
   const node = [process.execPath, '--input-type=module', '--eval', script, JSON.stringify({ address, key })];
   const { stdout } = await promisify(execFile)('sh', ['-c', 'ulimit -n 1024 && exec "$@"', 'sh', ...node]);
   expect(Number(stdout)).toBeLessThan(500);
+});
+
+test('a key that has a socket does not pass the acquires that wait for a slot', async ({ proxied, key }) => {
+  const asked: string[] = [];
+  let gate: PromiseWithResolvers<void> | undefined;
+  async function spy(url, init) {
+    if (url.endsWith('/acquire-for-me')) asked.push(JSON.parse(init.body).key);
+    await gate?.promise;
+    return fetch(url, init);
+  }
+  const locks = proxied({ fetch: spy, timeoutMs: PATIENT_MS });
+  const use = (name: string) => locks.withLock(name, () => {});
+  await eventually(async () => {
+    asked.length = 0;
+    await use(key);
+    expect(asked).toEqual([]);
+  });
+
+  gate = Promise.withResolvers();
+  const others = Array.from({ length: 70 }, (_, at) => key + at);
+  const calls = others.map(use);
+  await eventually(() => expect(asked).toHaveLength(64));
+  calls.push(use(key));
+  await nextTurn();
+  gate.resolve();
+  await Promise.all(calls);
+  expect(asked).toEqual([...others, key]);
 });
 
 describe.for([{ name: 'this service', serve: undefined }, ...(await releases())])('on $name', ({ serve }) => {

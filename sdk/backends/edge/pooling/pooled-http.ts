@@ -29,6 +29,10 @@ export class PooledHttp extends Http {
     this.#keptAlive = new KeptAlive(endpoint);
   }
 
+  get hasBacklog(): boolean {
+    return this.#slots.hasBacklog;
+  }
+
   /** Only a socket can keep a lease. Over HTTP, such a request is a plain one. */
   override send(key: string, request: KeyRequest, onWaiting?: () => void, dueAtMs?: number): HttpCall {
     const { keepMs, keep, stop, ...plain } = request as KeyRequest & Record<string, unknown>;

@@ -32,7 +32,8 @@ function pooledTransport(endpoint: Endpoint, tokens: Tokens | undefined): Transp
     repeats(key) {
       const sinceUseMs = host.clock.nowMs() - Math.max(used.lastAtMs(key), heard.lastAtMs(key));
       used.touch(key);
-      return sinceUseMs < REPEAT_MS && sockets.wouldKeep(key);
+      // While acquires wait for a slot, the few keys with a socket would pass them again and again.
+      return sinceUseMs < REPEAT_MS && sockets.wouldKeep(key) && !http.hasBacklog;
     },
   };
   const plain = plainTransport(pool);

@@ -14,6 +14,11 @@ export class RequestSlots {
   readonly #waiting: Set<() => void>[] = [new Set(), new Set(), new Set()];
   #inFlight = 0;
 
+  /** Whether acquires are waiting for a slot. */
+  get hasBacklog(): boolean {
+    return this.#waiting[Priority.acquire]?.size !== 0;
+  }
+
   /** Calls `start` once there is a slot, which may be at once. Returns a function that frees the slot, or the place in line. */
   take(priority: Priority, start: () => void): Cancel {
     const waiting = this.#waiting[priority] as Set<() => void>;
