@@ -96,13 +96,13 @@ withServer('postgres', (server, at) => {
   });
 
   test.for([
-    ['that fill several notifications', Array(90).fill(200), 90],
-    ['up to one that is too long for a notification', [5000, 5000, 9000, 10], 2],
-    ['only if there are not too many', Array(20).fill(5000), 0],
-  ])('a ring carries whole lines %s', async ([, sizes, carried], { later, key }) => {
+    ['that fill several notifications', Array(90).fill(200), true],
+    ['unless one is too long for a notification', [3000, 3000, 9000, 10], false],
+    ['unless there are too many', Array(30).fill(3000), false],
+  ])('a ring carries whole lines %s', async ([, sizes, areCarried], { later, key }) => {
     const pool = poolFor(later);
     const store = new PostgresStore({ main: pool, listen: pool, own: [] }, PATIENT_MS);
-    const [bell, log, parts] = [`bell-${carried}`, logName(key), []];
+    const [bell, log, parts] = [`bell-${sizes.length}`, logName(key), []];
     const ended = Promise.withResolvers();
     const rang = (name, lines) => (name === log ? parts.push(lines) : ended.resolve());
     later((await store.openBell(bell, { rang, closed() {} })).close);
@@ -113,9 +113,9 @@ withServer('postgres', (server, at) => {
     const lines = (await store.exchange({ ...read, ring })).split('\n').slice(1);
     await store.exchange({ ...read, ring, log: logName('the end') });
     await ended.promise;
-    // An empty part makes the client read the rest.
-    const expected = carried < sizes.length ? [...lines.slice(0, carried), ''] : lines;
-    expect(parts.join('\n').split('\n')).toEqual(expected);
+    // An empty ring makes the client read the log.
+    expect(parts.flatMap((part) => part.split('\n').slice(1))).toEqual(areCarried ? lines : []);
+    expect(parts.length > 1).toBe(areCarried);
   });
 
   test('a log stays short, and is swept once it is idle', async ({ open, later, key }) => {

@@ -1,7 +1,8 @@
 import { MAX_RING_BYTES } from '../store.ts';
 
 /** A notification holds under 8,000 bytes, so a ring is sent as several, each of whole lines. */
-const RING_PART_BYTES = 7900;
+const RING_PART_BYTES = 4000;
+const LONGEST_RUNG_LINE = 3900;
 export const SWEEP_BATCH = 500;
 
 /** An update that waited for a row fails at the stricter levels, and nothing here needs them. */
@@ -48,22 +49,24 @@ END $$;
 CREATE OR REPLACE FUNCTION herdlock_ring_1(the_log text, bell text, since bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-  rest text;
-  part text;
+  next_line text;
+  parts text[] := '{}';
+  part text := '';
+  bytes int := 0;
 BEGIN
-  SELECT string_agg(line, chr(10) ORDER BY at) INTO rest FROM herdlock_lines WHERE log = the_log AND at > since;
-  WHILE octet_length(rest) > ${RING_PART_BYTES} LOOP
-    part := left(rest, ${RING_PART_BYTES});
-    part := left(part, -strpos(reverse(part), chr(10)));
-    -- With too many lines, or one that is too long, the ring ends empty, and its client reads the log.
-    IF octet_length(rest) > ${MAX_RING_BYTES} OR part = '' THEN
-      rest := '';
-    ELSE
-      PERFORM pg_notify(bell, the_log || part);
-      rest := substr(rest, octet_length(part) + 2);
+  FOR next_line IN SELECT line FROM herdlock_lines WHERE log = the_log AND at > since ORDER BY at LOOP
+    bytes := bytes + octet_length(next_line);
+    IF bytes > ${MAX_RING_BYTES} OR octet_length(next_line) > ${LONGEST_RUNG_LINE} THEN
+      PERFORM pg_notify(bell, the_log);
+      RETURN;
     END IF;
+    IF octet_length(part) > ${RING_PART_BYTES} THEN
+      parts := parts || part;
+      part := '';
+    END IF;
+    part := part || chr(10) || next_line;
   END LOOP;
-  PERFORM pg_notify(bell, concat(the_log, rest));
+  PERFORM pg_notify(bell, the_log || each_part) FROM unnest(parts || part) AS each_part;
 END $$;
 
 CREATE OR REPLACE PROCEDURE herdlock_compact_1(the_log text, the_at bigint, the_snapshot text, drop_before bigint)
