@@ -8,7 +8,7 @@ import { hasCode } from '../../src/protocol/lock-error.ts';
 import type { ClientContext } from './context.ts';
 import { type Call, fly, type Outcome, onDeadline, resultOf } from './flight.ts';
 import type { LeaseHandle } from './lease-handle.ts';
-import { tell } from './options.ts';
+import { tell, termsOf } from './options.ts';
 import { type Found, unpack } from './shared-result.ts';
 import type { JoinFlight } from './singleflight.ts';
 
@@ -48,6 +48,11 @@ async function endingFor<T>(
   if ('threw' in ending) return leader.options.signal?.aborted ? undefined : ending;
   // The flight gave up on an outage, as its leader wished, but this caller may wait outages out.
   return options.waitMs === Infinity && hasCode(ending.refused, 'unavailable') ? undefined : ending;
+}
+
+/** Work may run under another call's lease only if the two have the same of these. */
+function leaseTerms<T>({ options }: Call<T>): string {
+  return JSON.stringify([termsOf(options), options.failsafe, options.autoRenew, options.maxHoldMs]);
 }
 
 class SharedFlights {
@@ -147,9 +152,15 @@ class SharedFlights {
       for (const { call } of flight.callers) tell(call.options.onQueued, position);
     };
 
-    return fly(this.#client, flight.leader.call, flight.abandon, { onWaiting, onQueued }, (taken) => {
+    const asker = flight.leader;
+    return fly(this.#client, asker.call, flight.abandon, { onWaiting, onQueued }, (taken) => {
       if (flight.leader.call.options.signal?.aborted) flight.leader = [...flight.callers][0] ?? flight.leader;
       if (isDone(taken)) return this.#resultOf(flight, taken);
+      if (leaseTerms(flight.leader.call) !== leaseTerms(asker.call)) {
+        // The flight ends in the asker's abort, after which each of the others asks for itself.
+        flight.leader = asker;
+        return taken.release({ unused: true }).then(() => Promise.reject(asker.call.options.signal?.reason));
+      }
       flight.working = taken.interrupted;
       taken.isWorking = true;
       onWaiting();

@@ -328,6 +328,50 @@ describe('callers on one client', () => {
     expect(abandoned).not.toHaveBeenCalled();
   });
 
+  test.for([{ shared: true }, { limit: 2 }])(
+    "do not run the next one's work under the %j of a first that aborted",
+    async (weaker, { locks, rival, key }) => {
+      const lease = await rival.acquire(key);
+      const stop = new AbortController();
+      const work = vi.fn(async () => (await rival.inspect(key)).holders.map(({ limit }) => limit));
+      const calls = [
+        follow(locks.singleflight(key, work, { ...weaker, signal: stop.signal })),
+        follow(locks.singleflight(key, work)),
+      ];
+      await advance(0);
+      const sharing = rival.acquire(key, weaker);
+      stop.abort('enough');
+      await advance(0);
+      await lease.release();
+      await advance(0);
+      expect(work).not.toHaveBeenCalled();
+      await (await sharing).release();
+      await advance(0);
+      expect(calls).toMatchObject([{ error: 'enough' }, { value: [1] }]);
+    },
+  );
+
+  test("do not run the next one's work under the failsafe of a first that aborted", async ({
+    backend,
+    locks,
+    rival,
+    key,
+  }) => {
+    await rival.acquire(key);
+    const stop = new AbortController();
+    const work = vi.fn();
+    const calls = [
+      follow(locks.singleflight(key, work, { failsafe: 'grant', signal: stop.signal })),
+      follow(locks.singleflight(key, work)),
+    ];
+    await advance(0);
+    stop.abort('enough');
+    backend.setReachable(false);
+    await advance(5000);
+    expect(calls).toMatchObject([{ error: 'enough' }, { error: { code: 'unavailable' } }]);
+    expect(work).not.toHaveBeenCalled();
+  });
+
   test('give up the place when the last has left', async ({ locks, rival, key }) => {
     const lease = await rival.acquire(key);
     const work = vi.fn();
