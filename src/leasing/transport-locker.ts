@@ -131,7 +131,9 @@ export class TransportLocker implements Locker, GrantContext {
         this.runtime,
       );
       // The renewal below holds up the whole queue for a round trip. A later start for the count may spare it.
-      if (autoRenew) answer.sentAtMs = Math.max(answer.sentAtMs, opened.grantedAfterMs ?? -Infinity);
+      // A lease with a grace can end long before its TTL, and then that renewal is what finds out.
+      if (autoRenew && terms.graceMs === undefined)
+        answer.sentAtMs = Math.max(answer.sentAtMs, opened.grantedAfterMs ?? -Infinity);
       if (isHeld(answer.reply) && this.#leftMs(answer.sentAtMs, answer.reply) < answer.reply.ttlMs / 2) {
         // Validity counts from when the request was sent, so a long wait uses it up. A renewal restores it.
         answer = await this.#renew(channel, id, wait.signal);

@@ -194,6 +194,50 @@ test.for([3000, 9000])('a grant that is heard of %i ms late still ends before th
   expect(first.signal.aborted).toBe(true);
 });
 
+test('a heartbeat whose reply is read late does not lengthen a grant', async () => {
+  const { client, finish, timeline, database } = scene();
+  const [holder, late, next] = [client(), client(), client()];
+  const lease = await finish(holder.locks.acquire('key', { ttlMs: 600_000 }));
+  const lateTurn = late.locks.acquire('key', { waitMs: 600_000 });
+  await timeline.pass(1000);
+  const nextTurn = next.locks.acquire('key', { waitMs: 600_000 });
+  await timeline.pass(18_500);
+  for (const before = database.exchanges; database.exchanges === before; ) await timeline.pass(0.1);
+  late.machine.pause(4000);
+  void lease.release();
+  const first = await finish(lateTurn);
+  late.machine.pause(600_000);
+  await finish(nextTurn);
+  expect(first.signal.aborted).toBe(true);
+});
+
+test.for(['forced', 'out of grace'])(
+  'after a long wait, no work runs on a grant that was %s',
+  async (how) => {
+    const { client, finish, timeline } = scene();
+    const isForced = how === 'forced';
+    const [holder, late, next] = [client(), client(!isForced), client()];
+    const lease = await finish(holder.locks.acquire('key', { ttlMs: 600_000 }));
+    const order = [];
+    const options = { waitMs: 600_000, graceMs: isForced ? undefined : 500 };
+    const working = late.locks.withLock('key', () => order.push('work'), options);
+    await timeline.pass(50);
+    const nextTurn = next.locks.acquire('key', { waitMs: 600_000 });
+    await timeline.pass(21_000);
+    late.machine.pause(3000);
+    await finish(lease.release());
+    await timeline.pass(20);
+    if (isForced) await finish(holder.locks.forceRelease('key'));
+    else for (const close of [...late.machine.connections]) close();
+    const successor = await finish(nextTurn);
+    await timeline.pass(5000);
+    order.push('release');
+    await finish(successor.release());
+    await finish(working);
+    expect(order).toEqual(['release', 'work']);
+  },
+);
+
 test('killed waiters are skipped at once', async () => {
   const stage = scene();
   const { lease, queue } = await queueBehindHolder(stage, 6);

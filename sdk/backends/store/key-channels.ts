@@ -32,6 +32,8 @@ export class KeyChannels {
     const channel = this.#bySocket.get(send.socket);
     if (!channel) return;
     if (send.message.status === 'locked') channel.grantedAfterMs ??= afterMs;
+    // A grant that ends in the lines that bring it should be confirmed before use, and so be found out.
+    else if (send.message.status === 'lost') channel.grantedAfterMs = -Infinity;
     channel.receive(send);
     this.#timeWait(channel, replica);
   }
