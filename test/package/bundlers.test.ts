@@ -64,9 +64,9 @@ test("a bundle from webpack looks for a database's driver as it runs", async () 
   const { proxy } = await wayToService();
   const source = `import { postgres } from 'herdlock/postgres';
     import { createLocks } from 'herdlock';
-    createLocks({ backend: postgres({ url: 'postgres://127.0.0.1:${proxy.port}/unused' }) }).acquire('k')
-      .catch((error) => console.error(error.message));`;
+    const start = async () => createLocks({ backend: postgres({ url: 'postgres://127.0.0.1:${proxy.port}/unused' }) });
+    start().catch((error) => console.error(error.message));`;
   const deployed = await bundled(source, webpack);
   const { stderr } = await deployed.start([node(24), 'main.js']).ended;
-  expect(stderr).toContain('needs its driver: run "npm install pg"');
+  expect(stderr).toMatch(/^A Postgres URL needs its driver: run "npm install pg"/);
 });
