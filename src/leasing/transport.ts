@@ -6,7 +6,7 @@ export interface Unreachable extends Failure {
   status: 'unavailable';
   /**
    * `silent` means that the key said nothing for `timeoutMs`, though it was asked on fresh connections.
-   * `stalled` means that only this connection failed, while the key answers on others.
+   * `stalled` means that only this connection failed, and nothing speaks against the key.
    */
   kind?: 'silent' | 'stalled';
   /** When the pause ends that the other side asked for, on the monotonic clock. */

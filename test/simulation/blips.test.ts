@@ -20,6 +20,22 @@ describe.each(TRANSPORTS)('over %s', (transport) => {
   });
 });
 
+test('the loss of a socket does not add to a blip that begins later', async () => {
+  const { timeline, service, client, finish, watch } = scene('websocket');
+  const { locks, machine } = client();
+  const lease = await finish(client().locks.acquire('k', { ttlMs: 600_000 }));
+  const call = watch(locks.acquire('k'));
+  await timeline.pass(100);
+  machine.socketFault = { kind: 'hang', untilMs: timeline.nowMs + 100 };
+  service.stopFor(0);
+  await timeline.pass(400);
+  machine.refusedUntilMs = timeline.nowMs + 1900;
+  await timeline.pass(4000);
+  await finish(lease.release());
+  await timeline.pass(1000);
+  expect(call).toMatchObject({ value: { scope: 'global' } });
+});
+
 describe.each([true, false])('after one reply with a long Retry-After, where sharesIo is %s', (sharesIo) => {
   function limited(options = {}) {
     const set = scene('http');

@@ -160,7 +160,10 @@ export class KeySocket {
   }
 
   #closed(): void {
-    this.close(unreachable(`The socket to ${this.#endpoint.url} closed.`));
+    // The loss of a socket that worked says nothing of the service, so it must not start the count to an outage.
+    this.close(
+      unreachable(`The socket to ${this.#endpoint.url} closed.`, this.hasAnswered ? 'stalled' : undefined),
+    );
   }
 
   #received(text: string): void {
