@@ -12,19 +12,26 @@ async function ask(socket: Socket, command: string, expected: RegExp): Promise<s
   return reply;
 }
 
+async function countWaiting(socket: Socket): Promise<number> {
+  const reply = await ask(socket, 'STATS waiting_workers', /^waiting_workers: \d+$/);
+  return Number(reply.split(' ')[1]);
+}
+
 export const poolcounterd: System = {
   name: 'poolcounterd',
   server: 'poolcounterd',
-  async connect({ host, port }) {
+  async connect({ host, port }, { callers = 1 }) {
     const all: Socket[] = [];
     async function open(): Promise<Socket> {
       const socket = connect({ host, port, noDelay: true });
       all.push(socket);
-      await once(socket, 'connect');
+      // Only an answer shows that the connection has left the daemon's short accept queue.
+      await countWaiting(socket);
       return socket;
     }
     // A connection can wait for only one lock, so each lock borrows one.
-    const idle = [await open()];
+    const idle: Socket[] = [];
+    while (idle.length < callers) idle.push(await open());
 
     async function acquire(command: string, key: string, limit: number, expected: RegExp) {
       const socket = idle.pop() ?? (await open());
@@ -46,9 +53,9 @@ export const poolcounterd: System = {
         },
         async waiting() {
           const socket = idle.pop() ?? (await open());
-          const reply = await ask(socket, 'STATS waiting_workers', /^waiting_workers: \d+$/);
+          const count = await countWaiting(socket);
           idle.push(socket);
-          return Number(reply.split(' ')[1]);
+          return count;
         },
       },
       close() {

@@ -27,6 +27,8 @@ export interface ClientOptions {
   ttlMs?: number;
   /** No key will be used twice. */
   newKeys?: boolean;
+  /** How many callers will ask at once. */
+  callers?: number;
   transport?: 'http';
   keepMs?: number;
 }

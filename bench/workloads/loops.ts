@@ -86,7 +86,7 @@ export const alternating: Workload['run'] = async (round) => {
 
 export function parallel(count: number): Workload['run'] {
   return async (round) => {
-    const client = await round.connect();
+    const client = await round.connect({ callers: count });
     // Every round takes the same keys, since making new ones is another workload.
     const lanes = await inBatches(count, (index) => {
       const keys = [`parallel:${round.system}:${index}`];

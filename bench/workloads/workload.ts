@@ -25,7 +25,8 @@ export interface Workload {
   run(round: Round): Promise<Figures>;
 }
 
-const AT_ONCE = 50;
+/** The shortest accept queue is poolcounterd's, of 20. A connection beyond it stalls or is reset. */
+const AT_ONCE = 16;
 
 /** Sets up many things a few at a time, so that no server's accept queue overflows. */
 export async function inBatches<T>(count: number, make: (index: number) => Promise<T>): Promise<T[]> {
