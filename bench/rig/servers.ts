@@ -2,11 +2,12 @@ import { execFileSync } from 'node:child_process';
 import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { existsSync, mkdirSync, readFileSync } from 'node:fs';
-import { type AddressInfo, connect, createServer } from 'node:net';
+import { connect } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { gunzipSync } from 'node:zlib';
 import { startServer as startDatabase } from '../../test/stores/servers.ts';
+import { reservePort } from '../../test/support/reserve-port.ts';
 import { serve } from '../../test/support/serve.ts';
 import { type Address, TOKEN, urlOf } from './address.ts';
 import { startBareWorkerd } from './bare-workerd.ts';
@@ -21,13 +22,7 @@ export interface Server extends Address {
 const HOST = '127.0.0.1';
 const START_MS = 20_000;
 
-async function freeAddress(): Promise<Address> {
-  const probe = createServer().listen(0, HOST);
-  await once(probe, 'listening');
-  const { port } = probe.address() as AddressInfo;
-  await once(probe.close(), 'close');
-  return { host: HOST, port };
-}
+const freeAddress = async (): Promise<Address> => ({ host: HOST, port: await reservePort() });
 
 async function listening(program: Program, address: Address): Promise<Server> {
   const deadlineMs = performance.now() + START_MS;

@@ -4,7 +4,6 @@ import { now, type Recorder } from './history.ts';
 import { type Database, startDatabase, startService } from './servers.ts';
 import { CLIENTS } from './workload.ts';
 
-const RESTART_TRIES = 5;
 const SLOW_MS = 100;
 
 /** The service or a database, and a proxy in front of it for each seat. */
@@ -17,7 +16,7 @@ export async function startSite(dataDir: string, record: Recorder, database?: Da
   const faults: Fault[] = CLIENTS.map(() => 'pass');
   let isDown = false;
 
-  // While the service is down its port is not ours, so nothing is sent there.
+  // While the service is down every proxy refuses, whatever its own fault is.
   function setDown(down: boolean) {
     isDown = down;
     for (const [seat, proxy] of proxies.entries()) proxy.set(down ? 'refuse' : (faults[seat] as Fault));
@@ -52,17 +51,10 @@ export async function startSite(dataDir: string, record: Recorder, database?: Da
       return gone;
     },
     async restart() {
-      for (let tries = 1; isDown; tries++) {
-        try {
-          await service.start();
-          recordStart();
-          setDown(false);
-        } catch (error) {
-          // Any outgoing connection on this host may have been lent the port meanwhile.
-          if (tries === RESTART_TRIES || !/in use/i.test(`${error}`)) throw error;
-          await sleep(1000);
-        }
-      }
+      if (!isDown) return;
+      await service.start();
+      recordStart();
+      setDown(false);
     },
     async stop() {
       isStopped = true;

@@ -4,13 +4,14 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { TESTED_WORKERD } from '../../cli/serve/checks.ts';
 import { createLocks, edge } from '../../sdk/index.ts';
+import { reservePort } from '../support/reserve-port.ts';
 import { scratchFolder, start } from './herdlock.ts';
 import { killWorkerd, LONG_MS, served, workerdOf } from './served.ts';
 
 const workerd = createRequire(import.meta.url)('workerd');
 
 /** Runs `serve` from a copy of the package whose workerd is a shell script, which counts its starts in `$n`. */
-function serveOn(script, version = workerd.version) {
+function serveOn(script, { version = workerd.version, port = 0 } = {}) {
   const cwd = scratchFolder();
   for (const name of ['dist', 'package.json']) cpSync(name, join(cwd, name), { recursive: true });
   const [peer, binary, starts] = ['node_modules/workerd', 'workerd', 'starts'].map((name) => join(cwd, name));
@@ -18,7 +19,7 @@ function serveOn(script, version = workerd.version) {
   writeFileSync(join(peer, 'index.js'), `module.exports = ${JSON.stringify({ default: binary, version })};`);
   writeFileSync(binary, `#!/bin/sh\necho >> "$STARTS"; n=$(wc -l < "$STARTS")\n${script}\n`, { mode: 0o755 });
   const env = { STARTS: starts, REAL: workerd.default };
-  const server = start(process.execPath, ['dist/cli.js', 'serve', '--port', '0', '--data', '.'], {
+  const server = start(process.execPath, ['dist/cli.js', 'serve', '--port', `${port}`, '--data', '.'], {
     cwd,
     env,
   });
@@ -58,8 +59,18 @@ test('a workerd that no longer starts is given up', async () => {
   expect(server.starts()).toBe(6);
 });
 
+test('after --port 0, the next workerd is given the port that the first one got', async () => {
+  const server = serveOn('[ $n -eq 1 ] && exec "$REAL" "$@"; echo "$@"; exit 3');
+  const [, address] = await server.printed(/serving at http:\/\/(\S+)\n/);
+  process.kill(workerdOf(server), 'SIGKILL');
+  const [, asked] = await server.printed(/--socket-addr=http=(\S+) /);
+  expect(asked).toBe(address);
+});
+
 test('it outlasts starts that fail, and a signal then stops it cleanly', async () => {
-  const server = serveOn('[ $n -eq 2 -o $n -eq 3 ] && exit 3; exec "$REAL" "$@"');
+  const server = serveOn('[ $n -eq 2 -o $n -eq 3 ] && exit 3; exec "$REAL" "$@"', {
+    port: await reservePort(),
+  });
   const [, url] = await server.printed(/serving at (\S+)\n/);
   process.kill(workerdOf(server), 'SIGKILL');
   await expect.poll(server.starts).toBe(4);
@@ -69,7 +80,7 @@ test('it outlasts starts that fail, and a signal then stops it cleanly', async (
 });
 
 test('an untested version of workerd gets a warning, and serves', async () => {
-  const server = serveOn('exec "$REAL" "$@"', '1.20990101.0');
+  const server = serveOn('exec "$REAL" "$@"', { version: '1.20990101.0' });
   await server.printed(/serving at/);
   await server.printed(/workerd 1\.20990101\.0 is untested.* workerd@1\./);
 });

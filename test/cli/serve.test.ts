@@ -57,7 +57,7 @@ test('a token that the user gave is in no output, argument or file', async () =>
 test('after a SIGKILL of its group it starts again on the same folder and port, with its leases', async () => {
   const first = await served();
   expect(await tryLock(first)).toBe('locked');
-  process.kill(-first.pid, 'SIGKILL');
+  await first.kill('SIGKILL');
   expect(await tryLock(await served(first))).toBe('timeout');
 });
 

@@ -1,5 +1,6 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { startService } from '../../sdk/testing.ts';
+import { reservePort } from '../support/reserve-port.ts';
 import { scratchFolder, tryLock } from './herdlock.ts';
 
 async function started(options) {
@@ -9,7 +10,7 @@ async function started(options) {
 }
 
 test('each service has locks and a token of its own, and is gone after stop()', async () => {
-  const [one, other] = [await started(), await started()];
+  const [one, other] = [await started({ port: await reservePort() }), await started()];
   expect([await tryLock(one), await tryLock(other)]).toEqual(['locked', 'locked']);
   expect(await tryLock({ url: one.url, token: other.token })).toBe('unauthorized');
   await one.stop();
@@ -17,11 +18,11 @@ test('each service has locks and a token of its own, and is gone after stop()', 
 });
 
 test('with a dataDir, leases outlive a restart on the same port', async () => {
-  const options = { dataDir: scratchFolder(), token: 'chosen-token' };
+  const options = { dataDir: scratchFolder(), token: 'chosen-token', port: await reservePort() };
   const first = await started(options);
   expect(await tryLock({ url: first.url, token: 'chosen-token' })).toBe('locked');
   await first.stop();
-  await started({ ...options, port: Number(new URL(first.url).port) });
+  await started(options);
   expect(await tryLock(first)).toBe('timeout');
 });
 

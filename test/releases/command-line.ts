@@ -6,6 +6,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { text } from 'node:stream/consumers';
+import { reservePort } from '../support/reserve-port.ts';
 
 const running = new Set<() => void>();
 process.on('exit', () => {
@@ -56,7 +57,7 @@ export function commandLine(folder: string) {
 
   /** Starts `herdlock serve`. `stop()` kills it, and removes the data folder unless the caller named one. */
   async function serve(options: { port?: number; token?: string; dataDir?: string } = {}) {
-    const { port = 0, token = randomUUID() } = options;
+    const { port = await reservePort(), token = randomUUID() } = options;
     const dataDir = options.dataDir ?? mkdtempSync(join(tmpdir(), 'herdlock-release-'));
     const flags = ['--port', `${port}`, '--data', dataDir, '--json'];
     const server = herdlock(['serve', ...flags], { HERDLOCK_TOKEN: token });
@@ -66,7 +67,7 @@ export function commandLine(folder: string) {
     }
     try {
       const { url } = JSON.parse(await server.firstLine());
-      return { url, token, port: Number(new URL(url).port), dataDir, stop };
+      return { url, token, port, dataDir, stop };
     } catch (error) {
       await stop();
       throw error;

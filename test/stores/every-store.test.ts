@@ -11,9 +11,10 @@ import {
   untilCrowd,
 } from '../support/lock-checks.ts';
 import { PATIENT_MS } from '../support/lock-test.ts';
+import { reservePort } from '../support/reserve-port.ts';
 import { BACKEND_FOR, onPort, PRODUCTS } from './databases.ts';
 import { HOUR_MS, test, withServer } from './server-test.ts';
-import { freePort, PASSWORD } from './servers.ts';
+import { PASSWORD } from './servers.ts';
 
 /** The start of a script whose `locks` is on the test's server. */
 const CONNECT = `const make = (await importSdk(input.product + '.ts'))[input.product];
@@ -147,7 +148,7 @@ for (const product of PRODUCTS) {
     }) => {
       const proxy = await proxyTo(server);
       proxy.set('silent');
-      for (const url of [onPort(server.url, await freePort()), proxy.url]) {
+      for (const url of [onPort(server.url, await reservePort()), proxy.url]) {
         const backend = at(url, { timeoutMs: 200 });
         const { message } = await failsWith(
           open(backend).acquire(key, { waitMs: 0 }),

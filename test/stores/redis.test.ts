@@ -6,8 +6,9 @@ import { quorum } from '../../sdk/index.ts';
 import { redis } from '../../sdk/redis.ts';
 import { abortOf, eventually, failsWith, lineUp } from '../support/lock-checks.ts';
 import { PATIENT_MS } from '../support/lock-test.ts';
+import { reservePort } from '../support/reserve-port.ts';
 import { HOUR_MS, test, withServer } from './server-test.ts';
-import { freePort, PASSWORD, startServer } from './servers.ts';
+import { PASSWORD, startServer } from './servers.ts';
 
 withServer('redis', (server, at) => {
   function clientFor(later, url = server.url) {
@@ -57,7 +58,7 @@ withServer('redis', (server, at) => {
       '--cluster-announce-ip',
       '127.0.0.1',
       '--cluster-port',
-      `${await freePort()}`,
+      `${await reservePort()}`,
     ];
     const { url, port } = await another(later, flags);
     const admin = clientFor(later, url);

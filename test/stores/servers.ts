@@ -3,12 +3,13 @@ import { type ChildProcess, execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { rename, rm } from 'node:fs/promises';
-import { type AddressInfo, connect, createServer } from 'node:net';
+import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
+import { reservePort } from '../support/reserve-port.ts';
 
 const TOOLS = fileURLToPath(new URL('../../.tools/databases', import.meta.url));
 const run = promisify(execFile);
@@ -144,14 +145,6 @@ process.on('exit', () => {
   for (const folder of folders) rmSync(folder, { recursive: true, force: true, maxRetries: 5 });
 });
 
-export async function freePort(): Promise<number> {
-  const server = createServer().listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  const { port } = server.address() as AddressInfo;
-  await new Promise((resolve) => server.close(resolve));
-  return port;
-}
-
 async function untilListening(port: number, child: ChildProcess): Promise<void> {
   while (child.exitCode === null) {
     const socket = connect(port, '127.0.0.1');
@@ -208,9 +201,8 @@ async function launch(name: string, recipe: Recipe, flags: string[], parent = tm
   const folder = mkdtempSync(join(parent, `herdlock-${name}-`));
   folders.add(folder);
   await giveToUser(folder);
-  const place = { root: await programsFor(folder), folder, port: 0 };
+  const place = { root: await programsFor(folder), folder, port: await reservePort() };
   await makeData(name, recipe, place);
-  place.port = await freePort();
   let child: ChildProcess;
   let closed: Promise<unknown>;
   const killNow = () => child.kill(recipe.signal ?? 'SIGKILL');

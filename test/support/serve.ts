@@ -5,6 +5,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { reservePort } from './reserve-port.ts';
 
 export const CLI = fileURLToPath(new URL('../../dist/cli.js', import.meta.url));
 
@@ -29,11 +30,12 @@ export async function serve(
     openFiles?: number;
   } = {},
 ) {
+  const port = options.port ?? (await reservePort());
   const token = options.token ?? randomUUID();
   const dataDir = options.dataDir ?? mkdtempSync(join(tmpdir(), 'herdlock-serve-'));
   const limited = options.openFiles ? ['sh', '-c', `ulimit -n ${options.openFiles} && exec "$@"`, 'sh'] : [];
   const [program, ...args] = [...limited, process.execPath, CLI, 'serve'];
-  const child = spawn(program, [...args, '--port', `${options.port ?? 0}`, '--data', dataDir], {
+  const child = spawn(program, [...args, '--port', `${port}`, '--data', dataDir], {
     detached: true,
     stdio: ['ignore', 'pipe', 'pipe'],
     env: { ...process.env, HERDLOCK_TOKEN: token, ...options.env },
@@ -77,5 +79,5 @@ export async function serve(
     await stop();
     throw error;
   });
-  return { url, token, port: Number(new URL(url).port), dataDir, pid, stop, kill, output: () => output };
+  return { url, token, port, dataDir, pid, stop, kill, output: () => output };
 }
