@@ -166,9 +166,10 @@ async function programsFor(folder: string): Promise<string> {
     () => false,
   );
   if (isOpen) return TOOLS;
-  await run('cp', ['-a', TOOLS, join(folder, 'programs')]);
-  await run('chmod', ['-R', 'a+rX', join(folder, 'programs')]);
-  return join(folder, 'programs');
+  // Only `usr` is copied, because other tests may be making or renaming templates beside it.
+  await run('cp', ['-a', join(TOOLS, 'usr'), folder]);
+  await run('chmod', ['-R', 'a+rX', join(folder, 'usr')]);
+  return folder;
 }
 
 function spawnOptions({ root, folder }: Place) {
