@@ -67,7 +67,7 @@ export function commandLine(folder: string) {
     }
     try {
       const { url } = JSON.parse(await server.firstLine());
-      return { url, token, port, dataDir, stop };
+      return { url, token, port: Number(new URL(url).port), dataDir, stop };
     } catch (error) {
       await stop();
       throw error;

@@ -4,7 +4,7 @@ import { readFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { promisify } from 'node:util';
 import { expect, onTestFinished, test } from 'vitest';
-import { reservePort, tryReserve } from './reserve-port.ts';
+import { BELOW_EPHEMERAL, reservePort } from './reserve-port.ts';
 
 async function listenOn(port) {
   const server = createServer().listen(port, '127.0.0.1');
@@ -15,19 +15,26 @@ async function listenOn(port) {
 
 test.runIf(process.platform === 'linux')('the system never picks a reserved port for a socket', async () => {
   const firstEphemeral = Number.parseInt(readFileSync('/proc/sys/net/ipv4/ip_local_port_range', 'utf8'), 10);
-  const ports = await Promise.all(Array.from({ length: 50 }, reservePort));
-  expect(Math.max(...ports), 'net.ipv4.ip_local_port_range starts too low').toBeLessThan(firstEphemeral);
+  expect(BELOW_EPHEMERAL[1], 'ip_local_port_range starts too low').toBeLessThanOrEqual(firstEphemeral);
+  expect(await reservePort()).toBeLessThan(firstEphemeral);
 });
 
-test('a server can listen on a reserved port, but another process cannot reserve it', async () => {
+test('a server can listen on a reserved port', async () => {
   const port = await reservePort();
-  const script = `import { tryReserve } from '${new URL('./reserve-port.ts', import.meta.url)}';
-    process.stdout.write(String(await tryReserve(${port})));`;
-  const { stdout } = await promisify(execFile)(process.execPath, ['--input-type=module', '--eval', script]);
-  expect(stdout).toBe('false');
   expect(await listenOn(port)).toBe(port);
 });
 
-test('a port that a server has is not reserved', async () => {
-  expect(await tryReserve(await listenOn(0))).toBe(false);
+test('another process passes over a reserved port, and its own reservation does not keep it alive', async () => {
+  const port = await reservePort();
+  const script = `import { reservePort } from '${new URL('./reserve-port.ts', import.meta.url)}';
+    let port = ${port};
+    process.stdout.write(String(await reservePort(() => port++)));`;
+  const flags = ['--input-type=module', '--eval', script];
+  const { stdout } = await promisify(execFile)(process.execPath, flags, { timeout: 30_000 });
+  expect(Number(stdout)).toBeGreaterThan(port);
+});
+
+test('a port that a server has is refused', async () => {
+  const port = await listenOn(0);
+  await expect(reservePort(() => port)).rejects.toThrow('No free port');
 });

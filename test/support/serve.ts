@@ -79,5 +79,5 @@ export async function serve(
     await stop();
     throw error;
   });
-  return { url, token, port, dataDir, pid, stop, kill, output: () => output };
+  return { url, token, port: Number(new URL(url).port), dataDir, pid, stop, kill, output: () => output };
 }
