@@ -40,16 +40,18 @@ export class SimulatedDatabase {
 
   /** Makes a client in this process. Without a bell, it polls. */
   client(machine: Machine, hasBell = true) {
-    const store: Store = {
-      exchange: (exchange) => this.#call(machine, () => this.#exchange(exchange)),
-      compact: (compaction) => this.#call(machine, () => this.#compact(compaction)),
-      openBell: hasBell ? (name, events) => this.#openBell(machine, name, events) : undefined,
-      close: async () => {},
+    const open = (): Store => {
+      const openedAtMs = this.#world.timeline.nowMs;
+      const isLost = () => machine.isCutOff || openedAtMs < machine.connectionsDiedAtMs;
+      return {
+        exchange: (exchange) =>
+          isLost() ? new Promise(() => {}) : this.#call(machine, () => this.#exchange(exchange)),
+        compact: (compaction) => this.#call(machine, () => this.#compact(compaction)),
+        openBell: hasBell ? (name, events) => this.#openBell(machine, name, events) : undefined,
+        close: async () => {},
+      };
     };
-    const backend = storeBackend(
-      { product: 'Simulated', address: undefined, scope: 'global', open: () => store },
-      {},
-    );
+    const backend = storeBackend({ product: 'Simulated', address: undefined, scope: 'global', open }, {});
     return this.#world.client(machine, { backend });
   }
 

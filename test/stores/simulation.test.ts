@@ -267,6 +267,32 @@ test("a newcomer's one try gets past a killed holder that had no grace", async (
   expect(await stage.finish(stage.client().locks.tryAcquire('key'))).not.toBeNull();
 });
 
+test('on top of dead connections, a blip is no outage whenever it comes', async () => {
+  const gaveUp = [];
+  for (let afterMs = 1; afterMs < 3000; afterMs += 100) {
+    const { timeline, client, finish } = scene(afterMs);
+    const { locks, machine } = client();
+    await finish(locks.withLock('key', () => {}));
+    machine.connectionsDiedAtMs = timeline.nowMs;
+    timeline.after(afterMs, () => {
+      machine.silentUntilMs = timeline.nowMs + 1400;
+    });
+    await finish(locks.tryAcquire('key').catch(() => gaveUp.push(afterMs)));
+  }
+  expect(gaveUp).toEqual([]);
+});
+
+test('a database that stays silent is given up after a timeout and a half', async () => {
+  const { client, timeOf } = scene();
+  const { locks, machine } = client();
+  await timeOf(locks.withLock('key', () => {}));
+  machine.silentUntilMs = Infinity;
+  const failing = expect(locks.tryAcquire('key')).rejects.toMatchObject({ code: 'unavailable' });
+  const tookMs = await timeOf(failing);
+  expect(tookMs).toBeGreaterThanOrEqual(3000);
+  expect(tookMs).toBeLessThan(3400);
+});
+
 test('a lease of a day that is not renewed keeps its log', async () => {
   const { client, finish, timeline } = scene();
   const ticket = (await finish(client().locks.acquire('key', { ttlMs: 86_400_000 }))).detach();

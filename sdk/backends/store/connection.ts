@@ -7,6 +7,8 @@ import type { Compaction, Exchange, Store } from './store.ts';
 const SWEEP_EVERY_MS = 60_000;
 /** A request that is stuck while the store answers others is given this many times `timeoutMs`. */
 const STALLED_TIMEOUTS = 2;
+/** After half a timeout of silence, new connections get a whole one, which is split into this many tries. */
+const FRESH_TRIES = 4;
 /** After a pause, timers run before the replies that arrived during it. This lets those be read. */
 const LAST_LOOK_MS = 10;
 /** A probe reads this log, which no key has. */
@@ -39,8 +41,9 @@ export class Connection {
   readonly #underWay = new Set<Promise<unknown>>();
   /** Each gives up on one request that has no reply yet. */
   readonly #unanswered = new Set<(kind: NoReply['kind']) => void>();
-  /** A second store, which is being tried because the first has gone quiet. */
-  #fresh: Store | undefined;
+  /** Further stores, which are being tried because the first has gone quiet. */
+  readonly #fresh = new Set<Store>();
+  #nextFreshAtMs = -Infinity;
   #heardAtMs = -Infinity;
   #sweepAtMs = -Infinity;
 
@@ -83,7 +86,9 @@ export class Connection {
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.#dropFresh(), this.#closeStore(this.store)]);
+    const stores = [this.store, ...this.#fresh];
+    this.#fresh.clear();
+    await Promise.all(stores.map((store) => this.#closeStore(store)));
   }
 
   failureOf(error: unknown): ChannelReply {
@@ -126,12 +131,12 @@ export class Connection {
         });
       const judge = () => {
         const quietMs = clock.nowMs() - Math.max(this.#heardAtMs, startedAtMs);
-        if (quietMs >= this.timeoutMs && freshTries >= 2) return giveUp('silent');
+        if (quietMs >= this.timeoutMs && freshTries >= FRESH_TRIES) return giveUp('silent');
         if (quietMs < halfMs && clock.nowMs() - startedAtMs >= STALLED_TIMEOUTS * this.timeoutMs)
           return giveUp('stalled');
         freshTries = quietMs < halfMs ? 0 : freshTries + 1;
         if (freshTries > 0) this.#tryFresh();
-        cancel = judgeAfter(freshTries > 0 ? halfMs / 2 : halfMs - quietMs);
+        cancel = judgeAfter(freshTries > 0 ? this.timeoutMs / FRESH_TRIES : halfMs - quietMs);
       };
       let cancel = judgeAfter(halfMs);
       this.#unanswered.add(giveUp);
@@ -147,32 +152,28 @@ export class Connection {
 
   /** A firewall may have dropped the old connections without a word. If new ones answer first, they take over. */
   #tryFresh(): void {
-    if (this.#fresh) return;
     const { clock } = this.#runtime;
+    if (clock.nowMs() < this.#nextFreshAtMs) return;
+    this.#nextFreshAtMs = clock.nowMs() + this.timeoutMs / FRESH_TRIES;
     const [fresh, heardAtMs] = [this.#destination.open(), this.#heardAtMs];
-    this.#fresh = fresh;
+    this.#fresh.add(fresh);
     const finish = (hasAnswered: boolean) => {
       cancel();
-      if (this.#fresh !== fresh) return;
+      if (!this.#fresh.delete(fresh)) return;
+      let spare = fresh;
       if (hasAnswered && this.#heardAtMs === heardAtMs) {
-        [this.store, this.#fresh] = [fresh, this.store];
+        [this.store, spare] = [fresh, this.store];
         this.#heardAtMs = clock.nowMs();
         for (const giveUp of this.#unanswered) giveUp('stalled');
         this.#onReplaced();
       }
-      void this.#dropFresh();
+      void this.#closeStore(spare);
     };
     const cancel = clock.after(this.timeoutMs, () => finish(false));
     fresh.exchange(PROBE).then(
       () => finish(true),
       () => finish(false),
     );
-  }
-
-  async #dropFresh(): Promise<void> {
-    const fresh = this.#fresh;
-    this.#fresh = undefined;
-    if (fresh) await this.#closeStore(fresh);
   }
 
   /** A pool does not end until its stuck queries have. That must hold up neither `close` nor the process. */
