@@ -18,6 +18,46 @@ describe.each(TRANSPORTS)('over %s', (transport) => {
     await finish(lease.release().then(() => locks.close()));
     expect([ledger('k').holders, timeline.nowMs < 2000]).toEqual([0, true]);
   });
+
+  describe.each([false, true])(
+    'with dead connections, where the service was slow before is %s',
+    (wasSlow) => {
+      /** Gives the client connections that `fetch` keeps alive. A late reply makes it slower to suspect them. */
+      async function withKeptAlive(seed: number) {
+        const set = scene(transport, seed);
+        const { timeline, faults, client, finish } = set;
+        const held = await finish(client().locks.acquire('k', { ttlMs: 600_000 }));
+        const { locks, machine } = client({ failsafe: 'grant' });
+        const inspectSome = () => finish(Promise.all(['a', 'b', 'c', 'd'].map((key) => locks.inspect(key))));
+        await inspectSome();
+        if (wasSlow) {
+          faults.plan('late reply', /slow/, { times: 2, ms: 1300 });
+          await finish(locks.inspect('slow'));
+          await timeline.pass(2000);
+          await inspectSome();
+        }
+        return { ...set, held, locks, machine };
+      }
+
+      test.each([0, 60_000])('a blip is no outage whenever it comes, with waitMs %d', async (waitMs) => {
+        const fellBack = [];
+        for (let afterMs = 1; afterMs < 4000; afterMs += 100) {
+          const { timeline, finish, watch, held, locks, machine } = await withKeptAlive(afterMs);
+          const waiting = waitMs > 0 && watch(locks.acquire('k', { waitMs }));
+          await timeline.pass(50);
+          machine.connectionsDiedAtMs = timeline.nowMs;
+          const call = waiting || watch(locks.tryAcquire('k'));
+          await timeline.pass(afterMs);
+          machine.silentUntilMs = timeline.nowMs + 1400;
+          await timeline.pass(25_000);
+          await finish(held.release());
+          await timeline.pass(1000);
+          if (call.value !== null && call.value?.scope !== 'global') fellBack.push(afterMs);
+        }
+        expect(fellBack).toEqual([]);
+      });
+    },
+  );
 });
 
 test('the loss of a socket does not add to a blip that begins later', async () => {

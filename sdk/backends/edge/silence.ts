@@ -10,8 +10,12 @@ import type { Endpoint } from './endpoint.ts';
 
 interface Watch {
   key: string;
-  /** Asks the key something harmless, on another connection. */
-  http?: { check(key: string, afresh: boolean): Promise<ChannelReply> };
+  http?: {
+    /** Asks the key something harmless, on another connection. */
+    check(key: string, afresh: boolean): Promise<ChannelReply>;
+    /** When a check last got rid of old connections, which may have been dead. */
+    readonly freshSinceMs?: number;
+  };
   /** When this connection last brought a reply. */
   progressAtMs?(): number;
   /** How many timeouts the key may be silent for. Default 1. */
@@ -32,7 +36,8 @@ export function stalled(url: string): Unreachable {
  * When the reply is late, it checks the key over another connection. If that check is answered and the reply
  * still does not come, only this connection has `stalled`. If the check is refused, the request fails in the same
  * way, and is retried like any other. If nothing at all is heard from the key for `timeoutMs`, in spite of the
- * checks, it is `silent`. A key that is merely slow answers its checks slowly too.
+ * checks, it is `silent`. Checks that went on old connections prove nothing, so new ones get a whole timeout.
+ * A key that is merely slow answers its checks slowly too.
  */
 export function watchSilence(endpoint: Endpoint, watch: Watch, fail: (failure: Unreachable) => void): Cancel {
   // How many times a wait for a reply may start over because this process was too busy to listen.
@@ -43,11 +48,11 @@ export function watchSilence(endpoint: Endpoint, watch: Watch, fail: (failure: U
   const { clock } = endpoint.host;
   // One long timer could come due just as a pause ends, and seem on time. Short ones show any long pause.
   const intervalMs = timeoutMs / 4;
-  const silentMs = (watch.silentTimeouts ?? 1) * timeoutMs;
+  const { key, http, silentTimeouts = 1, stallTimeouts = STALL_TIMEOUTS, slowMs = 0 } = watch;
   let sinceMs = clock.nowMs();
   let dueAtMs = sinceMs + intervalMs;
   let restarts = 0;
-  let unansweredChecks = 0;
+  let freshSinceMs = sinceMs;
   let verdict: Unreachable | undefined;
   let verdictAtMs = 0;
   let cancel = clock.after(intervalMs, tick);
@@ -58,20 +63,22 @@ export function watchSilence(endpoint: Endpoint, watch: Watch, fail: (failure: U
     if (nowMs - dueAtMs > intervalMs && restarts++ < MAX_RESTARTS) sinceMs = nowMs;
     const progressAtMs = Math.max(sinceMs, watch.progressAtMs?.() ?? sinceMs);
     const quietMs = nowMs - progressAtMs;
-    const keyQuietMs = nowMs - Math.max(sinceMs, heard.lastAtMs(watch.key));
+    const silentSinceMs = Math.max(sinceMs, heard.lastAtMs(key));
+    // Only the first change of connections in a silence gives it more time, or it might never end.
+    if (freshSinceMs <= silentSinceMs) freshSinceMs = http?.freshSinceMs ?? sinceMs;
+    const leftMs = Math.max(silentSinceMs + silentTimeouts * timeoutMs, freshSinceMs + timeoutMs) - nowMs;
     if (verdict && progressAtMs > verdictAtMs) verdict = undefined;
-    if (keyQuietMs < nowMs - sinceMs) restarts = 0;
+    if (silentSinceMs > sinceMs) restarts = 0;
 
-    if (verdict && nowMs - verdictAtMs > intervalMs / 2 && quietMs > (watch.slowMs ?? 0)) fail(verdict);
-    else if (keyQuietMs >= silentMs)
+    if (verdict && nowMs - verdictAtMs > intervalMs / 2 && quietMs > slowMs) fail(verdict);
+    else if (leftMs <= 0)
       fail(verdict ?? unreachable(`${url} said nothing for ${duration(timeoutMs)}.`, 'silent'));
-    else if (quietMs >= (watch.stallTimeouts ?? STALL_TIMEOUTS) * timeoutMs) fail(stalled(url));
+    else if (quietMs >= stallTimeouts * timeoutMs) fail(stalled(url));
     else {
-      dueAtMs = nowMs + Math.min(intervalMs, silentMs - keyQuietMs);
+      dueAtMs = nowMs + Math.min(intervalMs, leftMs);
       cancel = clock.after(dueAtMs - nowMs, tick);
-      if (keyQuietMs < intervalMs / 2 && quietMs < timeoutMs) return;
-      void watch.http?.check(watch.key, unansweredChecks++ > 0).then((reply) => {
-        unansweredChecks--;
+      if (nowMs - silentSinceMs < intervalMs / 2 && quietMs < timeoutMs) return;
+      void http?.check(key, true).then((reply) => {
         // The check proves nothing against a connection that has brought a reply since it was sent.
         if ((watch.progressAtMs?.() ?? 0) > nowMs) return;
         if (verdict || (isUnreachable(reply) && reply.kind)) return;

@@ -15,6 +15,7 @@ const peaksByFetch = new WeakMap<object, Map<string, number>>();
  * no way to ask for a new one, or to say how many it has.
  */
 export class KeptAlive {
+  usedUpAtMs = -Infinity;
   readonly #endpoint: Endpoint;
   readonly #peaks: Map<string, number>;
   #inFlight = 0;
@@ -43,11 +44,13 @@ export class KeptAlive {
     const { host, url, fetch, timeoutMs } = this.#endpoint;
     const nowMs = host.clock.nowMs();
     // A false alarm means that the service is slow, and more requests would make it slower. So the next time, this
-    // waits for the last check of a timeout in which nothing at all has been answered.
+    // waits until nothing at all has been answered for most of a timeout.
     if (nowMs - this.#falseAlarmAtMs < FALSE_ALARM_MS && nowMs - this.#answeredAtMs < 0.6 * timeoutMs) return;
     const headers = { connection: 'close', ...(host.userAgent && { 'user-agent': host.userAgent }) };
     const connections = Math.min(MAX_CONNECTIONS, CONNECTIONS_PER_REQUEST * (this.#peaks.get(url) ?? 0));
+    if (connections === 0) return;
     this.#peaks.delete(url);
+    this.usedUpAtMs = nowMs;
     const controller = new AbortController();
     const cancel = host.clock.after(timeoutMs, () => controller.abort());
     const asking = Array.from({ length: connections }, async () => {
@@ -57,8 +60,7 @@ export class KeptAlive {
     });
     void Promise.allSettled(asking).then((outcomes) => {
       cancel();
-      if (connections > 0 && outcomes.every(({ status }) => status === 'fulfilled'))
-        this.#falseAlarmAtMs = nowMs;
+      if (outcomes.every(({ status }) => status === 'fulfilled')) this.#falseAlarmAtMs = nowMs;
     });
   }
 }

@@ -50,6 +50,10 @@ export class PooledHttp extends Http {
     return priority === undefined ? send() : this.#inSlot(priority, send);
   }
 
+  get freshSinceMs(): number {
+    return this.#keptAlive.usedUpAtMs;
+  }
+
   /** Those who ask soon after share the request. `afresh` makes sure that it goes on a new connection. */
   override check(key: string, afresh = false): Promise<ChannelReply> {
     return this.#share(`check ${afresh} ${key}`, this.#endpoint.timeoutMs / 8, () => {
