@@ -52,7 +52,7 @@ export function watchSilence(endpoint: Endpoint, watch: Watch, fail: (failure: U
   let sinceMs = clock.nowMs();
   let dueAtMs = sinceMs + intervalMs;
   let restarts = 0;
-  let freshSinceMs = sinceMs;
+  let freshSinceMs = 0;
   let verdict: Unreachable | undefined;
   let verdictAtMs = 0;
   let cancel = clock.after(intervalMs, tick);
@@ -61,11 +61,11 @@ export function watchSilence(endpoint: Endpoint, watch: Watch, fail: (failure: U
     const nowMs = clock.nowMs();
     // Timers run before sockets are read. After a pause, the reply may be here unread, or the request unsent.
     if (nowMs - dueAtMs > intervalMs && restarts++ < MAX_RESTARTS) sinceMs = nowMs;
-    const progressAtMs = Math.max(sinceMs, watch.progressAtMs?.() ?? sinceMs);
+    const progressAtMs = Math.max(sinceMs, watch.progressAtMs?.() ?? 0);
     const quietMs = nowMs - progressAtMs;
     const silentSinceMs = Math.max(sinceMs, heard.lastAtMs(key));
     // Only the first change of connections in a silence gives it more time, or it might never end.
-    if (freshSinceMs <= silentSinceMs) freshSinceMs = http?.freshSinceMs ?? sinceMs;
+    if (freshSinceMs <= silentSinceMs) freshSinceMs = http?.freshSinceMs ?? 0;
     const leftMs = Math.max(silentSinceMs + silentTimeouts * timeoutMs, freshSinceMs + timeoutMs) - nowMs;
     if (verdict && progressAtMs > verdictAtMs) verdict = undefined;
     if (silentSinceMs > sinceMs) restarts = 0;
