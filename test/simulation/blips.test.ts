@@ -58,6 +58,42 @@ describe.each(TRANSPORTS)('over %s', (transport) => {
       });
     },
   );
+
+  test('clients that share dead connections each outlast a blip', async () => {
+    const fellBack = [];
+    for (let afterMs = 1; afterMs < 2000; afterMs += 100) {
+      const { world, service, timeline, finish } = scene(transport, afterMs);
+      const machine = world.addMachine();
+      const platform = world.platform(machine);
+      const clients = [1, 2].map(() =>
+        world.sdk.createLocksOn(platform, { backend: world.edge(service, { transport }), failsafe: 'grant' }),
+      );
+      await finish(Promise.all(clients.flatMap((locks) => [...'abcdef'].map((key) => locks.inspect(key)))));
+      machine.connectionsDiedAtMs = timeline.nowMs;
+      timeline.after(afterMs, () => {
+        machine.silentUntilMs = timeline.nowMs + 1400;
+      });
+      const leases = await finish(Promise.all(clients.map((locks, at) => locks.tryAcquire(`key ${at}`))));
+      if (leases.some((lease) => lease.scope !== 'global')) fellBack.push(afterMs);
+    }
+    expect(fellBack).toEqual([]);
+  });
+});
+
+test('a slow service is taken for dead connections only once, though the calls come in bursts', async () => {
+  const { timeline, faults, client, finish, count } = scene('http');
+  const { locks } = client();
+  async function requestsInBurst() {
+    const before = count('network: requests');
+    await finish(Promise.all([...'abcdefghij'].map((key) => locks.inspect(key))));
+    await timeline.pass(1500);
+    return count('network: requests') - before;
+  }
+  await requestsInBurst();
+  faults.plan('late reply', /./, { times: Infinity, ms: 700 });
+  await requestsInBurst();
+  // Each call is checked once.
+  for (let burst = 0; burst < 5; burst++) expect(await requestsInBurst()).toBe(20);
 });
 
 test('the loss of a socket does not add to a blip that begins later', async () => {

@@ -12,7 +12,7 @@ interface Watch {
   key: string;
   http?: {
     /** Asks the key something harmless, on another connection. */
-    check(key: string, afresh: boolean): Promise<ChannelReply>;
+    check(key: string, silentSinceMs: number): Promise<ChannelReply>;
     /** When a check last got rid of old connections, which may have been dead. */
     readonly freshSinceMs?: number;
   };
@@ -78,7 +78,7 @@ export function watchSilence(endpoint: Endpoint, watch: Watch, fail: (failure: U
       dueAtMs = nowMs + Math.min(intervalMs, leftMs);
       cancel = clock.after(dueAtMs - nowMs, tick);
       if (nowMs - silentSinceMs < intervalMs / 2 && quietMs < timeoutMs) return;
-      void http?.check(key, true).then((reply) => {
+      void http?.check(key, silentSinceMs).then((reply) => {
         // The check proves nothing against a connection that has brought a reply since it was sent.
         if ((watch.progressAtMs?.() ?? 0) > nowMs) return;
         if (verdict || (isUnreachable(reply) && reply.kind)) return;

@@ -7,8 +7,8 @@ const MAX_CONNECTIONS = 256;
 /** How long a false alarm is remembered. */
 const FALSE_ALARM_MS = 30_000;
 
-/** The most requests that were in flight to each URL. The clients of one process share `fetch` and its connections. */
-const peaksByFetch = new WeakMap<object, Map<string, number>>();
+/** The clients of one process share `fetch`, and so its connections to each URL. */
+const byFetch = new WeakMap<object, Map<string, KeptAlive>>();
 
 /**
  * The connections that `fetch` keeps alive. After a freeze or a NAT's timeout they may all be dead, and `fetch` has
@@ -16,41 +16,42 @@ const peaksByFetch = new WeakMap<object, Map<string, number>>();
  */
 export class KeptAlive {
   usedUpAtMs = -Infinity;
-  readonly #endpoint: Endpoint;
-  readonly #peaks: Map<string, number>;
   #inFlight = 0;
+  /** The most requests that were in flight at once. */
+  #peak = 0;
   #answeredAtMs = -Infinity;
+  /** An alarm counts as false unless one of its requests fails. */
   #falseAlarmAtMs = -Infinity;
 
-  constructor(endpoint: Endpoint) {
-    const { fetch } = endpoint.host;
-    this.#endpoint = endpoint;
-    this.#peaks = peaksByFetch.get(fetch) ?? new Map();
-    peaksByFetch.set(fetch, this.#peaks);
+  static of({ host, url }: Endpoint): KeptAlive {
+    const byUrl = byFetch.get(host.fetch) ?? new Map<string, KeptAlive>();
+    const keptAlive = byUrl.get(url) ?? new KeptAlive();
+    byFetch.set(host.fetch, byUrl.set(url, keptAlive));
+    return keptAlive;
   }
 
   /** Only a request that is answered leaves a connection behind. */
-  async count<T>(request: Promise<T>): Promise<T> {
-    const { url, host } = this.#endpoint;
+  async count<T>({ host }: Endpoint, request: Promise<T>): Promise<T> {
     const together = ++this.#inFlight;
     const answer = await request.finally(() => this.#inFlight--);
-    this.#peaks.set(url, Math.max(together, this.#peaks.get(url) ?? 0));
+    this.#peak = Math.max(together, this.#peak);
     this.#answeredAtMs = host.clock.nowMs();
     return answer;
   }
 
   /** Sends a last request on each connection that there may be, so that the next request has to connect afresh. */
-  useUp(): void {
-    const { host, url, fetch, timeoutMs } = this.#endpoint;
+  useUp({ host, url, fetch, timeoutMs }: Endpoint, silentSinceMs: number): void {
     const nowMs = host.clock.nowMs();
+    const quietMs = nowMs - Math.max(silentSinceMs, this.#answeredAtMs);
     // A false alarm means that the service is slow, and more requests would make it slower. So the next time, this
-    // waits until nothing at all has been answered for most of a timeout.
-    if (nowMs - this.#falseAlarmAtMs < FALSE_ALARM_MS && nowMs - this.#answeredAtMs < 0.6 * timeoutMs) return;
-    const headers = { connection: 'close', ...(host.userAgent && { 'user-agent': host.userAgent }) };
-    const connections = Math.min(MAX_CONNECTIONS, CONNECTIONS_PER_REQUEST * (this.#peaks.get(url) ?? 0));
+    // waits until a reply has been due, and nothing at all has been answered, for most of a timeout.
+    if (nowMs - this.#falseAlarmAtMs < FALSE_ALARM_MS && quietMs < 0.6 * timeoutMs) return;
+    const connections = Math.min(MAX_CONNECTIONS, CONNECTIONS_PER_REQUEST * this.#peak);
     if (connections === 0) return;
-    this.#peaks.delete(url);
+    this.#peak = 0;
     this.usedUpAtMs = nowMs;
+    this.#falseAlarmAtMs = nowMs;
+    const headers = { connection: 'close', ...(host.userAgent && { 'user-agent': host.userAgent }) };
     const controller = new AbortController();
     const cancel = host.clock.after(timeoutMs, () => controller.abort());
     const asking = Array.from({ length: connections }, async () => {
@@ -60,7 +61,7 @@ export class KeptAlive {
     });
     void Promise.allSettled(asking).then((outcomes) => {
       cancel();
-      if (outcomes.every(({ status }) => status === 'fulfilled')) this.#falseAlarmAtMs = nowMs;
+      if (outcomes.some(({ status }) => status === 'rejected')) this.#falseAlarmAtMs = -Infinity;
     });
   }
 }

@@ -26,7 +26,7 @@ export class PooledHttp extends Http {
   constructor(endpoint: Endpoint) {
     super(endpoint);
     this.#endpoint = endpoint;
-    this.#keptAlive = new KeptAlive(endpoint);
+    this.#keptAlive = KeptAlive.of(endpoint);
   }
 
   get hasBacklog(): boolean {
@@ -54,12 +54,12 @@ export class PooledHttp extends Http {
     return this.#keptAlive.usedUpAtMs;
   }
 
-  /** Those who ask soon after share the request. `afresh` makes sure that it goes on a new connection. */
-  override check(key: string, afresh = false): Promise<ChannelReply> {
-    return this.#share(`check ${afresh} ${key}`, this.#endpoint.timeoutMs / 8, () => {
-      if (afresh && !this.pausedBy()) this.#keptAlive.useUp();
-      return this.#askOnce(key, Priority.check);
-    });
+  /** Those who ask soon after share the request. A check of a silence first gets rid of old connections. */
+  override check(key: string, silentSinceMs?: number): Promise<ChannelReply> {
+    if (silentSinceMs !== undefined && !this.pausedBy()) this.#keptAlive.useUp(this.#endpoint, silentSinceMs);
+    // A request that went on an old connection is not worth sharing.
+    const name = `check ${this.freshSinceMs} ${key}`;
+    return this.#share(name, this.#endpoint.timeoutMs / 8, () => this.#askOnce(key, Priority.check));
   }
 
   override probe(key: string): Promise<ChannelReply> {
@@ -67,7 +67,7 @@ export class PooledHttp extends Http {
   }
 
   protected override exchange(url: string, init: RequestInit): Promise<[Response, string]> {
-    return this.#keptAlive.count(super.exchange(url, init));
+    return this.#keptAlive.count(this.#endpoint, super.exchange(url, init));
   }
 
   #inSlot(priority: Priority, send: () => HttpCall): HttpCall {
