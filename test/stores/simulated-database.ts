@@ -30,6 +30,7 @@ export class SimulatedDatabase {
   faultRate = 0;
   bytes = 0;
   exchanges = 0;
+  openStores = 0;
   readonly logs = new Map<string, Log>();
   readonly #world: World;
   readonly #bells = new Map<string, { ring(log: string, lines: string): void; cut(): void }>();
@@ -38,9 +39,10 @@ export class SimulatedDatabase {
     this.#world = world;
   }
 
-  /** Makes a client in this process. Without a bell, it polls. */
-  client(machine: Machine, hasBell = true) {
+  /** Makes a client in this process. Without a bell, it polls. A borrowed pool is the application's own. */
+  client(machine: Machine, hasBell = true, isBorrowed = false) {
     const open = (): Store => {
+      this.openStores++;
       const openedAtMs = this.#world.timeline.nowMs;
       const isLost = () => machine.isCutOff || openedAtMs < machine.connectionsDiedAtMs;
       return {
@@ -48,10 +50,13 @@ export class SimulatedDatabase {
           isLost() ? new Promise(() => {}) : this.#call(machine, () => this.#exchange(exchange)),
         compact: (compaction) => this.#call(machine, () => this.#compact(compaction)),
         openBell: hasBell ? (name, events) => this.#openBell(machine, name, events) : undefined,
-        close: async () => {},
+        close: async () => this.openStores--,
       };
     };
-    const backend = storeBackend({ product: 'Simulated', address: undefined, scope: 'global', open }, {});
+    const backend = storeBackend(
+      { product: 'Simulated', address: undefined, scope: 'global', isBorrowed, open },
+      {},
+    );
     return this.#world.client(machine, { backend });
   }
 

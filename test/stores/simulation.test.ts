@@ -293,6 +293,40 @@ test('a database that stays silent is given up after a timeout and a half', asyn
   expect(tookMs).toBeLessThan(3400);
 });
 
+test.each([200, 2700, 3200, 5200])(
+  'a close %d ms into a call to a silent database is bounded, and leaves nothing open',
+  async (afterMs) => {
+    const { timeline, database, client, timeOf } = scene();
+    const { locks, machine } = client();
+    await timeOf(locks.withLock('key', () => {}));
+    machine.silentUntilMs = Infinity;
+    locks.acquire('key').catch(() => {});
+    await timeline.pass(afterMs);
+    // The call's own request takes a timeout and a half, and its clean-up one more.
+    expect(await timeOf(locks.close())).toBeLessThan(Math.max(0, 5000 - afterMs) + 500);
+    for (let step = 0; step < 50; step++) {
+      expect(database.openStores).toBe(0);
+      await timeline.pass(200);
+    }
+    expect(machine.timers).toBe(0);
+  },
+);
+
+test("a silent database is probed on only one connection of the application's pool at a time", async () => {
+  const { world, timeline, database, timeOf } = scene();
+  const machine = world.addMachine();
+  const locks = database.client(machine, true, true);
+  await timeOf(locks.withLock('key', () => {}));
+  machine.silentUntilMs = Infinity;
+  locks.acquire('key').catch(() => {});
+  let mostProbes = 0;
+  for (let step = 0; step < 50; step++) {
+    await timeline.pass(200);
+    mostProbes = Math.max(mostProbes, database.openStores - 1);
+  }
+  expect(mostProbes).toBe(1);
+});
+
 test('a lease of a day that is not renewed keeps its log', async () => {
   const { client, finish, timeline } = scene();
   const ticket = (await finish(client().locks.acquire('key', { ttlMs: 86_400_000 }))).detach();

@@ -27,6 +27,8 @@ export interface StoreKind {
   /** The server's address, with no secret in it, if it is known. */
   address: string | undefined;
   scope: Scope;
+  /** Whether the user gave a pool or a client, rather than a URL. */
+  isBorrowed: boolean;
   /** Makes a store for one client, and does no I/O. The driver should drop a connection that is silent for `giveUpMs`. */
   open(giveUpMs: number, runtime: Runtime): Store;
   wrap?(locker: Locker): Locker;
@@ -44,7 +46,8 @@ export function storeBackend(kind: StoreKind, options: StoreOptions): Backend {
         );
       }
       const open = () => kind.open(2 * timeoutMs + DRIVER_MARGIN_MS, host);
-      const session = new Session({ open, label: kind.address ?? name ?? kind.product, timeoutMs }, host);
+      const label = kind.address ?? name ?? kind.product;
+      const session = new Session({ open, isBorrowed: kind.isBorrowed, label, timeoutMs }, host);
       const locker = new TransportLocker(session, kind.scope, host);
       return kind.wrap?.(locker) ?? locker;
     },

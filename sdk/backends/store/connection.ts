@@ -26,6 +26,8 @@ class NoReply extends Error {
 export interface Destination {
   /** Makes a store with connections of its own, as far as the user's pool or client allows. */
   open(): Store;
+  /** Whether the connections are the user's, so that each one that is stuck is one less for the application. */
+  isBorrowed: boolean;
   /** Names the store in messages. */
   label: string;
   timeoutMs: number;
@@ -45,6 +47,9 @@ export class Connection {
   readonly #fresh = new Set<Store>();
   #nextFreshAtMs = -Infinity;
   #heardAtMs = -Infinity;
+  /** Whether the store was found silent, and has not been heard from since. */
+  #isSilent = false;
+  #isClosed = false;
   #sweepAtMs = -Infinity;
 
   /** `onReplaced` is called when the old connections have been found dead. */
@@ -57,6 +62,7 @@ export class Connection {
   }
 
   async exchange(exchange: Exchange): Promise<string> {
+    if (this.#isClosed) throw new NoReply('silent', 0);
     const page = await this.#inTime(this.store.exchange(exchange));
     if (exchange.entry !== null) this.#sweepIfDue();
     return page;
@@ -81,11 +87,14 @@ export class Connection {
     work.then(leave, leave);
   }
 
+  /** A silent store is not waited for again. */
   async untilIdle(): Promise<void> {
-    while (this.#underWay.size > 0) await Promise.allSettled(this.#underWay);
+    while (this.#underWay.size > 0 && !this.#isSilent) await Promise.allSettled(this.#underWay);
   }
 
   async close(): Promise<void> {
+    this.#isClosed = true;
+    for (const giveUp of this.#unanswered) giveUp('silent');
     const stores = [this.store, ...this.#fresh];
     this.#fresh.clear();
     await Promise.all(stores.map((store) => this.#closeStore(store)));
@@ -131,18 +140,22 @@ export class Connection {
         });
       const judge = () => {
         const quietMs = clock.nowMs() - Math.max(this.#heardAtMs, startedAtMs);
-        if (quietMs >= this.timeoutMs && freshTries >= FRESH_TRIES) return giveUp('silent');
+        if (quietMs >= this.timeoutMs && freshTries >= FRESH_TRIES) {
+          this.#isSilent = true;
+          return giveUp('silent');
+        }
         if (quietMs < halfMs && clock.nowMs() - startedAtMs >= STALLED_TIMEOUTS * this.timeoutMs)
           return giveUp('stalled');
-        freshTries = quietMs < halfMs ? 0 : freshTries + 1;
+        freshTries = quietMs < halfMs && !this.#isSilent ? 0 : freshTries + 1;
         if (freshTries > 0) this.#tryFresh();
         cancel = judgeAfter(freshTries > 0 ? this.timeoutMs / FRESH_TRIES : halfMs - quietMs);
       };
-      let cancel = judgeAfter(halfMs);
+      // Connections that are known to be silent are not waited for before new ones are tried.
+      let cancel = judgeAfter(this.#isSilent ? 0 : halfMs);
       this.#unanswered.add(giveUp);
       call.then(
         (result) => {
-          this.#heardAtMs = clock.nowMs();
+          this.#heard();
           end(() => resolve(result));
         },
         (error) => end(() => reject(error)),
@@ -150,10 +163,15 @@ export class Connection {
     });
   }
 
+  #heard(): void {
+    this.#heardAtMs = this.#runtime.clock.nowMs();
+    this.#isSilent = false;
+  }
+
   /** A firewall may have dropped the old connections without a word. If new ones answer first, they take over. */
   #tryFresh(): void {
     const { clock } = this.#runtime;
-    if (clock.nowMs() < this.#nextFreshAtMs) return;
+    if (clock.nowMs() < this.#nextFreshAtMs || (this.#destination.isBorrowed && this.#fresh.size > 0)) return;
     this.#nextFreshAtMs = clock.nowMs() + this.timeoutMs / FRESH_TRIES;
     const [fresh, heardAtMs] = [this.#destination.open(), this.#heardAtMs];
     this.#fresh.add(fresh);
@@ -163,7 +181,7 @@ export class Connection {
       let spare = fresh;
       if (hasAnswered && this.#heardAtMs === heardAtMs) {
         [this.store, spare] = [fresh, this.store];
-        this.#heardAtMs = clock.nowMs();
+        this.#heard();
         for (const giveUp of this.#unanswered) giveUp('stalled');
         this.#onReplaced();
       }

@@ -76,6 +76,7 @@ export function memcached(options: MemcachedOptions): Backend {
       product: 'Memcached',
       address: url ? addressOf(url, MEMCACHED) : `memcached://${given.id}`,
       scope: 'shard',
+      isBorrowed: !url,
       open: (giveUpMs, { clock }) => new MemcachedStore(serverFor(giveUpMs), !client, clock),
       wrap: withinMemcachedsMeans,
     },

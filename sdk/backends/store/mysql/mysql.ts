@@ -52,6 +52,7 @@ export function mysql(options: MysqlOptions): Backend {
       product: 'MySQL',
       address: url && addressOf(url, MYSQL),
       scope: 'global',
+      isBorrowed: !url,
       open: (giveUpMs) => new MysqlStore(poolFor(giveUpMs), !pool, giveUpMs),
     },
     rest,

@@ -71,6 +71,7 @@ export function postgres(options: PostgresOptions): Backend {
       product: 'Postgres',
       address: url && addressOf(url, POSTGRES),
       scope: 'global',
+      isBorrowed: !url,
       open(giveUpMs) {
         const own: Pool[] = [];
         const main = mainPool(giveUpMs, own);

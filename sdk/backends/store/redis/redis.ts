@@ -52,6 +52,7 @@ export function redis(options: RedisOptions): Backend {
       product: 'Redis',
       address: url && addressOf(url, REDIS),
       scope: isDurable ? 'global' : 'shard',
+      isBorrowed: !url,
       open: (giveUpMs, { clock }) => new RedisStore(sourceFor(giveUpMs), isDurable, giveUpMs, clock),
     },
     rest,
