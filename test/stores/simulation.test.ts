@@ -11,9 +11,9 @@ function scene(seed = 1) {
   const world = new World(seed);
   const database = new SimulatedDatabase(world);
   const { timeline } = world;
-  function client(hasBell = true) {
+  function client(hasBell = true, isBorrowed = false) {
     const machine = world.addMachine();
-    return { machine, locks: database.client(machine, hasBell) };
+    return { machine, locks: database.client(machine, hasBell, isBorrowed) };
   }
   /** Returns how long the call took from now, in virtual time. */
   async function timeOf(call: Promise<unknown>) {
@@ -313,9 +313,8 @@ test.each([200, 2700, 3200, 5200])(
 );
 
 test("a silent database is probed on only one connection of the application's pool at a time", async () => {
-  const { world, timeline, database, timeOf } = scene();
-  const machine = world.addMachine();
-  const locks = database.client(machine, true, true);
+  const { timeline, database, client, timeOf } = scene();
+  const { locks, machine } = client(true, true);
   await timeOf(locks.withLock('key', () => {}));
   machine.silentUntilMs = Infinity;
   locks.acquire('key').catch(() => {});

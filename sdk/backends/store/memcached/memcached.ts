@@ -71,13 +71,14 @@ export function memcached(options: MemcachedOptions): Backend {
   if (!url === !client) throw new LockError('invalid', 'memcached() takes either { url } or { client }.');
   const given = client?.nodes[0] as Server;
   const serverFor = url ? serversAt(url) : () => given;
+  const isBorrowed = !url;
   return storeBackend(
     {
       product: 'Memcached',
       address: url ? addressOf(url, MEMCACHED) : `memcached://${given.id}`,
       scope: 'shard',
-      isBorrowed: !url,
-      open: (giveUpMs, { clock }) => new MemcachedStore(serverFor(giveUpMs), !client, clock),
+      isBorrowed,
+      open: (giveUpMs, { clock }) => new MemcachedStore(serverFor(giveUpMs), !isBorrowed, clock),
       wrap: withinMemcachedsMeans,
     },
     rest,

@@ -47,13 +47,14 @@ export function mysql(options: MysqlOptions): Backend {
   const { url, pool, ...rest } = mysqlOptions.read(options, 'The argument of mysql()', 'mysql(): ');
   if (!url === !pool) throw new LockError('invalid', 'mysql() takes either { url } or { pool }.');
   const poolFor = url ? poolsAt(url) : () => pool as Pool;
+  const isBorrowed = !url;
   return storeBackend(
     {
       product: 'MySQL',
       address: url && addressOf(url, MYSQL),
       scope: 'global',
-      isBorrowed: !url,
-      open: (giveUpMs) => new MysqlStore(poolFor(giveUpMs), !pool, giveUpMs),
+      isBorrowed,
+      open: (giveUpMs) => new MysqlStore(poolFor(giveUpMs), !isBorrowed, giveUpMs),
     },
     rest,
   );
