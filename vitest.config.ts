@@ -11,6 +11,7 @@ const patience = {
 export default defineConfig({
   test: {
     maxWorkers: 2,
+    globalSetup: 'test/stores/skip-notice.ts',
     projects: [
       {
         ssr: { resolve: { conditions: ['herdlock-source', 'node'] } },

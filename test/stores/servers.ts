@@ -16,7 +16,6 @@ const run = promisify(execFile);
 
 /** CI never skips: a missing server fails there. */
 export const hasServers = existsSync(TOOLS) || Boolean(process.env.CI);
-if (!hasServers) console.warn('The tests on database servers are skipped. To run them: .ci/fetch-databases');
 
 export type Product = 'postgres' | 'mysql' | 'redis' | 'memcached';
 export const PASSWORD = 'open-sesame';
@@ -33,7 +32,7 @@ export interface Server {
   stop(): Promise<void>;
 }
 
-interface Place {
+export interface Place {
   /** Where the packages are unpacked. */
   root: string;
   /** The server's own folder. Its `data` is a copy of what `initialise` made. */
@@ -41,7 +40,7 @@ interface Place {
   port: number;
 }
 
-interface Recipe {
+export interface Recipe {
   initialise?(place: Place): string[];
   command(place: Place): string[];
   /** What it prints once it takes connections. */
@@ -54,12 +53,12 @@ interface Recipe {
 /** Postgres and PgBouncer refuse to run as root. */
 const user = process.getuid?.() === 0 ? { uid: 65534, gid: 65534 } : undefined;
 
-function postgresProgram(root: string, name: string): string {
+export function postgresProgram(root: string, name: string): string {
   const versions = join(root, 'usr/lib/postgresql');
   return join(versions, readdirSync(versions)[0] as string, 'bin', name);
 }
 
-function written(folder: string, name: string, text: string): string {
+export function written(folder: string, name: string, text: string): string {
   writeFileSync(join(folder, name), text);
   return join(folder, name);
 }
@@ -74,7 +73,7 @@ function mariadbFlags({ root, folder }: Place): string[] {
   return ['--no-defaults', `--basedir=${root}/usr`, `--datadir=${folder}/data`, ...SMALL_INNODB];
 }
 
-const RECIPES: Record<Product, Recipe> = {
+export const RECIPES: Record<Product, Recipe> = {
   postgres: {
     initialise: ({ root, folder }) => [
       postgresProgram(root, 'initdb'),
@@ -172,13 +171,13 @@ async function programsFor(folder: string): Promise<string> {
   return folder;
 }
 
-function spawnOptions({ root, folder }: Place) {
+export function spawnOptions({ root, folder }: Place) {
   const libraries = readdirSync(join(root, 'usr/lib')).filter((name) => name.includes('-linux-'));
   const LD_LIBRARY_PATH = libraries.map((name) => join(root, 'usr/lib', name)).join(':');
   return { ...user, cwd: folder, env: { PATH: process.env.PATH, LD_LIBRARY_PATH } };
 }
 
-async function giveToUser(path: string): Promise<void> {
+export async function giveToUser(path: string): Promise<void> {
   if (user) await run('chown', ['-R', `${user.uid}:${user.gid}`, path]);
 }
 
@@ -198,7 +197,12 @@ async function makeData(name: string, recipe: Recipe, place: Place): Promise<voi
   await rename(copy, template).catch(() => rm(copy, { recursive: true }));
 }
 
-async function launch(name: string, recipe: Recipe, flags: string[], parent = tmpdir()): Promise<Server> {
+export async function launch(
+  name: string,
+  recipe: Recipe,
+  flags: string[],
+  parent = tmpdir(),
+): Promise<Server> {
   const folder = mkdtempSync(join(parent, `herdlock-${name}-`));
   folders.add(folder);
   await giveToUser(folder);
