@@ -61,7 +61,7 @@ const sdk: UserConfig = {
     neverBundle: [/^#/, /^node:/, /^cloudflare:/],
     // The command line signs tokens whether or not Hono, an optional peer, is installed.
     alwaysBundle: ['hono/jwt'],
-    onlyBundle: ['hono', 'ws'],
+    onlyBundle: ['devalue', 'hono', 'ws'],
   },
   // These leave out the optional native modules of ws, which bundlers replace with empty ones.
   define: { 'process.env.WS_NO_BUFFER_UTIL': 'true', 'process.env.WS_NO_UTF_8_VALIDATE': 'true' },
@@ -88,7 +88,7 @@ export default defineConfig([
   {
     ...worker,
     entry: { worker: 'src/service/worker.ts' },
-    copy: ['hono', 'ws'].map((name) => ({
+    copy: ['devalue', 'hono', 'ws'].map((name) => ({
       from: `node_modules/${name}/LICENSE`,
       to: `dist/licenses/${name}`,
     })),
