@@ -14,6 +14,10 @@ const LAST_LOOK_MS = 10;
 /** A probe reads this log, which no key has. */
 const PROBE = { log: 'probe'.padEnd(32, '-'), since: 0, entry: null, ask: [], ring: [], keepMs: 0 };
 
+function probe(store: Store): Promise<unknown> {
+  return store.probe?.() ?? store.exchange(PROBE);
+}
+
 class NoReply extends Error {
   readonly kind: 'silent' | 'stalled';
 
@@ -50,6 +54,7 @@ export class Connection {
   /** Whether the store was found silent, and has not been heard from since. */
   #isSilent = false;
   #isClosed = false;
+  #hasWritten = false;
   #sweepAtMs = -Infinity;
 
   /** `onReplaced` is called when the old connections have been found dead. */
@@ -64,14 +69,19 @@ export class Connection {
   async exchange(exchange: Exchange): Promise<string> {
     if (this.#isClosed) throw new NoReply('silent', 0);
     const page = await this.#inTime(this.store.exchange(exchange));
-    if (exchange.entry !== null) this.#sweepIfDue();
+    if (exchange.entry !== null) {
+      this.#hasWritten = true;
+      this.#sweepIfDue();
+    }
     return page;
   }
 
   probe(): Promise<boolean> {
-    return this.exchange(PROBE).then(
+    return this.#inTime(probe(this.store)).then(
       () => true,
-      (error) => !isUnreachable(this.failureOf(error)) || (error as NoReply).kind === 'stalled',
+      (error) =>
+        this.store.faultOf?.(error) !== 'read_only' &&
+        (!isUnreachable(this.failureOf(error)) || (error as NoReply).kind === 'stalled'),
     );
   }
 
@@ -104,9 +114,14 @@ export class Connection {
     // An error for several addresses has no message, only a code.
     const cause = messageOf(error) || String((error as { code?: unknown }).code);
     const message = printable(`${this.#destination.label}: ${cause}`);
-    const status = hasCode(error, 'invalid') ? 'invalid' : this.store.faultOf?.(error);
-    return status
-      ? { status, message }
+    const fault = hasCode(error, 'invalid') ? 'invalid' : this.store.faultOf?.(error);
+    if (fault === 'read_only') {
+      return this.#hasWritten
+        ? unreachable(message)
+        : { status: 'invalid', message: `${message} (It is a replica, or read-only. Name the primary.)` };
+    }
+    return fault
+      ? { status: fault, message }
       : unreachable(message, error instanceof NoReply ? error.kind : undefined);
   }
 
@@ -188,7 +203,7 @@ export class Connection {
       void this.#closeStore(spare);
     };
     const cancel = clock.after(this.timeoutMs, () => finish(false));
-    fresh.exchange(PROBE).then(
+    probe(fresh).then(
       () => finish(true),
       () => finish(false),
     );

@@ -48,12 +48,17 @@ export interface Bell {
   close(): void;
 }
 
-/** The errors that a person must put right. Any other error is taken for an outage. */
-export type LastingFault = 'invalid' | 'unauthorized' | 'forbidden';
+/**
+ * The errors that a person must put right. Any other error is taken for an outage. `read_only` is a replica or a server
+ * that refuses writes: a mistake if this client has never written to it, and otherwise a failover, which is an outage.
+ */
+export type LastingFault = 'invalid' | 'unauthorized' | 'forbidden' | 'read_only';
 
 export interface Store {
   /** Returns a page, in the form that `readPage` describes. */
   exchange(exchange: Exchange): Promise<string>;
+  /** Rejects unless the server can be written to. It changes nothing there. Without it, a read is taken for proof. */
+  probe?(): Promise<unknown>;
   /** Absent where the store shortens its logs by itself. */
   compact?(compaction: Compaction): Promise<unknown>;
   /** Deletes some idle logs, and returns whether more are left. Absent where they expire by themselves. */
