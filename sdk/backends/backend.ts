@@ -17,8 +17,11 @@ export interface BackendParts {
   places?: unknown[];
   /** Whether its locker is a `TransportLocker` whose keys can recall a lease, as `keepMs` needs. */
   recalls?: boolean;
-  /** It must do no I/O and start no timer, because a Worker may call it at module scope. */
-  connect(host: Platform): Locker;
+  /**
+   * It must do no I/O and start no timer, because a Worker may call it at module scope.
+   * `emit` is told if the backend works without something that it should have.
+   */
+  connect(host: Platform, emit?: (event: { type: 'degraded'; error: LockError }) => void): Locker;
 }
 
 /**

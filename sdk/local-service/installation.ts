@@ -1,5 +1,6 @@
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
+import { isInstalled, tooOld } from '../platform/node/peers.ts';
 
 // It is made on demand, because `import.meta.url` is empty in a user's CommonJS bundle.
 const ownRequire = (): NodeJS.Require => createRequire(import.meta.url);
@@ -12,12 +13,9 @@ export function builtFile(name: string): string {
 /** Loads an optional peer dependency, or says how to get it. `toInstall` are the arguments for npm. */
 export function loadPeer<Exports>(name: string, neededBy: string, toInstall = `--save-dev ${name}`): Exports {
   const require = ownRequire();
-  try {
-    require.resolve(name);
-  } catch (cause) {
-    throw new Error(`${neededBy} needs the package ${name}. Install it: npm install ${toInstall}`, {
-      cause,
-    });
-  }
+  const problem = isInstalled(require, name)
+    ? tooOld(require, name)
+    : `${neededBy} needs the package ${name}. Install it: npm install ${toInstall}`;
+  if (problem) throw new Error(problem);
   return require(name);
 }

@@ -29,6 +29,19 @@ test.each([
   expect(await scopeOfALock(app, 'memory()')).toBe('process');
 });
 
+test('it installs beside old releases of its peers, and refuses one by name when it needs it', async () => {
+  const old = ['redis@4', 'ioredis@4', 'mysql2@2', 'miniflare@4', 'hono@3'];
+  const app = await installed('--ignore-scripts', ...old, inject('tarball'));
+  const script = `for (const use of [
+      () => require('herdlock/redis').redis({ url: 'redis://127.0.0.1' }),
+      () => require('herdlock/mysql').mysql({ url: 'mysql://127.0.0.1/app' }),
+      () => require('herdlock/testing').startService(),
+    ]) Promise.resolve().then(use).catch((error) => console.log(error.message));`;
+  const { stdout } = await app.run([node(24), '--eval', script]);
+  for (const name of ['ioredis 4', 'mysql2 2', 'miniflare 4'])
+    expect(stdout).toMatch(RegExp(`${name}\\S+ is too old`));
+});
+
 test('herdlock serve runs from an install on Node 20', async () => {
   const app = await installed(inject('tarball'), `workerd@${manifest.devDependencies.workerd}`);
   const { printed } = app.start(['node_modules/.bin/herdlock', 'serve', '--port', '0'], {

@@ -29,6 +29,11 @@ test.each([
   [postgres, 'postgres://app:secret@/shop?host=/run/postgresql', 'postgres:///run/postgresql:5432/shop'],
   [mysql, 'mariadb://app:s%40cret@db.test:3307/shop', 'mysql://db.test:3307/shop'],
   [redis, 'rediss://:secret@db.test/0?durable=true', 'redis://db.test:6379'],
+  [postgres, 'postgresql+asyncpg://app:secret@db.test/shop', 'postgres://db.test:5432/shop'],
+  [postgres, 'jdbc:postgresql://db.test/shop', 'postgres://db.test:5432/shop'],
+  [mysql, 'mysql2://app:secret@db.test/shop', 'mysql://db.test:3306/shop'],
+  [redis, 'valkeys://:secret@db.test', 'redis://db.test:6379'],
+  [redis, 'unix://:secret@/run/redis.sock', 'redis:///run/redis.sock:6379'],
   [memcached, new URL('memcached://db.test/'), 'memcached://db.test:11211'],
 ])('a name has the server and the database, and no secret (%#)', (make, url, name) => {
   expect(partsOf(make({ url })).name).toBe(name);
@@ -54,8 +59,7 @@ test.each(PRODUCTS)('%s refuses a URL with a bare password, and does not repeat 
 
 test.each([
   ['"redis://:secret@db.test"', 'redis'],
-  ['postgresql+asyncpg://app:secret@db.test/shop', 'postgres'],
-  ['jdbc:mysql://db.test/shop?password=secret', 'mysql'],
+  ["'jdbc:mysql://db.test/shop?password=secret'", 'mysql'],
 ])('%s is not taken for the URL of a service', (url, scheme) => {
   expect(refusalOf(() => databaseAt(url, 'HERDLOCK_URL'))).toBe(
     `HERDLOCK_URL must start with ${scheme}://, and have no quotes.`,
@@ -70,6 +74,8 @@ test.each([
   [() => postgres({ url: 'postgres://db.test', timeout: 5 }), 'unknown field "timeout"'],
   [() => mysql({ url: 'mysql://db.test' }), '/DATABASE'],
   [() => redis({ url: 'redis://db.test?durable=yes' }), 'durable must be one of'],
+  [() => redis({ url: 'redis+sentinel://db.test' }), '"+sentinel"'],
+  [() => memcached({ url: 'memcached+tls://db.test' }), '"+tls"'],
   [() => redis({ client: {} }), 'ioredis or redis'],
   [() => memcached({ url: 'memcached://app:secret@db.test' }), 'no login'],
   [() => memcached({ client: { nodes: [{}, {}] } }), 'use failover'],

@@ -40,11 +40,15 @@ export function withServer(
 }
 
 /** Takes, renews and hands over a key, and rejects if any step fails. */
-export async function handOverAndClose(locks, rival, key: string) {
+export async function handOver(locks, rival, key: string) {
   const lease = await locks.acquire(key);
   const [waiter] = await lineUp(locks, key, () => rival.acquire(key));
   await lease.renew();
   await lease.release();
-  await waiter;
+  await (await waiter).release();
+}
+
+export async function handOverAndClose(locks, rival, key: string) {
+  await handOver(locks, rival, key);
   await Promise.all([locks.close(), rival.close()]);
 }

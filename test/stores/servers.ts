@@ -63,14 +63,17 @@ export function written(folder: string, name: string, text: string): string {
   return join(folder, name);
 }
 
-const SMALL_INNODB = [
-  '--innodb-log-file-size=16M',
-  '--innodb-buffer-pool-size=64M',
-  '--innodb-use-native-aio=0',
-];
+const SMALL_INNODB = ['--innodb-buffer-pool-size=64M', '--innodb-use-native-aio=0'];
 
-function mariadbFlags({ root, folder }: Place): string[] {
-  return ['--no-defaults', `--basedir=${root}/usr`, `--datadir=${folder}/data`, ...SMALL_INNODB];
+/** HERDLOCK_TEST_MYSQL names the folder of a MySQL installation, which the tests then use in place of MariaDB. */
+export const MYSQL_FOLDER = process.env.HERDLOCK_TEST_MYSQL;
+
+function mysqlCommand({ root, folder }: Place, program: string): string[] {
+  const [path, base] = MYSQL_FOLDER
+    ? [`${MYSQL_FOLDER}/bin/mysqld`, MYSQL_FOLDER]
+    : [`${root}/usr/${program}`, `${root}/usr`];
+  const own = MYSQL_FOLDER ? ['--mysqlx=0'] : ['--innodb-log-file-size=16M'];
+  return [path, '--no-defaults', `--basedir=${base}`, `--datadir=${folder}/data`, ...SMALL_INNODB, ...own];
 }
 
 export const RECIPES: Record<Product, Recipe> = {
@@ -90,13 +93,11 @@ export const RECIPES: Record<Product, Recipe> = {
   },
   mysql: {
     initialise: (place) => [
-      `${place.root}/usr/bin/mariadb-install-db`,
-      ...mariadbFlags(place),
-      ...['--skip-test-db', '--skip-name-resolve'],
+      ...mysqlCommand(place, 'bin/mariadb-install-db'),
+      ...[MYSQL_FOLDER ? '--initialize-insecure' : '--skip-test-db', '--skip-name-resolve'],
     ],
     command: (place) => [
-      `${place.root}/usr/sbin/mariadbd`,
-      ...mariadbFlags(place),
+      ...mysqlCommand(place, 'sbin/mariadbd'),
       ...[`--port=${place.port}`, '--bind-address=127.0.0.1', `--socket=${place.folder}/socket`],
       ...['--skip-name-resolve', '--max-connections=600'],
       `--init-file=${written(
@@ -112,7 +113,8 @@ export const RECIPES: Record<Product, Recipe> = {
   },
   redis: {
     command: ({ root, folder, port }) => [
-      `${root}/usr/bin/redis-server`,
+      // HERDLOCK_TEST_REDIS names another server's program, such as Valkey's.
+      process.env.HERDLOCK_TEST_REDIS ?? `${root}/usr/bin/redis-server`,
       ...[
         '--port',
         `${port}`,
@@ -183,7 +185,10 @@ export async function giveToUser(path: string): Promise<void> {
 
 /** Making a data folder takes seconds, so the first is kept and copied. */
 async function makeData(name: string, recipe: Recipe, place: Place): Promise<void> {
-  const [data, template] = [join(place.folder, 'data'), join(TOOLS, `empty-${name}`)];
+  const [data, template] = [
+    join(place.folder, 'data'),
+    join(TOOLS, `empty-${name}${MYSQL_FOLDER ? '-other' : ''}`),
+  ];
   if (!recipe.initialise) return;
   if (existsSync(template)) {
     await run('cp', ['-a', template, data]);

@@ -30,7 +30,7 @@ export interface StoreKind {
   /** Whether the user gave a pool or a client, rather than a URL. */
   isBorrowed: boolean;
   /** Makes a store for one client, and does no I/O. The driver should drop a connection that is silent for `giveUpMs`. */
-  open(giveUpMs: number, runtime: Runtime): Store;
+  open(giveUpMs: number, runtime: Runtime, report: (error: LockError) => void): Store;
   wrap?(locker: Locker): Locker;
 }
 
@@ -38,14 +38,15 @@ export function storeBackend(kind: StoreKind, options: StoreOptions): Backend {
   const { timeoutMs = DEFAULT_TIMEOUT_MS, name = kind.address } = options;
   return defineBackend({
     name,
-    connect(host) {
+    connect(host, emit) {
       if (!host.sharesIo) {
         throw new LockError(
           'invalid',
           `Locks in ${kind.product} need connections that outlive a request, which a Worker cannot have. Use edge().`,
         );
       }
-      const open = () => kind.open(2 * timeoutMs + DRIVER_MARGIN_MS, host);
+      const report = (error: LockError) => emit?.({ type: 'degraded', error });
+      const open = () => kind.open(2 * timeoutMs + DRIVER_MARGIN_MS, host, report);
       const label = kind.address ?? name ?? kind.product;
       const session = new Session({ open, isBorrowed: kind.isBorrowed, label, timeoutMs }, host);
       const locker = new TransportLocker(session, kind.scope, host);

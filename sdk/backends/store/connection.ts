@@ -2,6 +2,7 @@ import { type Runtime, waitBriefly } from '../../../src/leasing/runtime.ts';
 import { type ChannelReply, isUnreachable, unreachable } from '../../../src/leasing/transport.ts';
 import { hasCode, messageOf } from '../../../src/protocol/lock-error.ts';
 import { duration, printable } from '../../../src/protocol/text.ts';
+import { tlsMistakeIn } from '../tls-mistake.ts';
 import type { Compaction, Exchange, Store } from './store.ts';
 
 const SWEEP_EVERY_MS = 60_000;
@@ -102,6 +103,12 @@ export class Connection {
     while (this.#underWay.size > 0 && !this.#isSilent) await Promise.allSettled(this.#underWay);
   }
 
+  /** Closes the connections of a client that has nothing to do. The next request opens new ones. */
+  rest(): void {
+    void this.#closeStore(this.store);
+    this.store = this.#destination.open();
+  }
+
   async close(): Promise<void> {
     this.#isClosed = true;
     for (const giveUp of this.#unanswered) giveUp('silent');
@@ -112,9 +119,10 @@ export class Connection {
 
   failureOf(error: unknown): ChannelReply {
     // An error for several addresses has no message, only a code.
-    const cause = messageOf(error) || String((error as { code?: unknown }).code);
+    const mistake = tlsMistakeIn(error);
+    const cause = mistake ?? (messageOf(error) || String((error as { code?: unknown }).code));
     const message = printable(`${this.#destination.label}: ${cause}`);
-    const fault = hasCode(error, 'invalid') ? 'invalid' : this.store.faultOf?.(error);
+    const fault = mistake || hasCode(error, 'invalid') ? 'invalid' : this.store.faultOf?.(error);
     if (fault === 'read_only') {
       return this.#hasWritten
         ? unreachable(message)

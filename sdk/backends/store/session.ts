@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { type Clock, newId, type Runtime } from '../../../src/leasing/runtime.ts';
+import { type Cancel, type Clock, newId, type Runtime } from '../../../src/leasing/runtime.ts';
 import type { Channel, Transport } from '../../../src/leasing/transport.ts';
 import { BellKeeper, type BellOwner } from './bell-keeper.ts';
 import { Connection, type Destination } from './connection.ts';
@@ -7,27 +7,37 @@ import { Follower, type FollowerContext } from './follower.ts';
 
 /** A key that is used again soon needs only the lines since its last use. */
 const MAX_IDLE_FOLLOWERS = 256;
+/** A client that has been idle for this long closes its connections, so that a serverless database can sleep. */
+const REST_AFTER_MS = 30_000;
 
 /** A store sees only this digest, so no key is too long for it, or means anything to its query language. */
 export function logName(key: string): string {
   return createHash('sha256').update(key).digest('base64url').slice(0, 32);
 }
 
+function sessionName(runtime: Runtime): string {
+  return newId(runtime).slice(0, 14);
+}
+
 /** One client's presence in a store, under a random name. */
 export class Session implements Transport, FollowerContext, BellOwner {
-  readonly name: string;
+  name: string;
   readonly timeoutMs: number;
   readonly clock: Clock;
   readonly connection: Connection;
-  readonly bell: BellKeeper;
+  bell: BellKeeper;
+  readonly #runtime: Runtime;
   readonly #busy = new Map<string, Follower>();
   /** In the order of their last use. */
   readonly #idle = new Map<string, Follower>();
   #lastNumber = 0;
   #isClosed = false;
+  #usedAtMs = 0;
+  #cancelRest: Cancel | undefined;
 
   constructor(destination: Destination, runtime: Runtime) {
-    this.name = newId(runtime).slice(0, 14);
+    this.name = sessionName(runtime);
+    this.#runtime = runtime;
     this.timeoutMs = destination.timeoutMs;
     this.clock = runtime.clock;
     this.connection = new Connection(destination, runtime, () => this.bell.replace());
@@ -45,11 +55,12 @@ export class Session implements Transport, FollowerContext, BellOwner {
   }
 
   async probe(): Promise<boolean> {
-    return !this.#isClosed && this.connection.probe();
+    return !this.#isClosed && this.connection.probe().finally(() => this.#noteUse());
   }
 
   async close(): Promise<void> {
     this.#isClosed = true;
+    this.#cancelRest?.();
     await this.connection.untilIdle();
     this.bell.close();
     await this.connection.close();
@@ -64,6 +75,7 @@ export class Session implements Transport, FollowerContext, BellOwner {
     this.#idle.set(follower.log, follower);
     const [oldest] = this.#idle.keys();
     if (this.#idle.size > MAX_IDLE_FOLLOWERS) this.#idle.delete(oldest as string);
+    this.#noteUse();
   }
 
   rang(log: string, lines: string): void {
@@ -76,5 +88,25 @@ export class Session implements Transport, FollowerContext, BellOwner {
 
   needsBell(): boolean {
     return this.#busy.size > 0;
+  }
+
+  #noteUse(): void {
+    this.#usedAtMs = this.clock.nowMs();
+    if (!this.#isClosed) this.#cancelRest ??= this.clock.after(REST_AFTER_MS, () => this.#restIfIdle());
+  }
+
+  #restIfIdle(): void {
+    this.#cancelRest = undefined;
+    if (this.#busy.size > 0) return;
+    const leftMs = this.#usedAtMs + REST_AFTER_MS - this.clock.nowMs();
+    if (leftMs > 0) {
+      this.#cancelRest = this.clock.after(leftMs, () => this.#restIfIdle());
+      return;
+    }
+    // The client comes back as a new session, so that the death of this one says nothing about it.
+    this.bell.close();
+    this.connection.rest();
+    this.name = sessionName(this.#runtime);
+    this.bell = new BellKeeper(this, this.#runtime);
   }
 }

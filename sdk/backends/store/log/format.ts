@@ -4,6 +4,9 @@
  *     a line      [position, previous position or 0, [dead bells], entry]
  *     a snapshot  [position, null, [], state after the line at that position]
  *
+ * A position is a time in microseconds. If the server's clock has been put back, so that a line's position is over a
+ * second ahead of it, the line ends with what the clock read. The next position is then as much later as the clock is.
+ *
  * What a log means is as much a part of the format as how it is spelled: two clients that replayed it by different
  * rules could both hold the key. So a change to what `step` or `Replica` decides needs a new `FORMAT`, with the
  * old rules kept for old lines. test/stores/format-1.txt pins them.
@@ -60,6 +63,8 @@ export interface Line {
   dead: string[];
   entry: Entry;
   bytes: number;
+  /** How far the log's time is ahead of the server's clock. */
+  leadMs: number;
 }
 
 export interface Snapshot {
@@ -142,9 +147,10 @@ export function readRows(rows: string[]): Rows {
   const read: Rows = { lines: [] };
   for (const row of rows) {
     if (row === '') continue;
-    const [position, previous, dead, body] = parseRow(row);
+    const [position, previous, dead, body, clockUs = position] = parseRow(row);
+    const leadMs = (position - clockUs) / 1000;
     if (previous === null) read.snapshot = { position, saved: body as SavedState };
-    else read.lines.push({ position, previous, dead, entry: body as Entry, bytes: row.length });
+    else read.lines.push({ position, previous, dead, entry: body as Entry, bytes: row.length, leadMs });
   }
   return read;
 }
@@ -156,7 +162,7 @@ export function readPage(text: string): Page {
   return { nowMs: nowUs / 1000, isWhole, dead, ...readRows(rows) };
 }
 
-function parseRow(row: string): [number, number | null, string[], Entry | SavedState] {
+function parseRow(row: string): [number, number | null, string[], Entry | SavedState, number?] {
   let parsed: ReturnType<typeof parseRow>;
   try {
     parsed = JSON.parse(row);

@@ -40,6 +40,8 @@ class LoggedState extends KeyState {
  */
 export class Replica {
   position: number;
+  /** How far the log's time was ahead of the server's clock at the last line. The rules do not use it. */
+  leadMs = 0;
   readonly state: LoggedState;
   sessions: Map<string, Presence>;
   /** The latest few, for a waiter whose `done` went into a snapshot before it had read the line. */
@@ -67,10 +69,11 @@ export class Replica {
   }
 
   /** Plays the line that follows `position`, and returns what the key says to everyone. */
-  apply({ position, dead, entry, bytes }: Line): Send[] {
+  apply({ position, dead, entry, bytes, leadMs }: Line): Send[] {
     // This waits for the line after a mark, since the mark's author may still have to ring those who just left.
     if (this.isAtMark) this.sessions = new Map(this.#presentSessions());
     this.position = position;
+    this.leadMs = leadMs;
     this.sessions.set(entry.from, { heardAt: position, bell: entry.bell });
     // A bell that its session has since replaced or given up says nothing about that session.
     const isDead = (session: string) => dead.length > 0 && dead.includes(this.bellOf(session) ?? '');
