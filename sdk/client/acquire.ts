@@ -13,7 +13,7 @@ import { prefixed } from '../../src/leasing/prefix.ts';
 import { onAbort, type Signal, waitBriefly } from '../../src/leasing/runtime.ts';
 import { keyList, orderKeys } from '../../src/protocol/key-list.ts';
 import { DEFAULT_WAIT_MS, MAX_KEYS } from '../../src/protocol/limits.ts';
-import { LockError } from '../../src/protocol/lock-error.ts';
+import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
 import { parse } from '../../src/protocol/schema.ts';
 import type { ClientContext } from './context.ts';
 import { LeaseHandle } from './lease-handle.ts';
@@ -60,6 +60,25 @@ export function acquireKey<Mode extends LockRequest['mode']>(
     const outcome = await client.locker.acquire(request, override ? { ...wait, ...override } : wait);
     return isDone(outcome) ? outcome : toHandle(client, [key], [outcome], options, wait);
   }) as Promise<Taken<Mode>>;
+}
+
+/** Returns nothing only if the key was found busy, which is what `timeout` means. */
+export async function tryAcquireKey(
+  client: ClientContext,
+  key: string,
+  options: CallOptions,
+): Promise<LeaseHandle | undefined> {
+  // A call that does not wait needs no place in the queue.
+  const maxQueue = options.waitMs ? options.maxQueue : undefined;
+  try {
+    return await acquireKey(client, key, 'me', { ...options, maxQueue });
+  } catch (error) {
+    if (error === options.signal?.reason) throw error;
+    if (hasCode(error, 'timeout')) return undefined;
+    if (!hasCode(error, 'queue_full') || maxQueue === undefined) throw error;
+    // The cause is either `maxQueue` or an overloaded backend. A try that does not wait tells which.
+    return tryAcquireKey(client, key, { ...options, waitMs: 0 });
+  }
 }
 
 export function acquireKeys(
