@@ -15,7 +15,7 @@ export interface LocksOptions {
   fallback?: Backend;
   /** Default `deny`. */
   failsafe?: Failsafe;
-  /** Goes before every key on the wire, and never shows in this API. */
+  /** Goes before every key on the wire, and never shows in this API. Default: `HERDLOCK_PREFIX`. */
   prefix?: string;
   /** Options for every call. */
   defaults?: DefaultOptions;
@@ -44,7 +44,7 @@ export interface Locks extends AsyncDisposable {
 
   /** Waits in the key's queue for a lease. */
   acquire(key: string, options?: AcquireOptions): Promise<Lease>;
-  /** Returns `null` in place of `timeout` or `queue_full`. It does not wait unless this call gives a `waitMs`. */
+  /** Returns `null` if the key is busy, and for no other reason. It does not wait unless this call gives a `waitMs`. */
   tryAcquire(key: string, options?: AcquireOptions): Promise<Lease | null>;
   /** Waits for a lease, or for a holder to call `complete`, whichever comes first. */
   acquireForAny(key: string, options?: AcquireOptions): Promise<ForAnyResult>;

@@ -25,7 +25,8 @@ export const httpStatus: Record<LockErrorCode, number> = {
   closed: 500,
 };
 export const reach: Record<Scope, number> = { none: 0, process: 1, host: 2, shard: 3, global: 4 };
-export const eventCounts: Record<LockEvent['type'], number> = {
+// Event types may be added, but not removed.
+export const eventCounts: Partial<Record<LockEvent['type'], number>> = {
   down: 0,
   up: 0,
   fallback: 0,
