@@ -1,8 +1,7 @@
 import { isDone, type Locker } from '../../src/leasing/locker.ts';
 import { withPrefix } from '../../src/leasing/prefix.ts';
-import { flag, milliseconds, text } from '../../src/protocol/fields.ts';
-import { MAX_KEY_BYTES } from '../../src/protocol/limits.ts';
-import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
+import { flag, milliseconds } from '../../src/protocol/fields.ts';
+import { LockError } from '../../src/protocol/lock-error.ts';
 import { callback, optional, parse, readOptions, record } from '../../src/protocol/schema.ts';
 import { type Backend, backendField, partsOf } from '../backends/backend.ts';
 import type { Emit } from '../layers/events.ts';
@@ -11,9 +10,10 @@ import { withFallback } from '../layers/fallback.ts';
 import { withHealth } from '../layers/health.ts';
 import { withMinScope } from '../layers/min-scope.ts';
 import type { Platform } from '../platform/platform.ts';
-import { acquireKey, acquireKeys, resumeKeys } from './acquire.ts';
+import { acquireKey, acquireKeys, resumeKeys, tryAcquireKey } from './acquire.ts';
 import { chainOn } from './chain.ts';
 import type { ClientContext } from './context.ts';
+import { defaultPrefix, prefixField } from './default-prefix.ts';
 import type { Lease, MultiLease } from './lease.ts';
 import { asyncDispose } from './lease-handle.ts';
 import { Lifetime } from './lifetime.ts';
@@ -29,18 +29,17 @@ import {
 import { type JoinFlight, singleflight, singleflightOptions } from './singleflight.ts';
 import { readTicket } from './ticket.ts';
 import { watchKey } from './watch.ts';
+import { checkWork } from './work.ts';
 
 const locksOptions = record({
   backend: optional(backendField),
   fallback: optional(backendField),
   failsafe: optional(failsafeField),
-  prefix: optional(text(0, MAX_KEY_BYTES - 1)),
+  prefix: optional(prefixField),
   defaults: optional(defaultOptions),
   reentrant: optional(flag),
   onEvent: optional(callback<Emit>()),
 });
-
-const workField = callback();
 
 /** The parts that a bundler picks by runtime, so that no runtime carries code that it cannot use. */
 interface RuntimeParts {
@@ -49,9 +48,10 @@ interface RuntimeParts {
   withKeeping?(inner: Locker, host: Platform): Locker;
 }
 
-/** What a client has for `herdlock/otel`. It is no part of the public API. */
+/** What a client has for `herdlock/otel` and `herdlock/web-locks`. It is no part of the public API. */
 export interface Hooks {
   '~listeners': (Emit | undefined)[];
+  '~prefix': string;
 }
 
 /** `createLocks`, on a platform that is passed in. */
@@ -64,7 +64,7 @@ export function createLocksOn(
     backend = defaultBackend?.(),
     fallback,
     failsafe,
-    prefix = '',
+    prefix = defaultPrefix(host),
     defaults,
     reentrant,
     onEvent,
@@ -87,10 +87,10 @@ export function createLocksOn(
   const emitUnprefixed: Emit = (event) => emit({ ...event, key: event.key?.slice(prefix.length) });
 
   // The layers, from the backend outwards. A call goes through them in the opposite order.
-  const healthLayer = withHealth(backendParts.connect(host), host, emit);
+  const healthLayer = withHealth(backendParts.connect(host, emit), host, emit);
   const fallbackLayer = withFallback(
     withMinScope((backendParts.recalls && withKeeping?.(healthLayer, host)) || healthLayer),
-    fallbackParts?.connect(host),
+    fallbackParts?.connect(host, emit),
     host,
     emitUnprefixed,
   );
@@ -120,6 +120,7 @@ export function createLocksOn(
 
   const locks: Locks & Hooks = {
     '~listeners': listeners,
+    '~prefix': prefix,
 
     get health() {
       return healthLayer.health();
@@ -130,15 +131,9 @@ export function createLocksOn(
     },
 
     tryAcquire(key, options) {
-      return lifetime.call(async () => {
-        const settled = read(options, { waitMs: 0 });
-        try {
-          return (await acquireKey(client, key, 'me', settled)).asLease();
-        } catch (error) {
-          if (hasCode(error, 'timeout', 'queue_full') && error !== settled.signal?.reason) return null;
-          throw error;
-        }
-      });
+      return lifetime.call(
+        async () => (await tryAcquireKey(client, key, read(options, { waitMs: 0 })))?.asLease() ?? null,
+      );
     },
 
     acquireForAny(key, options) {
@@ -156,7 +151,7 @@ export function createLocksOn(
 
     withLock(keys: unknown, work: (lease: never) => unknown, options?: AcquireOptions) {
       return lifetime.call(async () => {
-        parse(workField, work, 'work');
+        checkWork(work);
         const isMulti = Array.isArray(keys);
         const handle = await (isMulti
           ? acquireKeys(client, keys, read(options))
@@ -175,7 +170,7 @@ export function createLocksOn(
 
     singleflight(key, work, options) {
       return lifetime.call(() => {
-        parse(workField, work, 'work');
+        checkWork(work);
         return singleflight(client, joinFlight, key, work, {
           ...base,
           ...readOptions(singleflightOptions, options),

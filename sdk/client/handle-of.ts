@@ -5,5 +5,10 @@ export const handleOf: unique symbol = Symbol.for('herdlock.handleOf');
 
 /** What every lease has besides its public members. */
 export interface HasHandle {
-  [handleOf](): { signal(): AbortSignal; giveUp(error: LockError): void };
+  [handleOf](): {
+    signal(): AbortSignal;
+    giveUp(error: LockError): void;
+    /** Tells of the grant's own release, which a nested call or a stream may put off. A detach is not one. */
+    onEnd(listener: (wasHeld: boolean) => void): void;
+  };
 }

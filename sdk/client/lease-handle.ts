@@ -8,10 +8,16 @@ import { optional, readOptions, record } from '../../src/protocol/schema.ts';
 import { duration, quote } from '../../src/protocol/text.ts';
 import type { ClientContext } from './context.ts';
 import { type HasHandle, handleOf } from './handle-of.ts';
+import { holdWhileRead, type StreamHold } from './hold-for.ts';
 import type { Lease, MultiLease } from './lease.ts';
 import { loanOf } from './loan.ts';
 import type { HoldOptions } from './options.ts';
+import { wrapStream } from './streams.ts';
 import { writeTicket } from './ticket.ts';
+import { refuseGenerator } from './work.ts';
+
+/** A stream that nobody reads for this long, or for the lease's TTL if that is longer, has been dropped. */
+const UNREAD_MS = 30_000;
 
 const renewOptions = record({ ttlMs: optional(ttlMs) });
 /** Node 20 and some browsers have only the registered symbol, which is also what compilers fall back to. */
@@ -41,12 +47,14 @@ export class LeaseHandle {
   readonly #cancelMaxHold: Cancel;
   #controller: AbortController | undefined;
   #loss: LockError | undefined;
-  /** Set once this holder has let go. The grant itself is kept while any nested call still uses it. */
+  /** Set once this holder has let go. The grant itself is kept while a nested call or a stream still uses it. */
   #released: Promise<boolean> | undefined;
   #ending: ReleaseOptions | undefined;
   #ended: Promise<boolean> | undefined;
   /** For each nested call, how to tell it of a loss. */
   #loans: Set<Abort> | undefined;
+  #openStreams = 0;
+  #endListeners: ((wasHeld: boolean) => void)[] | undefined;
 
   constructor(
     client: ClientContext,
@@ -77,18 +85,18 @@ export class LeaseHandle {
 
   /** Returns nothing for another key, or after the release. */
   grantOn(key: string): Grant | undefined {
-    return this.#released ? undefined : this.#partFor(key);
+    return this.isReleased ? undefined : this.#partFor(key);
   }
 
+  /** A stream carries the holder's work on, so it may renew the lease and make nested calls. */
   get isReleased(): boolean {
-    return !!this.#released;
+    return !!this.#released && this.#openStreams === 0;
   }
 
   /** Runs the user's work. Whoever calls this releases the lease afterwards. */
-  run<L, T>(work: (lease: L) => T, lease: L): T {
-    const { chain } = this.#client;
+  async run<L, T>(work: (lease: L) => T | PromiseLike<T>, lease: L): Promise<T> {
     this.isWorking = true;
-    return chain ? chain.run(this, () => work(lease)) : work(lease);
+    return refuseGenerator(await this.#inChain(() => work(lease)));
   }
 
   /** Returns a nested call's use of one of this lease's grants. The lease lasts until that is released too. */
@@ -139,6 +147,11 @@ export class LeaseHandle {
     void (this.#released ? this.#end() : this.release({}));
   }
 
+  onEnd(listener: (wasHeld: boolean) => void): void {
+    this.#endListeners ??= [];
+    this.#endListeners.push(listener);
+  }
+
   /** Releases once. Every call returns whether the lease was held until then. */
   release(options: ReleaseOptions): Promise<boolean> {
     if (!this.#released) {
@@ -148,19 +161,61 @@ export class LeaseHandle {
     return this.#released;
   }
 
-  /** Releases the grant, if the holder has let go and no nested call can still use it. */
+  /** Releases the grant, if the holder has let go and no nested call or stream can still use it. */
   #end(): Promise<boolean> {
     if (this.#ended) return this.#ended;
     const wasHeld = this.#isHeld();
-    if (!this.#ending || (wasHeld && this.#loans?.size)) return Promise.resolve(wasHeld);
+    if (!this.#ending || (wasHeld && (this.#loans?.size || this.#openStreams)))
+      return Promise.resolve(wasHeld);
     // That check may have noticed a loss, and a listener to the loss may have released already.
     this.#ended ??= this.grant.release(wasHeld ? this.#ending : {}).then((held) => {
       this.#client.lifetime.remove(this);
+      for (const listener of this.#endListeners ?? []) listener(held && wasHeld);
       return held && wasHeld;
     });
     this.#cancelMaxHold();
     this.#client.host.keepAlive(this.#ended);
     return this.#ended;
+  }
+
+  #inChain<T>(step: () => T): T {
+    const { chain } = this.#client;
+    return chain ? chain.run(this, step) : step();
+  }
+
+  #holdFor(stream: unknown): unknown {
+    return wrapStream(stream, (source) => {
+      try {
+        this.#mustBeHeld();
+      } catch (error) {
+        source.cancel(error).catch(() => {});
+        throw error;
+      }
+      return holdWhileRead(source, this.#openStream(), this.#client.host.clock);
+    });
+  }
+
+  #openStream(): StreamHold {
+    this.#openStreams++;
+    let onOver: () => void;
+    const over = new Promise<void>((resolve) => {
+      onOver = resolve;
+    });
+    // A stream counts as running work: a close waits for it, and a Worker's request lives to send the release.
+    void this.#client.lifetime.track(() => over);
+    return {
+      interrupted: this.interrupted,
+      unreadMs: Math.max(UNREAD_MS, this.grant.ttlMs),
+      isHandedOver: () => !!this.#released,
+      run: (step) => this.#inChain(step),
+      check: () => this.#mustBeHeld(),
+      release: async () => {
+        this.#openStreams--;
+        const wasHeld = await this.#end();
+        onOver();
+        if (!wasHeld) throw this.loss;
+      },
+    };
   }
 
   #isHeld(): boolean {
@@ -183,6 +238,9 @@ export class LeaseHandle {
       },
       renew(options) {
         return handle.#renew(options);
+      },
+      holdFor(source) {
+        return handle.#holdFor(source) as never;
       },
       detach() {
         return handle.#detach('keys' in own);
@@ -229,8 +287,8 @@ export class LeaseHandle {
     if (this.#parts.some((part) => part.fence === null)) {
       throw new LockError('invalid', 'Only a lease with a fence can be detached. Set minScope.');
     }
-    if (this.#loans?.size || this.#parts.some((part) => part.isLoan))
-      throw new LockError('invalid', 'A lease that nested calls share cannot be detached.');
+    if (this.#loans?.size || this.#openStreams || this.#parts.some((part) => part.isLoan))
+      throw new LockError('invalid', 'A lease that nested calls or streams share cannot be detached.');
     this.grant.checkDetach?.();
     const tickets = this.grant.detach();
     this.#ended = this.#released = Promise.resolve(true);
@@ -241,7 +299,7 @@ export class LeaseHandle {
 
   #mustBeHeld(): void {
     if (!this.#isHeld()) throw this.loss;
-    if (this.#released)
+    if (this.isReleased)
       throw aboutKey(this.#firstKey, new LockError('lease_lost', 'The lease was released or detached.'));
   }
 

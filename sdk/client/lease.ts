@@ -1,5 +1,14 @@
 import type { Scope } from '../../src/leasing/locker.ts';
 
+/** Streams are named by their members, so that these types need neither Node's nor the DOM's. */
+type Streamed = { body: unknown; status: number } | { getReader: unknown } | AsyncIterable<unknown>;
+
+type Held<T> = T extends { body: unknown; status: number } | { getReader: unknown } | { pipe: unknown }
+  ? T
+  : T extends AsyncIterable<infer Item>
+    ? AsyncIterableIterator<Item>
+    : never;
+
 interface LeaseBase extends AsyncDisposable {
   /** Whom the lease excludes. */
   readonly scope: Scope;
@@ -11,6 +20,11 @@ interface LeaseBase extends AsyncDisposable {
   complete(value?: unknown): Promise<boolean>;
   /** Extends the lease now. Rejects with `lease_lost` if it is gone, and `unavailable` if nobody answers. */
   renew(options?: { ttlMs?: number }): Promise<void>;
+  /**
+   * Returns a stream of the same kind that puts off this lease's release until it ends, fails or is cancelled. So
+   * it may outlive `withLock` or `await using`. It fails if the lease is lost, or if nobody reads it for 30 s.
+   */
+  holdFor<T extends Streamed>(source: T): Held<T>;
   /** Stops renewal, and returns a secret for `resume` in another request or process. */
   detach(): string;
 }
