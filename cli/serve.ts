@@ -82,7 +82,9 @@ function greeting(url: string, dataDir: string, token: string, tokenFile: string
     `Token: ${tokenFile ?? 'from HERDLOCK_TOKEN'}${file ? '' : '; the command below needs it in HERDLOCK_TOKEN'}`,
     '',
     'Take a lock for ten seconds:',
-    `  curl ${url}/v1/acquire-for-me -H "Authorization: Bearer ${bearerFor(token, file)}" -d '{"key":"hello"}'`,
+    // Other users can read a program's arguments, so the token goes through a pipe. A lease's id is a secret too.
+    `  printf 'Authorization: Bearer %s' "${bearerFor(token, file)}" |`,
+    `    curl -sS ${url}/v1/acquire-for-me -H @- -d '{"key":"hello"}' | sed 's/"id":"[^"]*",//'`,
   ]
     .map(printable)
     .join('\n');

@@ -5,12 +5,17 @@ import { join, resolve } from 'node:path';
 import { expect, test } from 'vitest';
 import { WebSocket } from 'ws';
 import { TESTED_WORKERD } from '../../cli/serve/checks.ts';
+import { curlSpy } from '../support/curl-spy.ts';
 import { herdlock, isRunning, ONE_LINE, scratchFolder, start, tryLock } from './herdlock.ts';
 import { served, workerdOf } from './served.ts';
 
 async function pasteCurl(server, env) {
-  const [curl] = await server.printed(/curl .*\n/);
-  return JSON.parse((await start('sh', ['-c', curl], { env: { ...env, no_proxy: '*' } }).ended).stdout);
+  const [command] = await server.printed(/printf .*\n.*curl .*\n/);
+  const { PATH, seenArguments } = curlSpy();
+  const { stdout } = await start('sh', ['-c', command], { env: { ...env, PATH, no_proxy: '*' } }).ended;
+  expect(seenArguments()).not.toMatch(/Bearer/);
+  expect(JSON.parse(stdout)).not.toHaveProperty('id');
+  return JSON.parse(stdout);
 }
 
 test('with no token set, it keeps a private one and prints a curl command that works as pasted', async () => {

@@ -7,6 +7,7 @@ import { convertV4MiniflareOptions, Miniflare } from 'miniflare';
 import { expect, onTestFinished, test } from 'vitest';
 import { manifest } from '../../sdk/local-service/manifest.ts';
 import { HTTP_CODES } from '../../src/protocol/messages.ts';
+import { curlSpy } from '../support/curl-spy.ts';
 import { docBlocks } from '../support/doc-blocks.ts';
 import { served } from './served.ts';
 
@@ -46,9 +47,14 @@ async function edgeFunction(script, overrides = {}) {
 
 test('the curl script takes and frees the lock, and does not run while another has it', async () => {
   const key = 'nightly-backup';
-  const run = () =>
-    promisify(execFile)('sh', ['-c', blockUnder('curl')], { env: { ...process.env, ...variables } });
-  expect((await run()).stdout).toMatch(/^Backing up under .*"locked".*\n.*"released"/);
+  const { PATH, seenArguments } = curlSpy();
+  const run = (change) =>
+    promisify(execFile)('sh', ['-c', blockUnder('curl')], {
+      env: { ...process.env, ...variables, PATH, ...change },
+    });
+  expect((await run()).stdout).toBe('Backing up\n{"status":"released"}');
+  expect(seenArguments()).not.toMatch(/Bearer|"id"/);
+  await expect(run({ HERDLOCK_TOKEN: 'wrong' })).rejects.toMatchObject({ code: 69, stdout: '' });
   expect(await post('acquire-for-me', { key, waitMs: 0, ttlMs: 60_000 })).toMatchObject({ status: 'locked' });
   await expect(run()).rejects.toMatchObject({
     code: 75,
