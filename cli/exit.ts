@@ -21,7 +21,6 @@ export class UsageError extends CommandError {
 const byLockErrorCode = new Map<unknown, number>([
   ['invalid', EXIT.usage],
   ['timeout', EXIT.busy],
-  ['queue_full', EXIT.busy],
   ['lease_lost', EXIT.lost],
   ['unauthorized', EXIT.usage],
   ['forbidden', EXIT.usage],

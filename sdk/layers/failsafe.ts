@@ -22,7 +22,7 @@ export function withFailsafe(inner: Locker, runtime: Runtime, emit: Emit): Locke
             throw error;
           }
         }
-        wait.onWaiting?.();
+        wait.onWaiting?.(true);
         await sleep(runtime.clock, backOffMs(runtime, tries, 100, 1000), wait.signal);
       }
     },

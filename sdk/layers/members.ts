@@ -145,10 +145,10 @@ export function defineGroup(
 
   return defineBackend({
     places: given.flatMap((backend) => partsOf(backend).places),
-    connect(host) {
+    connect(host, emit) {
       const all = named.map(({ name, connect }) => ({
         name,
-        locker: withHealth(connect(host), host),
+        locker: withHealth(connect(host, emit), host),
       }));
       const group = join(new Members(all, need(all.length)), host);
       const watches = all.map(

@@ -68,7 +68,9 @@ async function acquireMajority(
           else if (!hasCode(error, 'timeout', 'queue_full')) throw error;
           // With a majority, a busy member is passed over. Whoever has it cannot have a majority too.
           else if (held.length < need) {
-            if (error.code !== 'timeout' || deadlineMs === wait.deadlineMs) throw error;
+            // A member that was too slow to answer in its time is treated like a busy one.
+            const wasRefused = error.code === 'queue_full' && clock.nowMs() < deadlineMs;
+            if (wasRefused || deadlineMs === wait.deadlineMs) throw error;
             return releaseUnused(held.splice(0), runtime);
           }
           if (members.all.length - outages.length < need) throw members.tooFew(outages);

@@ -41,9 +41,9 @@ export async function allOrNone<T>(
       wait.signal?.throwIfAborted();
       if (!hasCode(error, 'lease_lost')) throw error;
       if (attempts >= MAX_EXPIRED_GRANTS || runtime.clock.nowMs() >= wait.deadlineMs) {
-        throw new LockError('timeout', `One lock was lost during the wait for another. ${error.message}`);
+        throw new LockError('queue_full', `One lock was lost during the wait for another. ${error.message}`);
       }
-      wait.onWaiting?.();
+      wait.onWaiting?.(true);
     } finally {
       for (const unlisten of listeners) unlisten();
     }

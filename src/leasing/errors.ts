@@ -16,6 +16,13 @@ export function errorOf(reply: ChannelReply): LockError {
   return new LockError(code, reply.message, reply.reason && { cause: reply.reason });
 }
 
-export function waitRanOut(waitedMs: number): LockError {
-  return new LockError('timeout', `Timed out after ${duration(waitedMs)}. Raise waitMs or shorten the work.`);
+/** A wait in which the key was never found busy is no `timeout`. */
+export function waitRanOut(waitedMs: number, mayBeFree?: boolean): LockError {
+  const after = `Timed out after ${duration(waitedMs)}`;
+  return mayBeFree
+    ? new LockError(
+        'queue_full',
+        `${after} in this client's backlog, or on an overloaded backend. Start fewer calls at once.`,
+      )
+    : new LockError('timeout', `${after}. Raise waitMs or shorten the work.`);
 }

@@ -35,8 +35,11 @@ export interface WaitOptions {
   /** On the runtime's monotonic clock. A deadline that has passed still allows one try that does not wait. */
   deadlineMs: number;
   signal?: Signal;
-  /** Called whenever the request is known to be waiting, in a queue or for an outage to end. */
-  onWaiting?: () => void;
+  /**
+   * Called whenever the request is known to be waiting. With `mayBeFree` it waits for a reply or for an outage to
+   * end, and the key has not been found busy.
+   */
+  onWaiting?: (mayBeFree?: boolean) => void;
   /** Called after `onWaiting`, if the request's place in the queue is known. */
   onQueued?: (position: number) => void;
   /** Whether the call waits for an outage to end, where it would otherwise fail. */

@@ -50,11 +50,11 @@ export class TransportLocker implements Locker, GrantContext {
       if (outcome) return outcome;
       if (tries >= (this.runtime.clock.nowMs() >= wait.deadlineMs ? MIN_TRIES : MAX_EXPIRED_GRANTS)) {
         throw new LockError(
-          'timeout',
+          'queue_full',
           'Each grant ran out before it arrived. Raise ttlMs above the round trip.',
         );
       }
-      wait.onWaiting?.();
+      wait.onWaiting?.(true);
     }
   }
 

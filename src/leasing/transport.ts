@@ -18,8 +18,8 @@ export type ChannelReply = Reply | Unreachable;
 /** What a channel has to say besides its replies. */
 export type Notice =
   | { type: 'queued'; position: number }
-  /** The acquire is waiting, on a connection that cannot tell its position. */
-  | { type: 'waiting' }
+  /** The acquire is waiting, and cannot tell its position. With `mayBeFree`, the key has not said that it is busy. */
+  | { type: 'waiting'; mayBeFree?: boolean }
   | { type: 'lost'; reason: LossReason }
   /** Someone wants a key that this client keeps. With `stop`, it must make no more grants of its own. */
   | { type: 'recall'; stop: boolean }

@@ -1,4 +1,4 @@
-import { type AcquireRequest, isFailure } from '../protocol/messages.ts';
+import { type AcquireRequest, type Failure, isFailure } from '../protocol/messages.ts';
 import { waitRanOut } from './errors.ts';
 import type { WaitOptions } from './locker.ts';
 import { MAX_STALLS, Retries, type TimedReply } from './retry.ts';
@@ -28,6 +28,7 @@ export function waitForTurn(
   const retries = new Retries(timeoutMs, runtime);
   let attempts = 0;
   let isPausing = false;
+  let mayBeFree = true;
   let over = false;
   let cancelResend: Cancel | undefined;
   let cancelDeadline: Cancel | undefined;
@@ -51,7 +52,8 @@ export function waitForTurn(
     }
 
     function giveUp(): void {
-      const reply = { status: 'timeout', message: waitRanOut(clock.nowMs() - startedAtMs).message } as const;
+      const { code, message } = waitRanOut(clock.nowMs() - startedAtMs, mayBeFree);
+      const reply = { status: code, message } as Failure;
       end(resolve, { reply, sentAtMs: startedAtMs, inDoubt: true });
     }
 
@@ -59,7 +61,7 @@ export function waitForTurn(
       cancelUnanswered?.();
       // The key's own timeout names the holder, so it gets a moment to arrive. But its alarm may be a minute late.
       cancelDeadline ??= clock.after(leftMs() + FINAL_REPLY_MS, giveUp);
-      wait.onWaiting?.();
+      wait.onWaiting?.(mayBeFree);
     }
 
     async function send(): Promise<void> {
@@ -88,6 +90,7 @@ export function waitForTurn(
     channel.onNotice((notice) => {
       // During a pause no request is out, so the notice is about an earlier one.
       if (over || isPausing || (notice.type !== 'queued' && notice.type !== 'waiting')) return;
+      if (notice.type === 'queued' || !notice.mayBeFree) mayBeFree = false;
       retries.answered();
       if (leftMs() > 0.8 * channel.longestWaitMs) resendAfter(0.8 * channel.longestWaitMs);
       keepDeadline();

@@ -1,7 +1,9 @@
 import { quote } from './text.ts';
 
 export type LockErrorCode =
+  // The key was found busy. No other cause has this code, since callers skip work on it.
   | 'timeout'
+  // The queue is full, or the backend is alive but overloaded. The key may be free, and this is no outage.
   | 'queue_full'
   | 'unavailable'
   | 'lease_lost'

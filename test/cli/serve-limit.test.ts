@@ -9,6 +9,7 @@ import { WebSocket } from 'ws';
 import { KEY_FOLDER } from '../../cli/serve/config.ts';
 import { createLocks, edge } from '../../sdk/index.ts';
 import { DROPPED_ALARMS_FILE } from '../../src/service/local/dropped-alarms.ts';
+import { herdlock } from './herdlock.ts';
 import { inBatches, killWorkerd, LONG_MS, named, served, statusesOf } from './served.ts';
 
 const REFUSAL = {
@@ -67,12 +68,17 @@ test('under a limit of 1024, a full service has room for the HTTP connections of
   expect(service.output()).not.toMatch(/workerd ended|Too many open files|"event":"error"/);
 });
 
-test('a refusal leads to no failsafe, and a release makes room at once', async () => {
+test('a refusal is no busy key and leads to no failsafe, and a release makes room at once', async () => {
   const service = await served({ openFiles: 384 });
   const leases = await inBatches(named('key', keysAllowed(service)), service.acquire);
   const locks = createLocks({ backend: edge({ url: service.url, token: service.token }), failsafe: 'grant' });
   onTestFinished(() => locks.close());
   await expect(locks.acquire('new')).rejects.toMatchObject({ code: 'queue_full', message: REFUSAL.message });
+  for (const options of [{}, { maxQueue: 0, waitMs: 1000 }])
+    await expect(locks.tryAcquire('new', options)).rejects.toMatchObject({ code: 'queue_full' });
+  const env = { HERDLOCK_URL: service.url, HERDLOCK_TOKEN: service.token };
+  const run = await herdlock(['run', 'new', '--wait', '0', '--', 'echo', 'ran'], { env }).ended;
+  expect(run).toEqual({ code: 69, stdout: '', stderr: REFUSAL.message });
 
   await service.release(leases[0]);
   for (const key of named('passing', 40)) {

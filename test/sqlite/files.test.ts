@@ -146,12 +146,38 @@ test('a busy file delays a call without blocking, and a wait still ends by its d
   const released = watched(held.release());
   await pass(3020);
   expect([patient.outcome, released.outcome]).toEqual([undefined, true]);
-  expect(hasty.outcome).toMatchObject({ code: 'timeout', message: expect.stringContaining(path) });
+  expect(hasty.outcome).toMatchObject({ code: 'queue_full', message: expect.stringContaining(path) });
 
   other.close();
   await pass(20);
   expect(patient.outcome).toMatchObject({ key: 'a' });
   for (const key of ['b', 'held']) expect((await locks.inspect(key)).holders).toEqual([]);
+});
+
+test('a busy file is no busy key', async ({ path }) => {
+  const { locks } = fakeMachine(path).start();
+  await locks.inspect('free');
+  using other = new DatabaseSync(path);
+  other.exec('BEGIN IMMEDIATE');
+  const tried = watched(locks.tryAcquire('free', { failsafe: 'grant' }));
+  await pass(2020);
+  expect(tried.outcome).toMatchObject({ code: 'queue_full', message: expect.stringContaining(path) });
+});
+
+test('a file that turns busy as a waiter confirms its grant leads to no failsafe', async ({ path }) => {
+  const machine = fakeMachine(path);
+  const [holder, waiter] = [machine.start(), machine.start()];
+  const held = await holder.locks.acquire('k');
+  const waiting = watched(waiter.locks.acquire('k', { failsafe: 'grant' }));
+  // After this long, a grant is renewed before it is used.
+  await pass(6000);
+  waiter.stop();
+  await held.release();
+  using other = new DatabaseSync(path);
+  other.exec('BEGIN IMMEDIATE');
+  waiter.resume();
+  await pass(9000);
+  expect(waiting.outcome).toMatchObject({ code: 'queue_full' });
 });
 
 test('a file of format 1 keeps its holders, its queue and its fences', async ({ path }) => {

@@ -43,6 +43,8 @@ export class EdgeChannel extends Channel implements SocketUser {
   readonly #socketAfterMs: number;
   /** What ends each request that is under way, other than those on a socket. */
   protected readonly aborts = new Set<HttpCall['abort']>();
+  /** Whether the key has yet to say that it is busy. */
+  protected mayBeFree = true;
   /** The newest last. The older ones are left once the key has answered on another connection. */
   #sockets: KeySocket[] = [];
   #state: 'new' | 'asked' | 'released' | 'closed' = 'new';
@@ -154,7 +156,7 @@ export class EdgeChannel extends Channel implements SocketUser {
     const call = this.#context.http.send(
       this.#key,
       this.#cut(request, MAX_HTTP_WAIT_MS),
-      () => this.notify({ type: 'waiting' }),
+      () => this.notify({ type: 'waiting', mayBeFree: this.mayBeFree }),
       dueAtMs,
     );
     this.aborts.add(call.abort);
@@ -164,6 +166,7 @@ export class EdgeChannel extends Channel implements SocketUser {
   }
 
   protected afterHttp(request: KeyRequest, reply: ChannelReply): ChannelReply {
+    if (reply.status === 'timeout') this.mayBeFree = false;
     if (request.op === 'renew' && isHeld(reply)) this.#leaveSockets(this.socket);
     if (isHeld(reply) || (request.op === 'renew' && isUnreachable(reply))) {
       this.#askForSocket(this.#socketAfterMs);

@@ -50,11 +50,13 @@ export class Outbox {
     const message = `${name} stayed in another transaction for too long. End that transaction sooner.`;
     return this.#giveUp((command, waitedMs) => {
       if (waitedMs < PATIENCE_MS) return undefined;
-      if (command.type !== 'request' || !isAcquire(command.request)) return unreachable(message, 'silent');
-      // Not `unavailable`: whoever is writing may well hold the key, so no failsafe must grant it.
-      return waitedMs < (command.request.waitMs ?? DEFAULT_WAIT_MS)
-        ? undefined
-        : { status: 'timeout', message };
+      const request = command.type === 'request' ? command.request : undefined;
+      // The key may be free, so this is no `timeout`. Whoever is writing may hold it, so it is no outage either.
+      const overloaded = { status: 'queue_full', message } as const;
+      if (request && isAcquire(request))
+        return waitedMs < (request.waitMs ?? DEFAULT_WAIT_MS) ? undefined : overloaded;
+      // An acquire may end in a renewal, which must not send it to a fallback.
+      return request?.op === 'renew' ? overloaded : unreachable(message, 'silent');
     });
   }
 

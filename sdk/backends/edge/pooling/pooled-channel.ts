@@ -47,6 +47,7 @@ export class PooledChannel extends EdgeChannel {
       const reply = await ahead;
       // The key has been silent for this call too.
       if (reply !== CLOSED && isUnreachable(reply) && reply.kind === 'silent') return reply;
+      if (reply.status === 'timeout') this.mayBeFree = false;
       if (request.waitMs !== 0) return this.wait(request, true);
     }
     return super.acquire(request, isFirst, repeats);
@@ -80,7 +81,7 @@ export class PooledChannel extends EdgeChannel {
       waitingInClient: (wake) => {
         this.aborts.add(wake);
         if (this.isOver(request)) wake();
-        else this.notify({ type: 'waiting' });
+        else this.notify({ type: 'waiting', mayBeFree: this.mayBeFree });
       },
     };
     if (!this.socket) return overflow.wait(this.#key, waiter);
