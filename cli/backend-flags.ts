@@ -1,9 +1,9 @@
 import { existsSync } from 'node:fs';
 import { partsOf } from '../sdk/backends/backend.ts';
-import { defaultFile } from '../sdk/backends/sqlite/default-file.ts';
+import { localBackend } from '../sdk/backends/sqlite/default-file.ts';
 import { nodeDriver } from '../sdk/backends/sqlite/source.ts';
 import { databaseAt, isDatabaseUrl } from '../sdk/backends/store/from-url.ts';
-import { type Backend, edge } from '../sdk/index.ts';
+import { type Backend, type EdgeOptions, edge } from '../sdk/index.ts';
 import { sqlite } from '../sdk/sqlite.ts';
 import { secretsIn } from '../src/protocol/secrets.ts';
 import { UsageError } from './exit.ts';
@@ -56,9 +56,7 @@ export function readService(values: BackendValues): { url: string; token: string
 /** Names the backend for a person, with no password or token. */
 export function describeBackend(values: BackendValues): string {
   const database = readDatabase(values);
-  return (
-    (database ? partsOf(database).name : readUrl(values)) ?? `sqlite:${values.sqlite ?? '(default file)'}`
-  );
+  return (database ? partsOf(database).name : readUrl(values)) ?? `sqlite:${values.sqlite}`;
 }
 
 /** `flag` is how the user named the file. */
@@ -70,27 +68,35 @@ export function fileBackend(flag: string, path: string): Backend {
   return sqlite({ path });
 }
 
-/** The backend that the flags or the environment name, else the one that `createLocks` defaults to. */
-export async function openBackend(
-  values: BackendValues,
-  transport: 'auto' | 'websocket' | 'http' = 'auto',
-): Promise<Backend> {
+function namedBackend(values: BackendValues, transport?: EdgeOptions['transport']): Backend | undefined {
   const service = readService(values);
   if (service) return edge({ ...service, transport });
-  const backend =
-    values.sqlite === undefined
-      ? (readDatabase(values) ?? defaultFile())
-      : fileBackend('--sqlite', values.sqlite);
-  if (backend) return backend;
+  return values.sqlite === undefined ? readDatabase(values) : fileBackend('--sqlite', values.sqlite);
+}
+
+function howToNameOne(): string {
   const local = nodeDriver()
     ? 'To lock on this host only, give --sqlite FILE'
     : `Locking in a file ${NEEDS_NEWER_NODE}`;
-  throw new UsageError(`There is no backend. Give --url or set HERDLOCK_URL. ${local}.`);
+  return `Give --url or set HERDLOCK_URL. ${local}.`;
 }
 
-/** For commands that take no lock. A mistyped file would be made, and every key in it would look free. */
-export async function openExistingBackend(values: BackendValues): Promise<Backend> {
-  const backend = await openBackend(values);
+/**
+ * For commands that take locks. They never use the default file: cron and its like drop a shell's variables, and
+ * each host would then lock for itself.
+ */
+export function openBackend(values: BackendValues, transport?: EdgeOptions['transport']): Backend {
+  const backend = namedBackend(values, transport);
+  if (backend) return backend;
+  throw new UsageError(`There is no backend. ${howToNameOne()}`);
+}
+
+/**
+ * For commands that take no lock. They look at the default file where `createLocks` would use it. A mistyped file
+ * would be made, and every key in it would look free.
+ */
+export function openExistingBackend(values: BackendValues): Backend {
+  const backend = namedBackend(values) ?? localBackend(howToNameOne());
   if (values.sqlite === undefined || existsSync(values.sqlite)) return backend;
   throw new UsageError(
     `There is no file ${quoted(values.sqlite)}. Give --sqlite the file that the holders use.`,

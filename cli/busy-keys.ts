@@ -10,16 +10,18 @@ import { quoted } from './terminal.ts';
 
 const TIMEOUT_MS = 10_000;
 
+/** Lists the keys that start with `start`, as a client with this `prefix` names them. */
 export async function listBusyKeys(
   service: { url: string; token: string },
-  prefix = '',
+  prefix: string,
+  start = '',
 ): Promise<Omit<BusyKeys, 'status'>> {
   // Refuses a bad URL or token in the words of every other command.
   edge(service);
   const url = service.url.replace(/\/+$/, '');
   let text: string;
   try {
-    const response = await fetch(`${url}/v1/keys?${new URLSearchParams({ prefix })}`, {
+    const response = await fetch(`${url}/v1/keys?${new URLSearchParams({ prefix: prefix + start })}`, {
       headers: { authorization: `Bearer ${service.token}` },
       redirect: 'manual',
       signal: AbortSignal.timeout(TIMEOUT_MS),
@@ -34,7 +36,8 @@ export async function listBusyKeys(
   const reply = readMessage(text);
   if (reply && isFailure(reply)) throw errorOf(reply);
   const { keys, full = false } = (reply ?? {}) as Partial<BusyKeys>;
-  if (Array.isArray(keys)) return { keys, full };
+  if (Array.isArray(keys))
+    return { keys: keys.map((each) => ({ ...each, key: each.key.slice(prefix.length) })), full };
   throw new CommandError(`${url} answered, but not as Herdlock does. Check the url.`, EXIT.unavailable);
 }
 

@@ -20,7 +20,7 @@ export async function main(args: string[]): Promise<number> {
   const { values, positionals } = readFlags(args, flags, 1);
   const key = readKey(positionals);
   const fence = readWholeNumber('--fence', values.fence);
-  const locks = createLocks({ backend: await openExistingBackend(values) });
+  const locks = createLocks({ backend: openExistingBackend(values) });
   const count = await locks.forceRelease(key, fence).finally(() => locks.close());
   if (values.json) console.log(quoted({ key, count }));
   else if (count > 0) console.log(`Freed ${count} ${count === 1 ? 'holder' : 'holders'} of ${quoted(key)}.`);

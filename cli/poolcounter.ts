@@ -85,7 +85,7 @@ export async function main(args: string[]): Promise<number> {
   const host = await checkAddress(values.host, port);
   const locks = createLocks({
     // Only a socket tells a waiter that it is queued, and frees a dead gateway's locks at once.
-    backend: await openBackend(values, 'websocket'),
+    backend: openBackend(values, 'websocket'),
     fallback: await openFallback(fallback),
     failsafe,
     defaults: { ttlMs },

@@ -1,4 +1,7 @@
-import { createLocks, type Lease, LockError, type Locks } from '../sdk/index.ts';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type AcquireOptions, createLocks, type Lease, LockError, type Locks } from '../sdk/index.ts';
+import { DEFAULT_WAIT_MS } from '../src/protocol/limits.ts';
+import { hasCode } from '../src/protocol/lock-error.ts';
 import { backendFlags, backendHelp, openBackend } from './backend-flags.ts';
 import { EXIT, UsageError } from './exit.ts';
 import { readDuration, readFlags, readKey, readWholeNumber } from './flags.ts';
@@ -19,14 +22,15 @@ If the lock is lost, the command and its children are stopped.
 
   --limit N          Let N commands hold the key at once; default 1
   --shared           Hold it with other --shared commands, as a reader
-  --wait D           How long to wait: 0, a duration or "forever"; default 30s
+  --wait D           How long to wait for the key, or for a backend that is down:
+                     0, a duration or "forever"; default 30s
   --ttl D            How long the lock outlasts a crash; default 10s
   --min-hold D       Keep the key taken this long, even if the command ends
   --kill-after D     Time between SIGTERM and SIGKILL; default 2s
 ${backendHelp}
 
-Exits with the command's code, or 75 (busy), 69 (unavailable), 70 (lock lost),
-64 (usage), 126 (cannot execute), 127 (not found).
+Exits with the command's code, or 75 (busy), 69 (unavailable or overloaded),
+70 (lock lost), 64 (usage), 126 (cannot execute), 127 (not found).
 
 Example:
   herdlock run nightly-backup --wait 0 --min-hold 5m -- ./backup.sh --full`;
@@ -78,6 +82,28 @@ async function describeWait(locks: Locks, key: string, position: number): Promis
   return `Waiting for ${quoted(key)}: number ${position} in the queue${heldBy}.`;
 }
 
+/** The wait covers an outage too, since a database that sleeps when idle takes seconds to wake. */
+async function acquireWithinWait(
+  locks: Locks,
+  key: string,
+  { waitMs = DEFAULT_WAIT_MS, ...options }: AcquireOptions,
+): Promise<Lease> {
+  // The client's own probes decide when the backend is back. Until then a call fails at once, and sends nothing.
+  const PAUSE_MS = 100;
+
+  const deadlineMs = performance.now() + waitMs;
+  const leftMs = () => Math.max(0, Math.floor(deadlineMs - performance.now()));
+  for (let tries = 0; ; tries++) {
+    try {
+      return await locks.acquire(key, { ...options, waitMs: tries === 0 ? waitMs : leftMs() });
+    } catch (error) {
+      if (!hasCode(error, 'unavailable') || leftMs() === 0) throw error;
+      if (tries === 0) say(`${error.message} Waiting until it is back.`);
+    }
+    await sleep(Math.min(PAUSE_MS, leftMs()), undefined, { signal: options.signal });
+  }
+}
+
 async function runHolding(lease: Lease, job: Omit<Job, 'env' | 'stop'>): Promise<number> {
   const onLost = (): void => say(`${withFlagNames(lease.signal.reason.message)} Stopping the command.`);
   lease.signal.addEventListener('abort', onLost);
@@ -93,9 +119,9 @@ async function runHolding(lease: Lease, job: Omit<Job, 'env' | 'stop'>): Promise
 
 async function run({ values, key, job, options }: ReturnType<typeof readArguments>): Promise<number> {
   const locks = createLocks({
-    backend: await openBackend(values),
+    backend: openBackend(values),
     onEvent({ type, error }) {
-      // This comes once for a call. Any other wait ends here, with the error.
+      // A call with no deadline outlasts an outage by itself, and this event comes once for it.
       if (type === 'failsafe' && values.wait === 'forever')
         say(`${error?.message} Waiting until it is back.`);
     },
@@ -106,7 +132,7 @@ async function run({ values, key, job, options }: ReturnType<typeof readArgument
   for (const signal of USER_SIGNALS) process.on(signal, () => {});
   let lease: Lease | undefined;
   try {
-    lease = await locks.acquire(key, {
+    lease = await acquireWithinWait(locks, key, {
       ...options,
       minScope: 'host',
       signal: interrupted.signal,

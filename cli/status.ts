@@ -1,4 +1,6 @@
+import { defaultPrefix } from '../sdk/client/default-prefix.ts';
 import { createLocks, type KeyStatus, type Locks } from '../sdk/index.ts';
+import { platform } from '../sdk/platform/node.ts';
 import { backendFlags, backendHelp, openExistingBackend, readService } from './backend-flags.ts';
 import { describeBusyKeys, listBusyKeys } from './busy-keys.ts';
 import { UsageError } from './exit.ts';
@@ -74,12 +76,12 @@ export async function main(args: string[]): Promise<number> {
     const service = readService(values);
     if (!service)
       throw new UsageError('Only a service lists its busy keys. Give a KEY, or --url or HERDLOCK_URL.');
-    const busy = await listBusyKeys(service, values.prefix);
+    const busy = await listBusyKeys(service, defaultPrefix(platform), values.prefix);
     console.log(values.json ? quoted(busy) : describeBusyKeys(busy));
     return 0;
   }
   if (values.prefix !== undefined) throw new UsageError('Give a KEY or --prefix, but not both.');
-  const locks = createLocks({ backend: await openExistingBackend(values) });
+  const locks = createLocks({ backend: openExistingBackend(values) });
   try {
     if (values.watch) await follow(locks, key, values.json);
     else console.log((values.json ? quoted : describeKey)(await locks.inspect(key)));

@@ -17,7 +17,13 @@ export function start(program, args, { env = {}, cwd = undefined } = {}) {
   const child = spawn(program, args, {
     cwd,
     detached: true,
-    env: { ...process.env, HERDLOCK_URL: undefined, HERDLOCK_TOKEN: undefined, ...env },
+    env: {
+      ...process.env,
+      HERDLOCK_URL: undefined,
+      HERDLOCK_TOKEN: undefined,
+      HERDLOCK_PREFIX: undefined,
+      ...env,
+    },
   });
   const output = { stdout: '', stderr: '' };
   for (const name of ['stdout', 'stderr']) {

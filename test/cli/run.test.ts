@@ -1,8 +1,9 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { DatabaseSync } from 'node:sqlite';
 import { expect, test } from 'vitest';
-import { serve } from '../support/serve.ts';
-import { herdlock, ONE_LINE, scratchFolder } from './herdlock.ts';
+import { CLI, serve } from '../support/serve.ts';
+import { herdlock, ONE_LINE, scratchFolder, start } from './herdlock.ts';
 import { UNTIL_TOLD, useService } from './service.ts';
 
 const { env, cli, status } = useService();
@@ -23,14 +24,28 @@ test.each([
   expect(fences).toEqual([...new Set(fences)].sort((a, b) => a - b));
 });
 
-test('with no backend named, runs exclude each other through the default file, and say so', async () => {
-  const options = { env: { TMPDIR: scratchFolder() } };
-  await herdlock(['run', 'local', '--', ...UNTIL_TOLD], options).printed(/started \d+/);
-  const second = await herdlock(['run', 'local', '--wait', '0', '--', 'echo', 'ran'], options).ended;
-  expect(second).toEqual({
-    code: 75,
+test("the manual's cron line does not run in cron's bare environment", async () => {
+  const cwd = scratchFolder();
+  writeFileSync(join(cwd, 'report.sh'), '#!/bin/sh\necho ran\n', { mode: 0o755 });
+  const [, line] = /^herdlock (.*?) +# in cron/m.exec(readFileSync('docs/cli.md', 'utf8'));
+  const bare = ['-i', 'PATH=/usr/bin:/bin', `TMPDIR=${cwd}`, process.execPath, CLI];
+  expect(await start('env', [...bare, ...line.split(' ')], { cwd }).ended).toEqual({
+    code: 64,
     stdout: '',
-    stderr: expect.stringContaining('HERDLOCK_URL is not set'),
+    stderr: expect.stringMatching(/^herdlock: There is no backend\. Give --url.*--sqlite FILE\.\n$/),
+  });
+});
+
+test('a SQLite file that another program is writing to is no busy key', async () => {
+  const path = join(scratchFolder(), 'locks.db');
+  const run = () => herdlock(['run', 'free', '--sqlite', path, '--wait', '0', '--', 'echo', 'ran']).ended;
+  expect((await run()).code).toBe(0);
+  using other = new DatabaseSync(path);
+  other.exec('BEGIN IMMEDIATE');
+  expect(await run()).toEqual({
+    code: 69,
+    stdout: '',
+    stderr: expect.stringContaining('another transaction'),
   });
 });
 
@@ -101,6 +116,6 @@ test.each([
 test('with the service down the command does not run, and the exit code is 69', async () => {
   const { url, stop } = await serve();
   await stop();
-  const result = await cli('run', 'key', '--url', url, '--', 'echo', 'ran').ended;
+  const result = await cli('run', 'key', '--url', url, '--wait', '0', '--', 'echo', 'ran').ended;
   expect(result).toEqual({ code: 69, stdout: '', stderr: expect.stringMatching(ONE_LINE) });
 });

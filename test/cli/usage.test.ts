@@ -42,6 +42,7 @@ test.each([
   [['run', 'key', '--sqlite', ':memory:', '--', 'true'], '--sqlite needs a file'],
   [['run', 'key', '--sqlite', 'db', '--url', 'unused', '--', 'true'], 'not both'],
   [['run', 'key', '--url', '', '--', 'true'], '--url is empty'],
+  [['poolcounter', '--port', '0'], 'There is no backend'],
   [['status', 'key', '--url', 'unused'], 'needs a token'],
   [['force-release', 'key', '\u001b[2J\n'], 'Unexpected argument "\\u001b[2J\\n"'],
 ])('the mistake %j gets one line that names it, and exit code 64', async (args, cause) => {

@@ -1,5 +1,5 @@
-import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { mkdirSync, readFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import { expect } from 'vitest';
 import { lineUp, untilCrowd } from '../support/lock-checks.ts';
 import { test } from '../support/lock-test.ts';
@@ -113,10 +113,14 @@ for (const { first, second } of bothWays(olds)) {
       '-e',
       'console.log(process.env.HERDLOCK_FENCE); process.stdin.resume()',
     ];
-    const job = ['run', 'job', '--ttl', '10m', '--wait', 'forever', '--', ...printFence];
-    const holder = run(first, ...job);
+    // An old `run` uses the default file by itself, and this one must be told to.
+    const file = (version) => (version === head ? ['--sqlite', defaultFile] : []);
+    const defaultFile = join(folder, `herdlock-${process.geteuid()}`, 'locks.db');
+    mkdirSync(dirname(defaultFile), 0o700);
+    const job = ['job', '--ttl', '10m', '--wait', 'forever', '--', ...printFence];
+    const holder = run(first, 'run', ...file(first), ...job);
     const fence = Number(await holder.firstLine());
-    const waiter = run(second, ...job);
+    const waiter = run(second, 'run', ...file(second), ...job);
     const status = async () => JSON.parse((await run(first, 'status', 'job', '--json').ended).stdout);
     await expect.poll(status).toMatchObject({ holders: [{ fence }], waiting: 1 });
 

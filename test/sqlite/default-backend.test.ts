@@ -1,6 +1,7 @@
 import { chmodSync, chownSync, mkdirSync, readdirSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
+import { herdlock } from '../cli/herdlock.ts';
 import { serve } from '../support/serve.ts';
 import { test } from './file-test.ts';
 
@@ -19,9 +20,9 @@ const usersFolder = (folder: string) => join(folder, `herdlock-${process.geteuid
 async function outcomeOf(launch, folder: string, env = {}, script = TRY) {
   const child = launch(script, null, {
     TMPDIR: folder,
-    HERDLOCK_URL: '',
-    HERDLOCK_TOKEN: '',
-    NODE_ENV: '',
+    HERDLOCK_URL: undefined,
+    HERDLOCK_TOKEN: undefined,
+    NODE_ENV: undefined,
     ...env,
   });
   await child.exited;
@@ -37,6 +38,30 @@ test("with nothing set, a user's processes share a private file, and each says s
   expect(stderr.trim().split('\n')).toEqual([expect.stringContaining(join(usersFolder(folder), 'locks.db'))]);
   expect(statSync(usersFolder(folder)).mode & 0o777).toBe(0o700);
   expect(await outcomeOf(launch, folder)).toEqual({ outcome: 'busy', stderr });
+});
+
+test.for(['', 'test', 'Development ', '"development"\r'])(
+  'under NODE_ENV %j the default file is used',
+  async (NODE_ENV, { launch, folder }) => {
+    expect((await outcomeOf(launch, folder, { NODE_ENV })).outcome).toBe('host');
+  },
+);
+
+test('status and force-release look at the default file only where createLocks uses it', async ({
+  launch,
+  folder,
+}) => {
+  await outcomeOf(launch, folder);
+  const cli = (name, env) => herdlock([name, 'k'], { env: { TMPDIR: folder, ...env } }).ended;
+  for (const name of ['status', 'force-release']) {
+    expect(await cli(name, { HERDLOCK_TOKEN: 't' })).toEqual({
+      code: 64,
+      stdout: '',
+      stderr: expect.stringMatching(/"HERDLOCK_TOKEN" is set.*Give --url/),
+    });
+  }
+  expect((await cli('status')).stdout).toContain('1 holding');
+  expect((await cli('force-release')).stdout).toContain('Freed 1 holder');
 });
 
 test('HERDLOCK_URL wins, in production too', async ({ launch, folder, onTestFinished }) => {
@@ -58,7 +83,16 @@ test('a token that has kept the quotes of its .env file is told so', async ({
 });
 
 test.for([
-  [{ NODE_ENV: 'production' }, /^invalid: There is no backend: .*NODE_ENV is production/],
+  [{ NODE_ENV: 'production' }, /^invalid: There is no backend: .*NODE_ENV is "production"/],
+  [{ NODE_ENV: 'staging' }, /^invalid: There is no backend: NODE_ENV is "staging".*Set HERDLOCK_URL/],
+  [{ NODE_ENV: '"Production"\r' }, /^invalid: There is no backend: NODE_ENV/],
+  [{ HERDLOCK_URL: '' }, /^invalid: There is no backend: HERDLOCK_URL is empty/],
+  [{ HERDLOCK_URL: ' \r', HERDLOCK_TOKEN: 't' }, /^invalid: There is no backend: HERDLOCK_URL is empty/],
+  [{ HERDLOCK_TOKEN: '' }, /^invalid: There is no backend: "HERDLOCK_TOKEN" is set/],
+  [{ HERDLOK_URL: 'http://127.0.0.1', HERDLOCK_TOKEN: 't' }, /^invalid: .*"HERDLOCK_TOKEN" is set/],
+  [{ HERDLOCK_URI: 'redis://127.0.0.1' }, /^invalid: .*"HERDLOCK_URI" is set/],
+  [{ 'herdlock_url ': 'redis://127.0.0.1' }, /^invalid: .*"herdlock_url " is set/],
+  [{ '\ufeffHERDLOCK_URL': 'redis://127.0.0.1' }, /^invalid: .*HERDLOCK_URL" is set/],
   [NO_SQLITE, /^invalid: There is no backend: .*Node 22\.13/],
   [{ HERDLOCK_URL: 'http://127.0.0.1' }, /^invalid: .*HERDLOCK_TOKEN/],
   [{ HERDLOCK_URL: '"http://127.0.0.1"', HERDLOCK_TOKEN: 't' }, /^invalid: HERDLOCK_URL .*no quotes/],

@@ -2,31 +2,41 @@ import { lstatSync, mkdirSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { LockError, messageOf } from '../../../src/protocol/lock-error.ts';
+import { quote } from '../../../src/protocol/text.ts';
 import type { Backend } from '../backend.ts';
 import { sqliteBackend } from './backend.ts';
 import { fileSource, nodeDriver } from './source.ts';
 
 let hasSaidSo = false;
 
-const isProduction = () => process.env.NODE_ENV === 'production';
+/** The variables that name a service. It also matches them mistyped, or behind the byte order mark of a .env file. */
+const SERVICE_VARIABLE = /^\W*HERDLOCK_(UR[IL]|TOKEN)\W*$/i;
+const DEVELOPMENT = /^["'\s]*(development|test)?["'\s]*$/i;
 
-/** Returns the backend of a client that was given none. If there is no default file, it throws and says why. */
-export function localBackend(): Backend {
-  const backend = defaultFile();
-  if (backend) return backend;
-  const why = isProduction()
-    ? 'is never used when NODE_ENV is production'
-    : 'needs node:sqlite, from Node 22.13 on, which this runtime lacks';
-  throw new LockError(
-    'invalid',
-    `There is no backend: the default file ${why}. Set HERDLOCK_URL and HERDLOCK_TOKEN, or pass a backend to createLocks().`,
-  );
+/** Says what suggests that other hosts take the same locks, which a file on this one would not exclude. */
+function signOfService(): string | undefined {
+  const { HERDLOCK_URL, NODE_ENV = '' } = process.env;
+  if (HERDLOCK_URL?.trim() === '') return 'HERDLOCK_URL is empty';
+  const name = Object.keys(process.env).find((each) => SERVICE_VARIABLE.test(each));
+  if (name) return `${quote(name)} is set, but "HERDLOCK_URL" is not`;
+  return DEVELOPMENT.test(NODE_ENV) ? undefined : `NODE_ENV is ${quote(NODE_ENV)}`;
 }
 
-/** Returns this user's own file. Production never gets it. */
-export function defaultFile(): Backend | undefined {
-  const driver = isProduction() ? undefined : nodeDriver();
-  if (!driver) return undefined;
+/**
+ * Returns this user's own file, for a client that was given no backend. Where that file is not to be used, it
+ * throws and says why, followed by `advice`.
+ */
+export function localBackend(
+  advice = 'Set HERDLOCK_URL to a lock service or a database, or pass a backend to createLocks().',
+): Backend {
+  const sign = signOfService();
+  const driver = sign ? undefined : nodeDriver();
+  if (!driver) {
+    const why = sign
+      ? `${sign}, so the default file is not used`
+      : 'the default file needs node:sqlite, from Node 22.13 on, which this runtime lacks';
+    throw new LockError('invalid', `There is no backend: ${why}. ${advice}`);
+  }
   const path = join(privateFolder(), 'locks.db');
   if (!hasSaidSo) {
     hasSaidSo = true;
