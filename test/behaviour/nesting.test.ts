@@ -94,7 +94,9 @@ onEveryBackend((test, { fences, semaphores }) => {
       await failsWith(locks.withLock(key, vi.fn()), 'lease_lost', 'force');
     });
     await failsWith(outer, 'lease_lost');
-    expect(onEvent.mock.calls).toMatchObject([[{ type: 'lost', key }]]);
+    // Behind a pooler, the client also says that it polls.
+    const events = onEvent.mock.calls.flat().filter(({ type }) => type !== 'degraded');
+    expect(events).toMatchObject([{ type: 'lost', key }]);
   });
 
   test('maxHoldMs frees the key from a nested call that hangs', async ({ client, rival, key }) => {

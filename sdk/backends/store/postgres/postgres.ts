@@ -1,10 +1,13 @@
 import { LockError } from '../../../../src/protocol/lock-error.ts';
-import { type Field, field, isRecord, optional, record } from '../../../../src/protocol/schema.ts';
+import { type Field, field, isRecord, optional, parse, record } from '../../../../src/protocol/schema.ts';
 import type { Backend } from '../../backend.ts';
 import { type StoreOptions, storeBackend, storeFields } from '../backend.ts';
 import { addressOf, POSTGRES, urlField } from '../database-url.ts';
 import { ignore, loadDriver } from '../driver.ts';
-import { type Pool, PostgresStore } from './postgres-store.ts';
+import { Connections } from './connections.ts';
+import type { Pool } from './pg.ts';
+import { PostgresStore } from './postgres-store.ts';
+import { settingsOf } from './url.ts';
 
 /** A `Pool` from `pg`. */
 export interface PostgresPool {
@@ -13,7 +16,9 @@ export interface PostgresPool {
 }
 
 export type PostgresOptions = StoreOptions & {
-  /** A direct way to the same database, for being woken, if `url` or `pool` leads to a pooler. */
+  /** The schema of the tables. Default: the URL's `?schema=`, or else where they are, or else `herdlock`. */
+  schema?: string;
+  /** A way to the same database for being woken, if `url` or `pool` leads to a pooler in transaction mode. */
   listen?: string | URL | PostgresPool;
 } & ({ url: string | URL; pool?: undefined } | { pool: PostgresPool; url?: undefined });
 
@@ -29,9 +34,16 @@ const listenField: Field<URL | Pool> = {
     (isRecord(input) && 'query' in input ? poolField : urlField(POSTGRES)).read(input, name),
 };
 
+/** Postgres would cut a longer name short, and a dollar sign could end the quotes that the name is put in. */
+const schemaField = field<string>(
+  'a name of 1 to 63 bytes, with no $ or control character',
+  (input) => typeof input === 'string' && /^[^$\p{C}]+$/u.test(input) && Buffer.byteLength(input) <= 63,
+);
+
 const postgresOptions = record({
   url: optional(urlField(POSTGRES)),
   pool: optional(poolField),
+  schema: optional(schemaField),
   listen: optional(listenField),
   ...storeFields,
 });
@@ -40,10 +52,13 @@ const postgresOptions = record({
 function poolFrom(source: URL | Pool): (giveUpMs: number, own: Pool[]) => Pool {
   if (!(source instanceof URL)) return () => source;
   const { driver } = loadDriver<{ Pool: new (options: object) => Pool }>(['pg'], 'Postgres', 'pool');
+  const settings = settingsOf(source);
   return (giveUpMs, own) => {
     const pool = new driver.Pool({
-      connectionString: source.href,
+      ...settings,
       fallback_application_name: 'herdlock',
+      // A holder keeps a connection to renew on. A client that has nothing to do closes the pool.
+      min: 1,
       max: OWN_POOL_SIZE,
       connectionTimeoutMillis: giveUpMs,
       allowExitOnIdle: true,
@@ -55,9 +70,16 @@ function poolFrom(source: URL | Pool): (giveUpMs: number, own: Pool[]) => Pool {
   };
 }
 
+/** A pool that was made from a URL must lead to the same tables as the URL itself. */
+function schemaIn(source: URL | Pool): string | undefined {
+  const query = source instanceof URL ? source.search : source.options.connectionString?.split('?')[1];
+  const name = new URLSearchParams(query).get('schema');
+  return name === null ? undefined : parse(schemaField, name, `The Postgres URL's parameter "schema"`);
+}
+
 /** Locks in a Postgres database, with the service's rules. A `pool` stays yours, and is never closed. */
 export function postgres(options: PostgresOptions): Backend {
-  const { url, pool, listen, ...rest } = postgresOptions.read(
+  const { url, pool, listen, schema, ...rest } = postgresOptions.read(
     options,
     'The argument of postgres()',
     'postgres(): ',
@@ -66,16 +88,18 @@ export function postgres(options: PostgresOptions): Backend {
   if (!source || (url && pool))
     throw new LockError('invalid', 'postgres() takes either { url } or { pool }.');
   const [mainPool, listenPool] = [poolFrom(source), listen && poolFrom(listen)];
+  const named = schema ?? schemaIn(source);
   return storeBackend(
     {
       product: 'Postgres',
       address: url && addressOf(url, POSTGRES),
       scope: 'global',
       isBorrowed: !url,
-      open(giveUpMs) {
+      open(giveUpMs, _runtime, report) {
         const own: Pool[] = [];
         const main = mainPool(giveUpMs, own);
-        return new PostgresStore({ main, listen: listenPool?.(giveUpMs, own) ?? main, own }, giveUpMs);
+        const pools = { main, listen: listenPool?.(giveUpMs, own) ?? main, own };
+        return new PostgresStore(new Connections(pools, giveUpMs), named, report);
       },
     },
     rest,

@@ -1,0 +1,28 @@
+// The parts of the `pg` package that are used here.
+
+export interface Pool {
+  Client: new (options: object) => Client;
+  options: { max: number; connectionString?: string; onConnect?(client: Client): unknown };
+  totalCount: number;
+  idleCount: number;
+  connect(): Promise<Client & { release(error?: unknown): void }>;
+  on(event: 'error', listener: () => void): unknown;
+  emit(event: 'connect', client: Client): unknown;
+  end(): Promise<void>;
+}
+
+export interface Client {
+  processID: number | null;
+  readyForQuery?: boolean;
+  /** The native driver has none. */
+  connection?: { on(event: 'readyForQuery', listener: (message: { status: string }) => void): unknown };
+  /** Older drivers do not have it. */
+  getTransactionStatus?(): string | null;
+  connect(): Promise<unknown>;
+  query(query: object): Promise<{ rows?: unknown[][] }>;
+  on(event: 'error' | 'end', listener: () => void): unknown;
+  on(event: 'notification', listener: (notification: { payload: string }) => void): unknown;
+  off(event: 'error', listener: () => void): unknown;
+  unref?(): void;
+  end(): Promise<void>;
+}
