@@ -1,5 +1,8 @@
 import { expect, vi } from 'vitest';
 import { abortOf, eventually, failsWith } from '../support/lock-checks.ts';
+import { forgettingTests } from './redis-forgetting.ts';
+import { setUpTests } from './redis-set-ups.ts';
+import { NODE_REDIS } from './redis-support.ts';
 import { test, withServer } from './server-test.ts';
 import { PASSWORD } from './servers.ts';
 
@@ -15,6 +18,9 @@ vi.mock('../../sdk/backends/store/driver.ts', async (original) => {
 });
 
 withServer('redis', (server, at) => {
+  forgettingTests(NODE_REDIS, server, at);
+  setUpTests(NODE_REDIS, server, at);
+
   test('with only the redis package, a URL locks, reconnects and is rung', async ({ open, proxyTo, key }) => {
     const proxy = await proxyTo(server);
     const lease = await open(at(proxy.url)).acquire(key);

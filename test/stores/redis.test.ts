@@ -1,78 +1,25 @@
-import { Cluster, Redis } from 'ioredis';
-import { createClient, createCluster } from 'redis';
 import { expect } from 'vitest';
+import { writeEntry } from '../../sdk/backends/store/log/format.ts';
 import { logName } from '../../sdk/backends/store/session.ts';
 import { quorum } from '../../sdk/index.ts';
-import { redis } from '../../sdk/redis.ts';
-import { abortOf, eventually, failsWith, lineUp } from '../support/lock-checks.ts';
-import { PATIENT_MS } from '../support/lock-test.ts';
-import { reservePort } from '../support/reserve-port.ts';
+import { eventually, failsWith, lineUp } from '../support/lock-checks.ts';
+import { forgettingTests } from './redis-forgetting.ts';
+import { setUpTests } from './redis-set-ups.ts';
+import { adminAt, another, IOREDIS, isUp } from './redis-support.ts';
 import { HOUR_MS, test, withServer } from './server-test.ts';
-import { PASSWORD, startServer } from './servers.ts';
+import { PASSWORD } from './servers.ts';
 
 withServer('redis', (server, at) => {
-  function clientFor(later, url = server.url) {
-    const client = new Redis(url);
-    later(() => client.disconnect());
-    return client;
-  }
+  const clientFor = (later, url = server.url) => adminAt(later, url);
 
-  async function another(later, flags) {
-    const started = await startServer('redis', flags);
-    later(started.stop);
-    return started;
-  }
-
-  /** Only a ring can tell the second holder that it was forced out. */
-  async function expectHandOverAndRing(open, client, key) {
-    const [locks, rival] = [1, 2].map(() => open(redis({ client, timeoutMs: PATIENT_MS })));
-    const lease = await locks.acquire(key);
-    const [waiter] = await lineUp(locks, key, () => rival.acquire(key));
-    await lease.release();
-    const second = await waiter;
-    expect(await locks.forceRelease(key)).toBe(1);
-    await abortOf(second);
-    await Promise.all([locks.close(), rival.close()]);
-  }
-
-  test("either driver's client works, with a key prefix too, and is left open", async ({
-    open,
-    later,
-    key,
-  }) => {
-    const [first, second] = [
-      new Redis(server.url, { keyPrefix: 'app:' }),
-      await createClient({ url: server.url }).connect(),
-    ];
-    later(() => [first.disconnect(), second.destroy()]);
-    for (const client of [first, second]) {
-      await expectHandOverAndRing(open, client, key);
-      expect(await client.ping()).toBe('PONG');
-    }
-  });
-
-  test("either driver's cluster works", async ({ open, later, key }) => {
-    const flags = [
-      '--cluster-enabled',
-      'yes',
-      '--cluster-announce-ip',
-      '127.0.0.1',
-      '--cluster-port',
-      `${await reservePort()}`,
-    ];
-    const { url, port } = await another(later, flags);
-    const admin = clientFor(later, url);
-    await admin.call('CLUSTER', 'ADDSLOTSRANGE', 0, 16383);
-    await eventually(async () => expect(await admin.call('CLUSTER', 'INFO')).toContain('cluster_state:ok'));
-    const first = new Cluster([{ host: '127.0.0.1', port }], { redisOptions: { password: PASSWORD } });
-    const second = await createCluster({ rootNodes: [{ url }], defaults: { password: PASSWORD } }).connect();
-    later(() => [first.disconnect(), second.destroy()]);
-    for (const client of [first, second]) await expectHandOverAndRing(open, client, key);
-  });
+  forgettingTests(IOREDIS, server, at);
+  setUpTests(IOREDIS, server, at);
 
   test('a user who may not use pub/sub polls', async ({ open, later, key }) => {
     await clientFor(later).call('ACL', 'SETUSER', 'app', 'on', `>${PASSWORD}`, '~*', '+@all', '-@pubsub');
-    const [plain, limited] = [open(at()), open(at(server.url.replace('//:', '//app:')))];
+    const events = [];
+    const plain = open(at());
+    const limited = open(at(server.url.replace('//:', '//app:')), { onEvent: (event) => events.push(event) });
     const lease = await plain.acquire(key);
     const [first, second] = await lineUp(
       plain,
@@ -83,6 +30,9 @@ withServer('redis', (server, at) => {
     await lease.release();
     await (await first).release();
     expect((await second).key).toBe(key);
+    expect(events.filter(({ type }) => type === 'degraded')).toMatchObject([
+      { error: { code: 'forbidden' } },
+    ]);
   });
 
   test('a log stays short, and expires after its longest lease', async ({ open, later, key }) => {
@@ -90,6 +40,62 @@ withServer('redis', (server, at) => {
     for (let cycles = 0; cycles < 200; cycles++) await locks.withLock(key, () => {});
     expect(await admin.zcard(`herdlock:${logName(key)}`)).toBeLessThan(300);
     expect(Math.round((await admin.pttl(`herdlock:${logName(key)}`)) / HOUR_MS)).toBe(1);
+  });
+
+  test('the index drops the logs that can have no holder', async ({ open, later, key }) => {
+    const admin = clientFor(later, `${server.url}/3`);
+    await admin.zadd('herdlock:index', 1, 'quiet', 2, 'long-idle');
+    await open(at(`${server.url}/3`)).acquire(key);
+    expect(await admin.zrange('herdlock:index', 0, -1)).toEqual(['quiet', logName(key)]);
+    expect(await admin.pttl('herdlock:index')).toBe(-1);
+  });
+
+  test('a read and a probe store nothing', async ({ open, later, key }) => {
+    const locks = open(at(`${server.url}/4`));
+    await locks.inspect(key);
+    expect(await isUp(at(`${server.url}/4`))).toBe(true);
+    expect(await clientFor(later, `${server.url}/4`).dbsize()).toBe(0);
+  });
+
+  test('a cycle is two commands', async ({ open, later, key }) => {
+    const { url } = await another(later);
+    const [locks, admin] = [open(at(url)), clientFor(later, url)];
+    await locks.withLock(key, () => {});
+    await admin.config('RESETSTAT');
+    for (let cycles = 0; cycles < 5; cycles++) await locks.withLock(key, () => {});
+    const counts = await admin.info('commandstats');
+    expect(counts).toContain('cmdstat_evalsha:calls=10,');
+    expect(counts).not.toMatch(/cmdstat_(eval|subscribe|ping):/);
+  });
+
+  test("a log that was written while the clock was an hour ahead keeps the clock's pace", async ({
+    open,
+    later,
+    key,
+  }) => {
+    const [admin, log] = [clientFor(later), `herdlock:${logName(key)}`];
+    const position = (Date.now() + HOUR_MS) * 1000;
+    await admin.zadd(log, position, `[${position},0,[],${writeEntry('earlier', 1, 0, [])}]`);
+    const lease = await open(at()).acquire(key, { ttlMs: 1500, autoRenew: false });
+    const { fence } = await open(at()).acquire(key, { ttlMs: 5000, waitMs: 20_000 });
+    expect(fence).toBeGreaterThan(lease.fence);
+    expect(await admin.pttl(log)).toBeGreaterThan(HOUR_MS);
+  });
+
+  test.for([
+    ['?sslmode=require', '"sslmode"'],
+    ['?ssl=maybe', "URL's ssl must be"],
+    ['?ssl=true&ssl=false', '"ssl" is given twice'],
+    ['?tls=true&ssl=false', 'asks for TLS'],
+    ['?ssl_cert_reqs=optional', 'ssl_cert_reqs'],
+    ['?ssl_ca_certs=/no/such/file', 'ssl_ca_certs'],
+    ['?sentinels=a', '"sentinels"'],
+    ['/shop', 'by its number'],
+    ['/1?db=2', 'one database'],
+  ])('a URL that ends in %s is refused by name', ([end, wording]) => {
+    expect(() => at(server.url + end)).toThrow(
+      expect.objectContaining({ code: 'invalid', message: expect.stringContaining(wording) }),
+    );
   });
 
   test('a log of a newer format is refused by name, and is no outage', async ({ open, later, key }) => {

@@ -11,7 +11,7 @@ export interface BellOwner {
   readonly name: string;
   readonly connection: Connection;
   rang(log: string, lines: string): void;
-  /** The bell has opened or closed, and the logs that the session is in must be told. */
+  /** The bell has opened or closed, or the server has forgotten it. The logs that the session is in must be told. */
   bellChanged(): void;
   needsBell(): boolean;
 }
@@ -93,6 +93,7 @@ export class BellKeeper {
     try {
       bell = await this.#owner.connection.store.openBell?.(bellName(this.#owner.name, number), {
         rang: (log, lines) => this.#owner.rang(log, lines),
+        forgot: () => this.#owner.bellChanged(),
         closed: () => {
           if (isBroken) return;
           isBroken = true;
@@ -119,7 +120,8 @@ export class BellKeeper {
 
   #pause(): void {
     this.#state = 'pausing';
-    const pauseMs = backOffMs(this.#runtime, this.#failures++, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
+    const { reopenWithinMs = LONGEST_PAUSE_MS } = this.#owner.connection.store;
+    const pauseMs = backOffMs(this.#runtime, this.#failures++, FIRST_PAUSE_MS, reopenWithinMs);
     this.#cancelPause = this.#runtime.clock.after(pauseMs, () => {
       this.#state = 'idle';
       if (this.#owner.needsBell()) void this.#open();

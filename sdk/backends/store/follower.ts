@@ -1,6 +1,6 @@
 import { report } from '../../../src/core/report.ts';
 import type { Send } from '../../../src/core/turn.ts';
-import type { Cancel, Clock } from '../../../src/leasing/runtime.ts';
+import { type Cancel, type Clock, sleep } from '../../../src/leasing/runtime.ts';
 import { type ChannelReply, unreachable } from '../../../src/leasing/transport.ts';
 import { DEFAULT_TTL_MS, MAX_DURATION_MS } from '../../../src/protocol/limits.ts';
 import { hasCode } from '../../../src/protocol/lock-error.ts';
@@ -12,7 +12,7 @@ import { KeyChannels } from './key-channels.ts';
 import { damaged, type Line, type Page, readPage, readRows, socketName, writeEntry } from './log/format.ts';
 import { Replica } from './log/replica.ts';
 import { type Batch, type Letter, Outbox } from './outbox.ts';
-import type { Exchange } from './store.ts';
+import { type Exchange, Postponed } from './store.ts';
 import { type ChannelOwner, StoreChannel } from './store-channel.ts';
 
 /** What a follower needs of its session. */
@@ -143,12 +143,9 @@ export class Follower implements ChannelOwner {
       const opening = mayHold && bell.ensure(connection.timeoutMs / 4);
       if (opening) await opening;
       if (batch.writes) this.#wroteAtMs = clock.nowMs();
-      const exchange = this.#prepare(flight, serial);
-      const page = readPage(await connection.exchange(exchange));
-      this.#offsetMs = page.nowMs - clock.nowMs();
-      this.#takePage(page, exchange.since);
+      const nowMs = await this.#exchange(flight, serial);
       if (batch.writes && !flight.wasPlayed) this.#fail(batch.letters, OVERTAKEN);
-      this.#answerLookers(batch, page.nowMs);
+      this.#answerLookers(batch, nowMs);
     } catch (error) {
       const failure = connection.failureOf(error);
       this.#fail([...batch.letters, ...batch.lookers], failure);
@@ -156,6 +153,26 @@ export class Follower implements ChannelOwner {
     }
     this.#flights.delete(serial);
     this.#goOn();
+  }
+
+  /** Returns the log's time. */
+  async #exchange(flight: Flight, serial: number): Promise<number> {
+    const { connection, clock } = this.#session;
+    const exchange = this.#prepare(flight, serial);
+    let page: Page;
+    try {
+      page = readPage(await connection.exchange(exchange));
+    } catch (error) {
+      if (!(error instanceof Postponed)) throw error;
+      // This client may be one of the holders that must hear.
+      this.#takePage(readPage(error.page), exchange.since);
+      await sleep(clock, error.forMs);
+      return this.#exchange(flight, serial);
+    }
+    this.#takePage(page, exchange.since);
+    const nowMs = page.nowMs + this.#replica.leadMs;
+    this.#offsetMs = nowMs - clock.nowMs();
+    return nowMs;
   }
 
   #prepare(flight: Flight, serial: number): Exchange {
@@ -178,6 +195,7 @@ export class Follower implements ChannelOwner {
       log: this.log,
       since: replica.position,
       entry: writes ? writeEntry(name, serial, bell.number, commands) : null,
+      acquires: requests.some(isAcquire),
       ask: [...asked].map((session) => replica.bellOf(session) as string),
       // A session has seen its own last line, and perhaps no more.
       ring: [...rung].map((session) => ({

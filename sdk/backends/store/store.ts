@@ -10,14 +10,32 @@ export interface Exchange {
   log: string;
   /** The position of the last line that the client has, or 0. */
   since: number;
-  /** Printable ASCII, to add at `max(last position + 1, the clock in µs)`. With `null`, nothing is stored. */
+  /**
+   * Printable ASCII, to add at the clock's time in µs. A log that is ahead of the clock goes on from its last position,
+   * at the clock's pace. With `null`, nothing is stored.
+   */
   entry: string | null;
+  /** Whether the entry asks for the key. */
+  acquires?: boolean;
   /** The bells to test. Those that are not open are reported as dead, and recorded in the new line. */
   ask: string[];
   /** The bells to ring, once the new line is durable. */
   ring: Ring[];
   /** The log must last at least this long after the new line. */
   keepMs: number;
+}
+
+/** An exchange rejects with this if the server has forgotten leases, and their holders must hear of that first. */
+export class Postponed extends Error {
+  /** What a read would have returned. Nothing was stored. */
+  readonly page: string;
+  readonly forMs: number;
+
+  constructor(page: string, forMs: number) {
+    super('The server has forgotten some leases.');
+    this.page = page;
+    this.forMs = forMs;
+  }
 }
 
 export interface Ring {
@@ -38,6 +56,8 @@ export interface Compaction {
 export interface BellEvents {
   /** `lines` are whole lines of the log, in order and joined by line feeds. There may be none. */
   rang(log: string, lines: string): void;
+  /** The server may have lost any of its logs. */
+  forgot(): void;
   /** It may be called more than once. */
   closed(): void;
 }
@@ -51,10 +71,13 @@ export interface Bell {
 /**
  * The errors that a person must put right. Any other error is taken for an outage. `read_only` is a replica or a server
  * that refuses writes: a mistake if this client has never written to it, and otherwise a failover, which is an outage.
+ * `queue_full` is a server that takes no more connections, and still serves those that it has.
  */
-export type LastingFault = 'invalid' | 'unauthorized' | 'forbidden' | 'read_only';
+export type LastingFault = 'invalid' | 'unauthorized' | 'forbidden' | 'read_only' | 'queue_full';
 
 export interface Store {
+  /** The longest pause between tries to open a bell, where a holder must be back soon after a restart. */
+  readonly reopenWithinMs?: number;
   /** Returns a page, in the form that `readPage` describes. */
   exchange(exchange: Exchange): Promise<string>;
   /** Rejects unless the server can be written to. It changes nothing there. Without it, a read is taken for proof. */

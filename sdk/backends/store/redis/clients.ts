@@ -1,28 +1,43 @@
 /** The little that the store needs of Redis, over each of the two usual drivers. */
-import { ignore, loadDriver, oneAtATime } from '../driver.ts';
-import type { Bell } from '../store.ts';
+import { ignore, loadDriver } from '../driver.ts';
+import type { Endpoint, Settings } from './url.ts';
 
-export interface Subscriber {
-  heard(message: string): void;
-  closed(): void;
-}
-
-export interface Commands {
+/** One of a driver's clients. */
+export interface Client {
   readonly isCluster: boolean;
+  /** What the driver puts before each key. */
+  readonly keyPrefix: string;
+  /** It is absent unless the client leads to one fixed port. */
+  readonly endpoint: Endpoint | undefined;
+  /** Whether the driver would keep a command to itself for now, and hide why it cannot connect. */
+  isConnecting(): boolean;
   /** `script` is the script's digest for EVALSHA, and its source for EVAL. */
-  run(command: 'evalsha' | 'eval', script: string, key: string, values: string[]): Promise<unknown>;
+  run(command: 'evalsha' | 'eval', script: string, keys: string[], values: string[]): Promise<unknown>;
   /** Sends a command that names no key. */
   send(command: string, ...values: string[]): Promise<unknown>;
-  /** Opens a connection of its own, which keeps no process alive and does not come back once it has closed. */
-  subscribe(channel: string, subscriber: Subscriber): Promise<Bell>;
+  /** Makes a client with the same settings, which is not yet connected. */
+  copy(): Client;
+  /** The connection keeps no process alive, and does not come back once it has closed. */
+  connect(closed: () => void): Promise<void>;
+  subscribe(channels: string[], heard: (message: string) => void): Promise<unknown>;
+  close(): void;
 }
 
 interface Emitter {
   on(event: string, listener: (...values: never[]) => void): unknown;
 }
 
+interface Address {
+  host?: string;
+  port?: number;
+  path?: string;
+  tls?: unknown;
+}
+
 interface IoRedis extends Emitter {
   isCluster?: boolean;
+  status: string;
+  options: Address & { keyPrefix?: string; sentinels?: unknown; Connector?: unknown };
   stream?: { unref(): void };
   call(command: string, ...values: string[]): Promise<unknown>;
   evalsha(...values: (string | number)[]): Promise<unknown>;
@@ -30,151 +45,141 @@ interface IoRedis extends Emitter {
   duplicate(options: object): IoRedis;
   nodes(role: 'master'): IoRedis[];
   connect(): Promise<unknown>;
-  subscribe(channel: string): Promise<unknown>;
+  subscribe(...channels: string[]): Promise<unknown>;
   disconnect(): void;
 }
 
 interface NodeRedis extends Emitter {
   isOpen: boolean;
-  masters?: unknown[];
-  options?: { socket?: object };
+  isReady?: boolean;
+  /** Clusters and sentinels show their prefix nowhere else. */
+  _keyPrefix?: unknown;
+  options?: { socket?: Address };
   evalSha(script: string, options: object): Promise<unknown>;
   eval(script: string, options: object): Promise<unknown>;
   sendCommand(...values: unknown[]): Promise<unknown>;
   duplicate(options?: object): NodeRedis;
   connect(): Promise<unknown>;
-  subscribe(channel: string, listener: (message: string) => void): Promise<unknown>;
+  subscribe(channels: string[], listener: (message: string) => void): Promise<unknown>;
   unref?(): void;
-  destroy(): void;
+  destroy(): unknown;
 }
 
-export type AnyClient = IoRedis | NodeRedis;
+export type DriverClient = IoRedis | NodeRedis;
 
-const ONE_CONNECTION = { lazyConnect: true, retryStrategy: () => null, sentinelRetryStrategy: () => null };
+/** A driver's own reconnection would keep a finished script alive, and send commands long after their callers left. */
+const ONE_CONNECTION = {
+  lazyConnect: true,
+  retryStrategy: () => null,
+  sentinelRetryStrategy: () => null,
+  enableReadyCheck: false,
+  disconnectTimeout: 0,
+};
 
-/** ioredis rejects with "Connection is closed", and gives the cause only to its listeners. */
-async function connectIoRedis(client: IoRedis, closed: () => void): Promise<void> {
-  let cause: unknown;
-  client.on('error', (error) => {
-    cause ??= error;
-  });
-  client.on('end', closed);
-  await client.connect().catch((error) => {
-    throw cause ?? error;
-  });
-  // It only reports a database that cannot be selected, and then goes on in database 0.
-  if (cause) throw cause;
-  client.stream?.unref();
+function endpointOf({ host = 'localhost', port = 6379, path, tls }: Address = {}): Endpoint | undefined {
+  return path ? undefined : { host, port, isTls: Boolean(tls) };
 }
 
-async function connectNodeRedis(client: NodeRedis, closed: () => void): Promise<void> {
-  client.on('error', closed);
-  client.unref?.();
-  await client.connect();
-}
-
-function close(client: AnyClient): void {
-  if ('call' in client) client.disconnect();
-  else if (client.isOpen) client.destroy();
-}
-
-async function asBell(client: AnyClient, subscribing: () => Promise<unknown>): Promise<Bell> {
-  try {
-    await subscribing();
-    return { close: () => close(client) };
-  } catch (error) {
-    close(client);
-    throw error;
-  }
-}
-
-function overIoRedis(client: IoRedis): Commands {
-  return {
-    isCluster: client.isCluster === true,
-    run: (command, script, key, values) => client[command](script, 1, key, ...values),
-    send: (command, ...values) => client.call(command, ...values),
-    async subscribe(channel, { heard, closed }) {
-      // A cluster passes each message to all of its nodes, so any one will do.
-      if (client.isCluster) await client.call('PING');
-      const copy = (client.isCluster ? (client.nodes('master')[0] as IoRedis) : client).duplicate(
-        ONE_CONNECTION,
-      );
-      copy.on('message', (_channel: string, message: string) => heard(message));
-      return asBell(copy, () => connectIoRedis(copy, closed).then(() => copy.subscribe(channel)));
-    },
-  };
-}
-
-function overNodeRedis(client: NodeRedis): Commands {
-  const isCluster = 'masters' in client;
+function overIoRedis(client: IoRedis): Client {
+  const { options, isCluster = false } = client;
   return {
     isCluster,
-    run: (command, script, key, values) =>
-      client[command === 'eval' ? 'eval' : 'evalSha'](script, { keys: [key], arguments: values }),
-    send: (...command) =>
-      isCluster ? client.sendCommand(undefined, false, command) : client.sendCommand(command),
-    subscribe(channel, { heard, closed }) {
-      const copy = client.duplicate(
-        isCluster ? {} : { socket: { ...client.options?.socket, reconnectStrategy: false } },
-      );
-      return asBell(copy, () => connectNodeRedis(copy, closed).then(() => copy.subscribe(channel, heard)));
+    keyPrefix: String(options.keyPrefix ?? ''),
+    endpoint: isCluster || options.sentinels || options.Connector ? undefined : endpointOf(options),
+    isConnecting() {
+      if (isCluster) return false;
+      // A lazy client connects at its first command, and this stands for one.
+      if (client.status === 'wait') client.connect().catch(ignore);
+      return client.status !== 'ready' && client.status !== 'end';
     },
+    run: (command, script, keys, values) => client[command](script, keys.length, ...keys, ...values),
+    send: (command, ...values) => client.call(command, ...values),
+    // A cluster passes each message to all of its nodes, so any one will do for a subscription.
+    copy: () =>
+      overIoRedis((isCluster ? (client.nodes('master')[0] as IoRedis) : client).duplicate(ONE_CONNECTION)),
+    async connect(closed) {
+      // ioredis rejects with "Connection is closed", and gives the cause only to its listeners.
+      let cause: unknown;
+      client.on('error', (error) => {
+        cause ??= error;
+      });
+      client.on('end', closed);
+      await client.connect().catch((error) => {
+        throw cause ?? error;
+      });
+      // It only reports a database that cannot be selected, and then goes on in database 0.
+      if (cause) throw cause;
+      client.stream?.unref();
+    },
+    subscribe(channels, heard) {
+      client.on('message', (_channel: string, message: string) => heard(message));
+      return client.subscribe(...channels);
+    },
+    close: () => client.disconnect(),
   };
 }
 
-export function commandsOver(client: AnyClient): Commands {
+function overNodeRedis(client: NodeRedis): Client {
+  const [isCluster, isSentinel] = ['masters' in client, 'getMasterNode' in client];
+  const isSingle = !isCluster && !isSentinel;
+  const route = isCluster ? [undefined, false] : isSentinel ? [false] : [];
+  const socket = client.options?.socket;
+  return {
+    isCluster,
+    keyPrefix: String(client._keyPrefix ?? ''),
+    endpoint: isSingle ? endpointOf(socket) : undefined,
+    isConnecting: () => isSingle && client.isOpen && !client.isReady,
+    run: (command, script, keys, values) =>
+      client[command === 'eval' ? 'eval' : 'evalSha'](script, { keys, arguments: values }),
+    send: (...command) => client.sendCommand(...route, command),
+    copy: () =>
+      overNodeRedis(client.duplicate(isSingle ? { socket: { ...socket, reconnectStrategy: false } } : {})),
+    async connect(closed) {
+      let cause: unknown;
+      client.on('error', (error) => {
+        cause ??= error;
+        closed();
+      });
+      client.unref?.();
+      await client.connect().catch((error) => {
+        throw cause ?? error;
+      });
+    },
+    subscribe: (channels, heard) => client.subscribe(channels, heard),
+    close: () => void (client.isOpen && client.destroy()),
+  };
+}
+
+export function clientOver(client: DriverClient): Client {
   return 'call' in client ? overIoRedis(client) : overNodeRedis(client);
 }
 
-/** A way to a server. It is the user's client, or a connection that is made whenever there is none. */
-export interface Source {
-  commands(): Commands | Promise<Commands>;
-  /** Closes a connection that was made here, which the next command replaces. */
-  drop(): void;
-}
-
-export function sourceOver(client: AnyClient): Source {
-  const commands = commandsOver(client);
-  return { commands: () => commands, drop: ignore };
-}
-
 interface Driver {
-  Redis: new (url: string, options: object) => IoRedis;
+  default: new (options: object) => IoRedis;
   createClient(options: object): NodeRedis;
 }
 
-/** A driver's own reconnection would keep a finished script alive, and send commands long after their callers left. */
-export function sourcesAt(url: string): (giveUpMs: number) => Source {
-  const { name, driver } = loadDriver<Driver>(['ioredis', 'redis'], 'Redis', 'client');
-  return (connectTimeout) => {
-    let current: { client: AnyClient; commands?: Commands } | undefined;
-    const drop = () => {
-      const dropped = current;
-      current = undefined;
-      if (dropped) close(dropped.client);
-    };
-    const connect = oneAtATime(async () => {
-      const client =
-        name === 'ioredis'
-          ? new driver.Redis(url, {
-              ...ONE_CONNECTION,
-              connectTimeout,
-              enableReadyCheck: false,
-              disconnectTimeout: 0,
-            })
-          : driver.createClient({ url, socket: { connectTimeout, reconnectStrategy: false } });
-      const made: typeof current = { client };
-      const closed = () => current === made && drop();
-      current = made;
-      try {
-        await ('call' in client ? connectIoRedis(client, closed) : connectNodeRedis(client, closed));
-      } catch (error) {
-        closed();
-        throw error;
-      }
-      made.commands = commandsOver(client);
-      return made.commands;
-    });
-    return { commands: () => current?.commands ?? connect(), drop };
-  };
+/** Returns a function that makes a client, which is not yet connected. */
+export function clientsAt({ socket, tls, db, name, ...login }: Settings): (connectTimeout: number) => Client {
+  const loaded = loadDriver<Driver>(['ioredis', 'redis'], 'Redis', 'client');
+  const { driver } = loaded;
+  return (connectTimeout) =>
+    clientOver(
+      loaded.name === 'ioredis'
+        ? new driver.default({
+            ...ONE_CONNECTION,
+            ...socket,
+            ...login,
+            tls,
+            db,
+            connectionName: name,
+            connectTimeout,
+          })
+        : driver.createClient({
+            ...login,
+            database: db,
+            name,
+            socket: { ...socket, ...tls, tls: tls !== undefined, connectTimeout, reconnectStrategy: false },
+          }),
+    );
 }

@@ -1,56 +1,89 @@
 import type { Clock } from '../../../../src/leasing/runtime.ts';
 import { LockError, messageOf } from '../../../../src/protocol/lock-error.ts';
+import { ignore } from '../driver.ts';
 import { Recheck } from '../recheck.ts';
-import type { Bell, BellEvents, Compaction, Exchange, LastingFault, Store } from '../store.ts';
-import type { Commands, Source } from './clients.ts';
-import { COMPACT, EXCHANGE, type Script } from './scripts.ts';
-
-/** What a server needs if it is never to forget a grant. */
-const DURABLE_SETTINGS = { 'maxmemory-policy': 'noeviction', appendonly: 'yes', appendfsync: 'always' };
+import {
+  type Bell,
+  type BellEvents,
+  type Compaction,
+  type Exchange,
+  type LastingFault,
+  Postponed,
+  type Store,
+} from '../store.ts';
+import type { Client } from './clients.ts';
+import { checkDurable } from './durable.ts';
+import { EVERYONE, INDEX, RECONNECT_MS } from './forgetting.ts';
+import { COMPACT, FLAGS, PROBE, READ, type Script, type UnusualReply, WRITE } from './scripts.ts';
+import type { Source } from './sources.ts';
 
 const FAULTS: [RegExp, LastingFault][] = [
+  [/READONLY|^MASTERDOWN/, 'read_only'],
   [/^(NOAUTH|WRONGPASS)|invalid password|without any password configured/, 'unauthorized'],
   [/^NOPERM|ACL failure|user executing the script/, 'forbidden'],
-  [/WRONGTYPE|^MOVED|DB index is out of range|unknown command/, 'invalid'],
+  [/max number of clients/, 'queue_full'],
+  [/WRONGTYPE|DB index is out of range|SELECT is not allowed|unknown command|^DENIED/, 'invalid'],
 ];
 
-export class RedisStore implements Store {
-  readonly #source: Source;
-  readonly #giveUpMs: number;
-  readonly #clock: Clock;
-  readonly #durability: Recheck | undefined;
+const IS_A_CLUSTER =
+  'This is one node of a cluster. Pass redis({ client }) a Cluster from ioredis, or a createCluster() from redis.';
 
-  constructor(source: Source, isDurable: boolean, giveUpMs: number, clock: Clock) {
+export interface RedisSettings {
+  /** Goes before each key, after any prefix of the driver's. */
+  prefix: string;
+  isDurable: boolean;
+  giveUpMs: number;
+  clock: Clock;
+  report(error: LockError): void;
+}
+
+export class RedisStore implements Store {
+  readonly reopenWithinMs = RECONNECT_MS;
+  readonly #source: Source;
+  readonly #settings: RedisSettings;
+  readonly #durability: Recheck | undefined;
+  readonly #openingBells = new Set<Client>();
+  #bell: { name: string; closed(): void } | undefined;
+  #hasWritten = false;
+  /** Whether the server has ever seen this client's bell. Behind some proxies, it sees none. */
+  #countsBells = false;
+  /** Whether the server has turned out to keep its keys in slots, so that a script cannot reach the index. */
+  #hasSlots = false;
+  #isClosed = false;
+
+  constructor(source: Source, settings: RedisSettings) {
     this.#source = source;
-    this.#giveUpMs = giveUpMs;
-    this.#clock = clock;
-    this.#durability = isDurable ? new Recheck(clock, () => this.#use(checkDurable)) : undefined;
+    this.#settings = settings;
+    if (settings.isDurable) this.#durability = new Recheck(settings.clock, () => this.#use(checkDurable));
   }
 
-  async exchange({ log, since, entry, ask, ring, keepMs }: Exchange): Promise<string> {
-    const rings = JSON.stringify(ring.map((each) => [each.bell, String(each.since)]));
+  exchange(exchange: Exchange): Promise<string> {
     const send = () =>
-      this.#use((commands) => {
-        // A node of a cluster counts only its own subscribers, and would take the others for dead.
-        const asks = JSON.stringify(commands.isCluster ? [] : ask);
-        return run(commands, EXCHANGE, log, [log, String(since), entry ?? '', String(keepMs), asks, rings]);
-      });
-    return String(await (this.#durability?.before(send) ?? send()));
+      this.#use((client) =>
+        exchange.entry === null ? this.#read(client, exchange) : this.#write(client, exchange),
+      );
+    return this.#durability?.before(send) ?? send();
+  }
+
+  probe(): Promise<unknown> {
+    return this.#use((client) => run(client, PROBE, [this.#key('probe')], []));
   }
 
   compact({ log, position, snapshot, dropBefore }: Compaction): Promise<unknown> {
-    return this.#use((commands) =>
-      run(commands, COMPACT, log, [String(position), snapshot, String(dropBefore)]),
+    return this.#use((client) =>
+      run(client, COMPACT, [this.#key(log)], [String(position), snapshot, String(dropBefore)]),
     );
   }
 
-  async openBell(name: string, { rang, closed }: BellEvents): Promise<Bell | undefined> {
-    const heard = (message: string) => rang(message.slice(0, 32), message.slice(32));
+  async openBell(name: string, events: BellEvents): Promise<Bell | undefined> {
     try {
-      return await this.#use((commands) => commands.subscribe(name, { heard, closed }));
+      return await this.#use((client) => this.#subscribe(client, name, events));
     } catch (error) {
-      if (this.faultOf(error) === 'forbidden') return undefined;
-      throw error;
+      if (this.faultOf(error) !== 'forbidden') throw error;
+      const problem =
+        'This Redis user may not subscribe to herdlock-*, so it polls, and is not told if Redis forgets a lease.';
+      this.#settings.report(new LockError('forbidden', problem, { cause: error }));
+      return undefined;
     }
   }
 
@@ -59,47 +92,110 @@ export class RedisStore implements Store {
   }
 
   async close(): Promise<void> {
+    this.#isClosed = true;
     this.#source.drop();
+    for (const client of this.#openingBells) client.close();
   }
 
-  /** Drops a connection that has gone silent, or that leads to a server that a failover has made a replica. */
-  async #use<T>(call: (commands: Commands) => Promise<T>): Promise<T> {
-    const cancel = this.#clock.after(this.#giveUpMs, this.#source.drop);
+  #key(name: string): string {
+    return `${this.#settings.prefix}herdlock:${name}`;
+  }
+
+  async #read(client: Client, exchange: Exchange): Promise<string> {
+    return String(await run(client, READ, [this.#key(exchange.log)], exchangeValues(client, exchange)));
+  }
+
+  async #write(client: Client, exchange: Exchange): Promise<string> {
+    const { log, entry, keepMs, acquires } = exchange;
+    const bell = this.#bell;
+    const hasIndex = !client.isCluster && !this.#hasSlots;
+    const keys = hasIndex ? [this.#key(log), this.#key(INDEX)] : [this.#key(log)];
+    const values = [...exchangeValues(client, exchange), entry as string, String(keepMs), bell?.name ?? ''];
+    const flags = (acquires ? FLAGS.acquires : '') + (this.#hasWritten ? '' : FLAGS.isFirstWrite);
+    let reply: unknown;
     try {
-      return await call(await this.#source.commands());
+      reply = await run(client, WRITE, keys, [...values, flags], [...values, flags + FLAGS.isNewScript]);
     } catch (error) {
-      if (/READONLY/.test(messageOf(error))) this.#source.drop();
+      if (!hasIndex || !/CROSSSLOT/.test(messageOf(error))) throw error;
+      // One address does for a cluster that has one shard, or that hides its shards behind a proxy.
+      const shards = /cluster_size:(\d+)/.exec(String(await client.send('CLUSTER', 'INFO').catch(ignore)));
+      if (Number(shards?.[1]) > 1) throw new LockError('invalid', IS_A_CLUSTER);
+      this.#hasSlots = true;
+      return this.#write(client, exchange);
+    }
+    const [page, quietMs, isBellElsewhere] = Array.isArray(reply) ? (reply as UnusualReply) : [reply, 0, 0];
+    if (bell && !Number(isBellElsewhere)) this.#countsBells = true;
+    else if (this.#countsBells) bell?.closed();
+    if (Number(quietMs)) throw new Postponed(String(page), Number(quietMs));
+    this.#hasWritten = true;
+    return String(page);
+  }
+
+  async #subscribe(client: Client, name: string, events: BellEvents): Promise<Bell> {
+    // A cluster knows its nodes only once it is connected.
+    if (client.isCluster) await client.send('PING');
+    const copy = client.copy();
+    const close = () => {
+      if (this.#bell?.name === name) this.#bell = undefined;
+      copy.close();
+    };
+    const heard = (message: string) =>
+      message === '' ? events.forgot() : events.rang(message.slice(0, 32), message.slice(32));
+    const cancel = this.#settings.clock.after(this.#settings.giveUpMs, close);
+    this.#openingBells.add(copy);
+    try {
+      await copy.connect(events.closed);
+      await copy.subscribe([name, EVERYONE], heard);
+    } catch (error) {
+      close();
       throw error;
+    } finally {
+      cancel();
+      this.#openingBells.delete(copy);
+    }
+    this.#bell = { name, closed: events.closed };
+    return { close };
+  }
+
+  /** Drops a connection that has gone silent, and both if they lead to a server that a failover has made a replica. */
+  async #use<T>(call: (client: Client) => Promise<T>): Promise<T> {
+    if (this.#isClosed) throw new Error('The connection is closed.');
+    const cancel = this.#settings.clock.after(this.#settings.giveUpMs, () => this.#source.drop());
+    try {
+      return await this.#source.use(call);
+    } catch (error) {
+      const isMoved = messageOf(error).startsWith('MOVED');
+      if (isMoved || this.faultOf(error) === 'read_only') {
+        this.#source.drop();
+        this.#bell?.closed();
+      }
+      // A cluster with one shard says MOVED after a failover, too.
+      throw isMoved && !this.#hasWritten ? new LockError('invalid', IS_A_CLUSTER) : error;
     } finally {
       cancel();
     }
   }
 }
 
-async function run(commands: Commands, script: Script, log: string, values: string[]): Promise<unknown> {
-  const key = `herdlock:${log}`;
-  try {
-    return await commands.run('evalsha', script.sha, key, values);
-  } catch (error) {
-    if (!messageOf(error).startsWith('NOSCRIPT')) throw error;
-    return commands.run('eval', script.source, key, values);
-  }
+function exchangeValues({ isCluster }: Client, { log, since, ask, ring }: Exchange): string[] {
+  const listed = (items: unknown[]) => (items.length > 0 ? JSON.stringify(items) : '');
+  // A node of a cluster counts only its own subscribers, and would take the others for dead.
+  const asks = listed(isCluster ? [] : ask);
+  return [log, String(since), asks, listed(ring.map((each) => [each.bell, String(each.since)]))];
 }
 
-async function checkDurable(commands: Commands): Promise<void> {
-  for (const [name, wanted] of Object.entries(DURABLE_SETTINGS)) {
-    const reply = await commands.send('CONFIG', 'GET', name).catch((error) => {
-      // Hosted servers often hide their settings. Then the user's word is all that there is.
-      if (/^(NOPERM|ERR)/.test(messageOf(error))) return [];
-      throw error;
-    });
-    // The reply is a list in one version of the protocol, and a map in the other.
-    const found = Object.values(reply as object).at(-1);
-    if (found !== undefined && String(found) !== wanted) {
-      throw new LockError(
-        'invalid',
-        `durable needs "${name} ${wanted}", and this server has "${name} ${found}".`,
-      );
-    }
+/** `valuesIfNew` are sent if the server does not know the script. */
+async function run(
+  client: Client,
+  script: Script,
+  keys: string[],
+  values: string[],
+  valuesIfNew = values,
+): Promise<unknown> {
+  try {
+    return await client.run('evalsha', script.sha, keys, values);
+  } catch (error) {
+    if (!messageOf(error).startsWith('NOSCRIPT')) throw error;
+    return client.run('eval', script.source, keys, valuesIfNew);
   }
 }

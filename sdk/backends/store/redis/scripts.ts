@@ -4,6 +4,7 @@
  */
 import { createHash } from 'node:crypto';
 import { MAX_RING_BYTES } from '../store.ts';
+import { FORGETTING } from './forgetting.ts';
 
 export interface Script {
   source: string;
@@ -19,9 +20,19 @@ ${body}`;
   return { source, sha: createHash('sha1').update(source).digest('hex') };
 }
 
-/** Its arguments are the log, `since`, the entry or nothing, `keepMs`, and then `ask` and `ring` as JSON. */
-export const EXCHANGE: Script = script(`
-local log, since, entry, keepMs = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+/** A replica may be set to take writes, which it keeps to itself. */
+const SERVER = `
+local function info(section, name)
+  local text = redis.pcall('INFO', section)
+  return type(text) == 'string' and string.match(text, name .. ':(%w+)')
+end
+local function isReplica() return info('replication', 'role') == 'slave' end
+local REPLICA = { err = 'READONLY This server is a replica.' }`;
+
+/** The first arguments of an exchange are the log, `since`, and then `ask` and `ring` as JSON or nothing. */
+const EXCHANGE = `
+local log, since = ARGV[1], ARGV[2]
+local function listIn(json) return json == '' and {} or cjson.decode(json) end
 local function linesAfter(position)
   return table.concat(redis.call('ZRANGEBYSCORE', key, '(' .. position, '+inf'), '\\n')
 end
@@ -29,29 +40,80 @@ local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
 
 -- A user who may not use pub/sub still gets locks, so its errors are let pass.
+local function isClosed(bell) return redis.pcall('PUBSUB', 'NUMSUB', bell)[2] == 0 end
 local dead = {}
-for _, bell in ipairs(cjson.decode(ARGV[5])) do
-  if redis.pcall('PUBSUB', 'NUMSUB', bell)[2] == 0 then dead[#dead + 1] = '"' .. bell .. '"' end
+for _, bell in ipairs(listIn(ARGV[3])) do
+  if isClosed(bell) then dead[#dead + 1] = '"' .. bell .. '"' end
 end
 dead = '[' .. table.concat(dead, ',') .. ']'
 
-local isWhole = not hasLine(since)
-if entry ~= '' then
-  local previous = positionOf(redis.call('ZRANGE', key, -1, -1)[1])
-  local position = string.format('%.0f', math.max(previous + 1, now))
-  redis.call('ZADD', key, position, '[' .. position .. ',' .. previous .. ',' .. dead .. ',' .. entry .. ']')
-  if redis.call('PTTL', key) < tonumber(keepMs) then redis.call('PEXPIRE', key, keepMs) end
+local function ring()
+  for _, each in ipairs(listIn(ARGV[4])) do
+    local lines = hasLine(each[2]) and linesAfter(each[2]) or ''
+    redis.pcall('PUBLISH', each[1], #lines <= ${MAX_RING_BYTES} and log .. lines or log)
+  end
 end
 
-for _, ring in ipairs(cjson.decode(ARGV[6])) do
-  local lines = hasLine(ring[2]) and linesAfter(ring[2]) or ''
-  redis.pcall('PUBLISH', ring[1], #lines <= ${MAX_RING_BYTES} and log .. lines or log)
-end
+local function page(isWhole, newLines)
+  local head = string.format('[%.0f,%s,%s]\\n', now, tostring(isWhole), dead)
+  if not isWhole then return head .. (newLines or linesAfter(since)) end
+  local first = snapshot()
+  return head .. (first or '') .. '\\n' .. linesAfter(positionOf(first))
+end`;
 
-local head = string.format('[%.0f,%s,%s]\\n', now, tostring(isWhole), dead)
-if not isWhole then return head .. linesAfter(since) end
-local first = snapshot()
-return head .. (first or '') .. '\\n' .. linesAfter(positionOf(first))`);
+/** Reads have a script of their own, so that it is a write that finds out when a server is new to its script. */
+export const READ: Script = script(`${EXCHANGE}
+ring()
+return page(not hasLine(since))`);
+
+/** The letters that may be in a write's flags. */
+export const FLAGS = { acquires: 'a', isFirstWrite: 'f', isNewScript: 'n' };
+
+/** The page, how long the entry is postponed for, and 1 if the client's bell is on some other server. */
+export type UnusualReply = [page: unknown, quietMs: number, isBellElsewhere: number];
+
+/**
+ * Its second key is the index, if there can be one. Its further arguments are the entry, `keepMs`, the client's own
+ * bell or nothing, and the flags. It returns a page, or an `UnusualReply`.
+ */
+export const WRITE: Script = script(`${SERVER}${EXCHANGE}
+local index, entry, keepMs, ownBell = KEYS[2], ARGV[5], tonumber(ARGV[6]), ARGV[7]
+local function has(flag) return string.find(ARGV[8], flag, 1, true) end
+local acquires, isFirstWrite = has('${FLAGS.acquires}'), has('${FLAGS.isFirstWrite}')
+local isNewScript = has('${FLAGS.isNewScript}')
+local nowMs = math.floor(now / 1000)
+${FORGETTING}
+
+if isFirstWrite and isReplica() then return REPLICA end
+local last = redis.call('ZRANGE', key, -1, -1)[1]
+local previous = positionOf(last)
+local isUpToDate = last and since == previous
+local isWhole = not isUpToDate and not hasLine(since)
+local isBellElsewhere = index and ownBell ~= '' and isClosed(ownBell) and 1 or 0
+local quiet = index and quietMs(not last) or 0
+if quiet > 0 then return { page(isWhole), quiet, isBellElsewhere } end
+
+-- A log that is ahead of the clock goes on at the clock's pace, and for that its lines record the clock.
+local position = now
+if previous + 0 >= now then
+  position = previous + math.max(1, now - (string.match(string.sub(last, -24), '},(%d+)%]$') or now))
+end
+local score = string.format('%.0f', position)
+local stamp = position - now > 1000000 and string.format(',%.0f', now) or ''
+local line = '[' .. score .. ',' .. previous .. ',' .. dead .. ',' .. entry .. stamp .. ']'
+redis.call('ZADD', key, score, line)
+-- The extra second spares most writes the update.
+local ttl = keepMs + math.ceil((position - now) / 1000)
+if redis.call('PTTL', key) < ttl then redis.call('PEXPIRE', key, ttl + 1000) end
+if index then enterInIndex(not last) end
+ring()
+local reply = page(isWhole, isUpToDate and line)
+return isBellElsewhere == 0 and reply or { reply, 0, 1 }`);
+
+/** Its write is refused wherever a line would be, and changes nothing. */
+export const PROBE: Script = script(`${SERVER}
+if isReplica() then return REPLICA end
+return redis.call('ZADD', key, 'XX', 0, 'nothing')`);
 
 /** Its arguments are the position, the snapshot and `dropBefore`. */
 export const COMPACT: Script = script(`

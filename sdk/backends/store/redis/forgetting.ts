@@ -1,0 +1,74 @@
+/**
+ * When Redis forgets a lease, its holder must hear before the key is granted again.
+ *
+ * One sorted set, the index, has the logs that may have a holder, each scored with the time until which it may. The
+ * index has no TTL, so only a loss of data removes it. A write that finds the index missing, or finds a log missing
+ * that the index has, tells the clients, and then acquires wait for a quiet time.
+ */
+import { KEEP_IDLE_KEY_MS, MAX_SILENCE_MS } from '../../../../src/protocol/limits.ts';
+
+export const INDEX = 'index';
+/** Every wake-up connection also listens here. A message is the name of a lost log, or empty for all of them. */
+export const EVERYONE = 'herdlock-everyone';
+
+/** How soon a client whose wake-up connection has closed tries again. */
+export const RECONNECT_MS = 250;
+/** The time that a connected holder gets to read its log, and the time for one that must reconnect first. */
+const HEAR_MS = 250;
+const RECONNECT_AND_HEAR_MS = 600;
+/** A server may run for this long before its address leads to it, so that its clients come back. */
+const JUST_STARTED_S = 60;
+/** Each new log removes up to this many that have been idle for too long from the index. */
+const PRUNED_AT_ONCE = 16;
+
+/** Lua that is part of the script for writes. Its times are in ms. */
+export const FORGETTING = `
+local function timeOf(member) return tonumber(redis.call('ZSCORE', index, member)) end
+
+-- A time further off than any quiet was set by a clock that has since been put back.
+local function msUntil(time)
+  local ms = (time or 0) - nowMs
+  return ms > 0 and ms <= ${RECONNECT_AND_HEAR_MS} and ms or 0
+end
+
+-- A client that has not written yet holds nothing, so it does not wait for itself.
+local function msToHear()
+  local listening = redis.pcall('PUBSUB', 'NUMSUB', '${EVERYONE}')[2] or 1
+  return listening > ((isFirstWrite and ownBell ~= '') and 1 or 0) and ${HEAR_MS} or 0
+end
+
+-- A server that knows the index but not this script has restarted, or has taken over from another.
+local function quietForAll()
+  local quiet = timeOf('quiet')
+  if quiet and not isNewScript then return msUntil(quiet) end
+  local isNewServer = quiet or tonumber(info('server', 'uptime_in_seconds') or 0) < ${JUST_STARTED_S}
+  local ms = isNewServer and ${RECONNECT_AND_HEAR_MS} or msToHear()
+  redis.call('ZADD', index, nowMs + ms, 'quiet')
+  if msUntil(quiet) == 0 then redis.pcall('PUBLISH', '${EVERYONE}', '') end
+  return ms
+end
+
+local function quietForMissingLog()
+  if (timeOf(log) or 0) > nowMs then
+    redis.call('ZADD', index, nowMs + msToHear(), 'quiet ' .. log)
+    redis.call('ZREM', index, log)
+    redis.pcall('PUBLISH', '${EVERYONE}', log)
+  end
+  return msUntil(timeOf('quiet ' .. log))
+end
+
+-- No write may make a lost log anew during its quiet, since that is looked up only while the log is missing.
+local function quietMs(isMissing)
+  local forAll = quietForAll()
+  return math.max(acquires and forAll or 0, isMissing and quietForMissingLog() or 0)
+end
+
+-- A waiter's lease may begin some time after its last line. The extra second spares most writes the update.
+local function enterInIndex(isNew)
+  local heldUntil = nowMs + keepMs - ${KEEP_IDLE_KEY_MS - MAX_SILENCE_MS}
+  if isNew or (timeOf(log) or 0) < heldUntil then redis.call('ZADD', index, heldUntil + 1000, log) end
+  if not isNew then return end
+  for _, old in ipairs(redis.call('ZRANGEBYSCORE', index, 0, nowMs, 'LIMIT', 0, ${PRUNED_AT_ONCE})) do
+    if old ~= 'quiet' then redis.call('ZREM', index, old) end
+  end
+end`;
