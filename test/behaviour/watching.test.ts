@@ -1,3 +1,5 @@
+import { once } from 'node:events';
+import { setTimeout } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { failsWith, inBackground, lineUp } from '../support/lock-checks.ts';
 import { ownersIn, untilOwners } from '../support/watch-checks.ts';
@@ -28,6 +30,20 @@ onEveryBackend((test, { fences, semaphores }) => {
     // On a stalled machine the lease may be over before this starts. It must be seen to be over either way.
     await untilOwners(locks.watch(key), []);
     expect(dying.signal.aborted).toBe(true);
+  });
+
+  test('a watch that is already open sees the only holder run out', async ({ locks, rival, key }) => {
+    const watch = locks.watch(key);
+    await watch.next();
+    // Nothing shows when a watch has connected. If it is later than this, the test is only less strict.
+    await setTimeout(500);
+    const seen = untilOwners(watch, ['dying']);
+    // A stalled machine may miss a whole lease, so the holder tries until it has been seen.
+    for (let wasSeen = false; !wasSeen; ) {
+      const { signal } = await rival.acquire(key, { owner: 'dying', ttlMs: 3000, autoRenew: false });
+      wasSeen = await Promise.race([seen.then(() => true), once(signal, 'abort').then(() => false)]);
+    }
+    expect(await untilOwners(watch, [])).toMatchObject({ key, waiting: 0 });
   });
 
   test("a watch ends with its signal's reason, with closed, or quietly with the loop", async ({

@@ -1,8 +1,10 @@
 import { once } from 'node:events';
+import { setTimeout } from 'node:timers/promises';
 import { expect, onTestFinished } from 'vitest';
 import { WebSocket } from 'ws';
 import { edge, failover } from '../../sdk/index.ts';
 import { MAX_WATCHES } from '../../src/protocol/limits.ts';
+import { PUSH_PAUSE_MS } from '../../src/service/key/status-feed.ts';
 import { signToken } from '../../src/service/token.ts';
 import { eventually, failsWith } from '../support/lock-checks.ts';
 import { untilOwners } from '../support/watch-checks.ts';
@@ -32,6 +34,28 @@ test('changes are pushed, and after a cut the watch catches up and connects agai
   await direct.acquire(key, { owner: 'second' });
   await untilOwners(watch, ['second']);
   expect(count(proxy, 'status')).toBe(polls);
+});
+
+test('a push tells of the end of a lease that was taken over HTTP and left to run out', async ({
+  proxied,
+  proxy,
+  direct,
+  key,
+}) => {
+  const watch = proxied().watch(key);
+  await watch.next();
+  const first = await direct.acquire(key, { owner: 'first' });
+  await untilOwners(watch, ['first']);
+  await first.release();
+  await untilOwners(watch, []);
+  // A push that is put off would step the key again, and so set the alarm by chance.
+  await setTimeout(3 * PUSH_PAUSE_MS);
+  const holder = proxied({ transport: 'http' });
+  const seen = untilOwners(watch, ['gone']);
+  (await holder.acquire(key, { owner: 'gone', ttlMs: 3000 })).detach();
+  await seen;
+  await untilOwners(watch, []);
+  expect(count(proxy, 'status')).toBe(1);
 });
 
 test('a socket that dies silently is replaced', async ({ proxied, proxy, direct, key }) => {

@@ -1,6 +1,6 @@
 import { env } from 'cloudflare:workers';
 import { expect, test } from 'vitest';
-import { MAX_SILENCE_MS, MAX_WATCHES } from '../../src/protocol/limits.ts';
+import { KEEP_IDLE_KEY_MS, MAX_SILENCE_MS, MAX_WATCHES } from '../../src/protocol/limits.ts';
 import { signToken } from '../../src/service/token.ts';
 import { HOUR_MS } from '../support/wire.ts';
 import { keyObject } from './key-object.ts';
@@ -86,4 +86,29 @@ test('one watch too many is refused, until another has left or fallen silent', a
   lock.clock.nowMs += MAX_SILENCE_MS;
   expect((await watch(lock)).first.status).toBe('ok');
   expect(await all[1].next()).toEqual({ status: 'timeout', message: expect.stringContaining('ping') });
+});
+
+test.for(['before the grant', 'in the instant of the grant', 'after the grant'])(
+  'a watch that starts %s sees the only holder, which came over HTTP, run out',
+  async (when) => {
+    const lock = keyObject();
+    const early = when === 'before the grant' ? await watch(lock) : undefined;
+    const endMs = lock.clock.nowMs + 1000;
+    await lock.post('acquire-for-me', { ttlMs: 1000 });
+    if (when === 'after the grant') lock.clock.nowMs += 1;
+    const watching = early ?? (await watch(lock));
+    expect((early ? await early.next() : watching.first).holders).toHaveLength(1);
+    await lock.evict();
+    expect((await lock.stored()).alarmAtMs).toBe(endMs);
+    lock.clock.nowMs = endMs;
+    await lock.ring();
+    expect(await watching.next()).toMatchObject({ holders: [] });
+  },
+);
+
+test('once the last watch has left, a lone holder over HTTP again gets no alarm at its end', async () => {
+  const lock = keyObject();
+  await (await watch(lock)).close();
+  await lock.post('acquire-for-me', { ttlMs: 1000 });
+  expect((await lock.stored()).alarmAtMs).toBeGreaterThan(lock.clock.nowMs + KEEP_IDLE_KEY_MS);
 });

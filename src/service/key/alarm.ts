@@ -10,12 +10,15 @@ interface Reasons {
   deadlineMs: number | null;
   /** When the key may be erased, if it is idle. */
   forgetAtMs: number | null;
-  watchAtMs: number;
+  /** When the next report to the board is due. */
+  reportAtMs: number;
+  /** Whether a socket watches the key, and so must hear of each lease's end. */
+  isWatched: boolean;
 }
 
 /**
  * Whether the key's only holder has just been granted, over HTTP. Nobody waits for its end and it has no socket to
- * hear of it on, and whoever comes next settles the deadline first. So its end needs no alarm.
+ * hear of it on, and whoever comes next settles the deadline first. So only a watch needs an alarm at its end.
  */
 function isLoneNewGrant({ holders, queue }: KeyState, nowMs: number): boolean {
   if (holders.size !== 1 || queue.size > 0) return false;
@@ -26,14 +29,14 @@ function isLoneNewGrant({ holders, queue }: KeyState, nowMs: number): boolean {
 /** Returns the time to set the alarm to, unless one is already due by `latestMs`. Both may be `Infinity`. */
 export function alarmFor(
   state: KeyState,
-  { deadlineMs, forgetAtMs, watchAtMs }: Reasons,
+  { deadlineMs, forgetAtMs, reportAtMs, isWatched }: Reasons,
   nowMs: number,
 ): { atMs: number; latestMs: number } {
-  if (isLoneNewGrant(state, nowMs) && (deadlineMs ?? Infinity) <= nowMs + ERASE_SLACK_MS) {
+  if (!isWatched && isLoneNewGrant(state, nowMs) && (deadlineMs ?? Infinity) <= nowMs + ERASE_SLACK_MS) {
     // If the key is used only once, this one alarm will erase it.
-    const atMs = Math.min(nowMs + KEEP_IDLE_KEY_MS + ERASE_SLACK_MS, watchAtMs);
+    const atMs = Math.min(nowMs + KEEP_IDLE_KEY_MS + ERASE_SLACK_MS, reportAtMs);
     return { atMs, latestMs: atMs };
   }
-  const atMs = Math.min(deadlineMs ?? forgetAtMs ?? Infinity, watchAtMs);
-  return { atMs, latestMs: atMs === forgetAtMs ? Math.min(atMs + ERASE_SLACK_MS, watchAtMs) : atMs };
+  const atMs = Math.min(deadlineMs ?? forgetAtMs ?? Infinity, reportAtMs);
+  return { atMs, latestMs: atMs === forgetAtMs ? Math.min(atMs + ERASE_SLACK_MS, reportAtMs) : atMs };
 }

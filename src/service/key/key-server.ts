@@ -115,6 +115,8 @@ export class KeyServer {
       this.#step({ type: 'tick' }, nowMs);
       const loaded = this.#load();
       this.#feed.add(loaded.sockets.attachmentOf(socket).name, loaded, nowMs);
+      // The first step knew nothing of this watch, and may have left a lease's end without an alarm.
+      this.#step({ type: 'tick' }, nowMs);
     });
     if (failure) closeWith(socket, failure);
   }
@@ -211,7 +213,7 @@ export class KeyServer {
     });
     table.write(effects.holders, state);
     sockets.keep(effects.waiters);
-    const watchAtMs = this.#host.watcher?.stepped(state, effects, nowMs) ?? Infinity;
+    const reportAtMs = this.#host.watcher?.stepped(state, effects, nowMs) ?? Infinity;
 
     // An alarm takes up storage too, so one that finds no rows still erases.
     const forgetAtMs = table.isEmpty && !mayErase ? null : state.forgetAtMs;
@@ -221,7 +223,7 @@ export class KeyServer {
     } else {
       const { atMs, latestMs } = alarmFor(
         state,
-        { deadlineMs: effects.wakeAtMs, forgetAtMs, watchAtMs },
+        { deadlineMs: effects.wakeAtMs, forgetAtMs, reportAtMs, isWatched: sockets.watches.size > 0 },
         nowMs,
       );
       this.#wakeBy(atMs, latestMs);
