@@ -1,12 +1,15 @@
 import { LockError } from '../../src/protocol/lock-error.ts';
 import { asyncDispose } from '../client/lease-handle.ts';
-import type { Item } from './stock.ts';
+import type { Item } from './idle-items.ts';
 
 /** One object, lent until `release` or `discard`. Neither rejects, and only the first call counts. */
 export interface Loan<T> extends AsyncDisposable {
   /** Throws once the loan has ended, because the object may be someone else's by then. */
   readonly value: T;
-  /** Aborts if the guard's lease is lost. The object stays lent, but no longer counts against the limit. */
+  /**
+   * Aborts with `lease_lost` if the guard's lease is lost: the object stays lent, but no longer counts against the
+   * limit. Aborts with `closed` when the guard's client closes, which waits for the loan to end.
+   */
   readonly signal: AbortSignal;
   /** Gives the object back. */
   release(): Promise<void>;

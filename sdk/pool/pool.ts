@@ -1,5 +1,5 @@
 /*
- * A caller takes three things in turn: a place, the guard's lease, an object. The place comes first so
+ * A caller takes three things in turn: a permit, a share of the guard, an object. The permit comes first so
  * that a process never sits on a share of the fleet's limit that it has no room to use. They go back in
  * reverse, so an object is reset or destroyed before anyone else may have its share.
  */
@@ -9,12 +9,12 @@ import { DEFAULT_WAIT_MS } from '../../src/protocol/limits.ts';
 import { LockError } from '../../src/protocol/lock-error.ts';
 import { callback, parse } from '../../src/protocol/schema.ts';
 import { duration } from '../../src/protocol/text.ts';
-import type { Lease } from '../client/lease.ts';
 import { asyncDispose } from '../client/lease-handle.ts';
+import { IdleItems, type Item } from './idle-items.ts';
 import { createLoan, type Loan } from './loan.ts';
 import { type PoolOptions, readPoolOptions, readSignal } from './options.ts';
-import { Places } from './places.ts';
-import { type Item, Stock } from './stock.ts';
+import { Permits } from './permits.ts';
+import { acquireShare, type Share } from './share.ts';
 
 export interface PoolStats {
   /** Objects that exist, counting those being made or destroyed. */
@@ -41,7 +41,7 @@ export interface Pool<T> extends AsyncDisposable {
 
 interface Taken<T> {
   item: Item<T>;
-  lease: Lease | undefined;
+  share: Share | undefined;
 }
 
 export function createPool<T>(given: PoolOptions<T>): Pool<T> {
@@ -49,44 +49,43 @@ export function createPool<T>(given: PoolOptions<T>): Pool<T> {
   const { clock } = platform;
   const { max, guard } = options;
   const waitMs = options.waitMs ?? DEFAULT_WAIT_MS;
-  const places = new Places(max);
-  const stock = new Stock(options);
+  const permits = new Permits(max);
+  const items = new IdleItems(options);
   const waits = new Set<AbortController>();
   const unguarded = new WeakSet<Loan<T>>();
   let inUse = 0;
   let closing: Promise<void> | undefined;
 
   async function take(signal: AbortSignal): Promise<Taken<T>> {
-    if (waitMs === 0 && places.full) throw timedOut();
+    if (waitMs === 0 && permits.full) throw timedOut();
     const deadlineMs = clock.nowMs() + waitMs;
-    await places.take(signal);
-    let lease: Lease | undefined;
+    await permits.acquire(signal);
+    let share: Share | undefined;
     try {
-      lease = await guard?.locks.acquire(guard.key, {
-        limit: guard.limit,
-        waitMs: Math.max(0, deadlineMs - clock.nowMs()),
-        signal,
-      });
-      return { item: await stock.take(signal), lease };
+      if (guard) {
+        const leftMs = Math.max(0, deadlineMs - clock.nowMs());
+        share = await acquireShare(guard.locks, guard.key, { limit: guard.limit, waitMs: leftMs, signal });
+      }
+      return { item: await items.take(signal), share };
     } catch (error) {
-      await leave(lease);
+      await leave(share);
       throw error;
     }
   }
 
   /** Gives whether the lease was still held. */
-  async function leave(lease: Lease | undefined): Promise<boolean> {
-    const held = (await lease?.release()) ?? true;
-    places.give();
+  async function leave(share: Share | undefined): Promise<boolean> {
+    const held = (await share?.release()) ?? true;
+    permits.release();
     return held;
   }
 
-  function lend({ item, lease }: Taken<T>): Loan<T> {
+  function lend({ item, share }: Taken<T>): Loan<T> {
     inUse++;
-    const loan = createLoan(item, (lease ?? new AbortController()).signal, async (ending) => {
+    const loan = createLoan(item, (share ?? new AbortController()).signal, async (ending) => {
       inUse--;
-      await (ending === 'release' ? stock.giveBack(item) : stock.destroy(item));
-      if (!(await leave(lease))) unguarded.add(loan);
+      await (ending === 'release' ? items.giveBack(item) : items.destroy(item));
+      if (!(await leave(share))) unguarded.add(loan);
     });
     return loan;
   }
@@ -109,13 +108,13 @@ export function createPool<T>(given: PoolOptions<T>): Pool<T> {
         reject(error);
       };
       waits.add(wait);
-      // The caller hears at once. A hook that is running cannot be stopped, and keeps the place until it ends.
+      // The caller hears at once. A hook that is running cannot be stopped, and keeps the permit until it ends.
       onAbort(wait.signal, fail);
       take(wait.signal).then(async (taken) => {
-        if (taken.lease?.signal.aborted) wait.abort(taken.lease.signal.reason);
+        if (taken.share?.signal.aborted) wait.abort(taken.share.signal.reason);
         if (wait.signal.aborted) {
-          await stock.shelve(taken.item);
-          await leave(taken.lease);
+          await items.add(taken.item);
+          await leave(taken.share);
         } else {
           stopWaiting();
           resolve(lend(taken));
@@ -141,7 +140,7 @@ export function createPool<T>(given: PoolOptions<T>): Pool<T> {
 
   async function drain(): Promise<void> {
     for (const wait of waits) wait.abort(closed());
-    await Promise.all([stock.close(), places.allFree()]);
+    await Promise.all([items.close(), permits.allFree()]);
   }
 
   function close(): Promise<void> {
@@ -161,7 +160,7 @@ export function createPool<T>(given: PoolOptions<T>): Pool<T> {
     use,
     acquire,
     get stats() {
-      return { size: stock.size, idle: stock.idle, inUse, waiting: waits.size };
+      return { size: items.size, idle: items.idle, inUse, waiting: waits.size };
     },
     close,
     [asyncDispose]: close,

@@ -56,3 +56,60 @@ test('with idleMs: 0 an object is gone before its share goes to another pool', a
   await Promise.all([other.acquire(), loan.release()]);
   expect(events).toEqual(['destroyed', 'created']);
 });
+
+test.for(['release', 'discard'])(
+  'closing the client keeps the share of a lent object until its %s has finished',
+  async (ending) => {
+    const backend = memory();
+    const [locks, rival] = [createLocks({ backend }), createLocks({ backend })];
+    const isFree = async () => (await rival.inspect('db')).holders.length === 0;
+    const freeDuringHook = [];
+    const hook = async () => freeDuringHook.push(await isFree());
+    const guard = { locks, key: 'db', limit: 1 };
+    const pool = createPool({ create: () => ({}), reset: hook, destroy: hook, max: 1, guard });
+    const loan = await pool.acquire();
+    const onClosed = vi.fn();
+    const closing = locks.close().then(onClosed);
+    await new Promise(setImmediate);
+    expect(loan.signal.reason).toMatchObject({ code: 'closed' });
+    expect([await isFree(), onClosed.mock.calls]).toEqual([false, []]);
+
+    await loan[ending]();
+    await closing;
+    expect([freeDuringHook, await isFree()]).toEqual([[false], true]);
+    await expect(pool.acquire()).rejects.toMatchObject({ code: 'closed' });
+  },
+);
+
+test('work that ends after the client began to close was guarded, so use gives its result', async () => {
+  const { locks, pool } = guarded();
+  let closing: Promise<void>;
+  const work = async () => {
+    closing = locks.close();
+    await new Promise(setImmediate);
+    return 'done';
+  };
+  expect(await pool.use(work)).toBe('done');
+  await closing;
+});
+
+test('closing the client waits for an object that is being made, and lends it to nobody', async () => {
+  const [started, made] = [Promise.withResolvers(), Promise.withResolvers()];
+  const { locks, pool } = guarded({ create: () => started.resolve() ?? made.promise });
+  const refused = pool.acquire().catch(({ code }) => code);
+  await started.promise;
+  const onClosed = vi.fn();
+  const closing = locks.close().then(onClosed);
+  await new Promise(setImmediate);
+  expect(onClosed).not.toHaveBeenCalled();
+  made.resolve({});
+  await closing;
+  expect(await refused).toBe('closed');
+});
+
+test('with reentrant, two loans of one caller take two shares', async () => {
+  const locks = createLocks({ backend: memory(), reentrant: true });
+  const pool = createPool({ create: () => ({}), max: 2, guard: { locks, key: 'db', limit: 2 } });
+  const { holders } = await pool.use(() => pool.use(() => locks.inspect('db')));
+  expect(holders).toHaveLength(2);
+});

@@ -11,10 +11,10 @@ interface IdleItem<T> extends Item<T> {
 }
 
 /**
- * A pool's objects, from `create` to `destroy`. It lends the one that came back last, so that a surplus
- * grows old and is destroyed. Whoever calls `take` has one of the pool's `max` places.
+ * A pool's objects while they are not lent: it creates, keeps and destroys them. It lends the one that came back
+ * last, so that a surplus grows old and is destroyed. Whoever calls `take` has one of the pool's `max` permits.
  */
-export class Stock<T> {
+export class IdleItems<T> {
   readonly #options: PoolOptions<T>;
   /** Oldest first. */
   readonly #idle: IdleItem<T>[] = [];
@@ -22,7 +22,7 @@ export class Stock<T> {
   #idleMs: number;
   #size = 0;
   #stopTimer: Cancel | undefined;
-  readonly #wakeTakers: (() => void)[] = [];
+  readonly #waiters: (() => void)[] = [];
 
   constructor(options: PoolOptions<T>) {
     this.#options = options;
@@ -49,18 +49,18 @@ export class Stock<T> {
       } else if (this.#size < this.#options.max) {
         return this.#create();
       } else {
-        // The caller has a place, so what fills the pool is an evicted object that is still being destroyed.
-        await new Promise<void>((wake) => this.#wakeTakers.push(wake));
+        // The caller has a permit, so what fills the pool is an evicted object that is still being destroyed.
+        await new Promise<void>((wake) => this.#waiters.push(wake));
       }
     }
   }
 
   async giveBack(item: Item<T>): Promise<void> {
-    await ((await passes(this.#options.reset, item)) ? this.shelve(item) : this.destroy(item));
+    await ((await passes(this.#options.reset, item)) ? this.add(item) : this.destroy(item));
   }
 
   /** Takes back an object that needs no reset. */
-  async shelve(item: Item<T>): Promise<void> {
+  async add(item: Item<T>): Promise<void> {
     if (this.#idleMs === 0) return this.destroy(item);
     this.#idle.push({ value: item.value, expiresAtMs: clock.nowMs() + this.#idleMs });
     if (this.#idle.length === 1) this.#scheduleEviction();
@@ -97,7 +97,7 @@ export class Stock<T> {
   }
 
   #changed(): void {
-    for (const wake of this.#wakeTakers.splice(0)) wake();
+    for (const wake of this.#waiters.splice(0)) wake();
   }
 
   #evict(): void {

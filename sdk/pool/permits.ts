@@ -1,5 +1,5 @@
-/** A first-in, first-out semaphore. A freed place passes straight to the first waiter, so none is overtaken. */
-export class Places {
+/** A first-in, first-out semaphore. A freed permit passes straight to the first waiter, so none is overtaken. */
+export class Permits {
   readonly #count: number;
   #free: number;
   #onAllFree: (() => void) | undefined;
@@ -16,7 +16,7 @@ export class Places {
     return this.#free === 0;
   }
 
-  async take(signal: AbortSignal): Promise<void> {
+  async acquire(signal: AbortSignal): Promise<void> {
     signal.throwIfAborted();
     if (!this.full) {
       this.#free--;
@@ -25,13 +25,13 @@ export class Places {
     await new Promise<void>((admit, reject) => {
       this.#waiters.add(admit);
       signal.addEventListener('abort', () => {
-        // If the place came first, the waiter has it and must give it back.
+        // If the permit came first, the waiter has it and must give it back.
         if (this.#waiters.delete(admit)) reject(signal.reason);
       });
     });
   }
 
-  give(): void {
+  release(): void {
     const admit = this.#waiters.size > 0 ? this.#next.next().value : undefined;
     if (admit) {
       this.#waiters.delete(admit);
