@@ -10,6 +10,7 @@ import { LockError } from '../../src/protocol/lock-error.ts';
 import { callback, parse } from '../../src/protocol/schema.ts';
 import { duration } from '../../src/protocol/text.ts';
 import { asyncDispose } from '../client/lease-handle.ts';
+import { refuseGenerator } from '../client/work.ts';
 import { IdleItems, type Item } from './idle-items.ts';
 import { createLoan, type Loan } from './loan.ts';
 import { type PoolOptions, readPoolOptions, readSignal } from './options.ts';
@@ -131,6 +132,7 @@ export function createPool<T>(given: PoolOptions<T>): Pool<T> {
     let result: Awaited<ReturnType<typeof work>>;
     try {
       result = await work(loan.value, loan);
+      mustBeFinished(result);
     } finally {
       await loan.release();
     }
@@ -165,6 +167,18 @@ export function createPool<T>(given: PoolOptions<T>): Pool<T> {
     close,
     [asyncDispose]: close,
   };
+}
+
+/** A generator's body would use the object after it has gone back. A loan has no `holdFor`, so the advice differs. */
+function mustBeFinished(result: unknown): void {
+  try {
+    refuseGenerator(result);
+  } catch {
+    throw new LockError(
+      'invalid',
+      'work returns a generator, which would run after the loan. Call acquire() inside it.',
+    );
+  }
 }
 
 function closed(): LockError {

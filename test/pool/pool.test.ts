@@ -201,3 +201,12 @@ test.each([
   expect(pool.stats).toEqual({ size: 0, idle: 0, inUse: 0, waiting: 0 });
   expect((await pool.acquire(null)).value).toBe(1);
 });
+
+test('a generator is refused as work, since its body would run after the loan', async () => {
+  const pool = createPool({ create: () => ({}), max: 1 });
+  await expect(pool.use(async function* () {})).rejects.toMatchObject({
+    code: 'invalid',
+    message: expect.stringContaining('acquire()'),
+  });
+  expect(pool.stats).toMatchObject({ idle: 1, inUse: 0 });
+});
