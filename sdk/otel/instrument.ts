@@ -1,38 +1,55 @@
 import { onAbort } from '../../src/leasing/runtime.ts';
-import { hasCode } from '../../src/protocol/lock-error.ts';
 import { locksField } from '../../src/protocol/locks-field.ts';
-import { parse } from '../../src/protocol/schema.ts';
+import { field, optional, parse, readOptions, record } from '../../src/protocol/schema.ts';
 import type { Hooks } from '../client/client.ts';
 import type { SingleflightOptions } from '../client/flight.ts';
 import type { Lease, MultiLease } from '../client/lease.ts';
 import type { ForAnyResult, Locks } from '../client/locks.ts';
 import type { AcquireOptions } from '../client/options.ts';
 import type { LockEvent } from '../layers/events.ts';
+import type { InstrumentOptions } from './attributes.ts';
 import { instruments } from './metrics.ts';
-import { type Hold, Wait } from './phases.ts';
+import { Wait } from './phases.ts';
 
 type AnyLease = Lease | MultiLease;
 type Work = (lease: AnyLease) => unknown;
 type Options = SingleflightOptions<unknown> | undefined;
 
+const instrumentOptions = record({
+  key: optional(
+    field<InstrumentOptions['key']>(
+      'false or a function',
+      (input) => input === false || typeof input === 'function',
+    ),
+  ),
+});
+
+const settingsOf = new WeakMap<Locks, InstrumentOptions>();
+
 /** Makes the client report spans and metrics to OpenTelemetry's global providers, and returns the same client. */
-export function instrument(locks: Locks): Locks {
+export function instrument(locks: Locks, given?: InstrumentOptions): Locks {
   parse(locksField, locks, 'locks');
-  const listeners = (locks as Locks & Hooks)['~listeners'];
-  if (listeners.includes(countEvent)) return locks;
-  listeners.push(countEvent);
+  const settings = readOptions(instrumentOptions, given);
+  const earlier = settingsOf.get(locks);
+  if (earlier) {
+    // Keys stay hidden whichever of two calls asks for it.
+    Object.assign(earlier, settings);
+    return locks;
+  }
+  settingsOf.set(locks, settings);
+  (locks as Locks & Hooks)['~listeners'].push(countEvent);
 
   const { acquire, tryAcquire, acquireAll, acquireForAny, resume, withLock, singleflight } = locks;
   return Object.assign(locks, {
-    acquire: traceTaking(acquire),
-    tryAcquire: traceTaking(tryAcquire),
-    acquireAll: traceTaking(acquireAll),
-    acquireForAny: traceTaking(acquireForAny),
+    acquire: traceTaking(acquire, settings),
+    tryAcquire: traceTaking(tryAcquire, settings),
+    acquireAll: traceTaking(acquireAll, settings),
+    acquireForAny: traceTaking(acquireForAny, settings),
     // A ticket is a secret, so it must not stand where the key does.
     resume: (ticket: string, options?: AcquireOptions) =>
-      traceTaking(() => resume(ticket, options))(undefined, options),
-    withLock: traceWithLock(withLock),
-    singleflight: traceSingleflight(singleflight),
+      traceTaking(() => resume(ticket, options), settings)(undefined, options),
+    withLock: traceWithLock(withLock, settings),
+    singleflight: traceSingleflight(singleflight, settings),
   });
 }
 
@@ -44,9 +61,10 @@ function countEvent({ type }: LockEvent): void {
 /** For the calls that hand a lease over to their caller. */
 function traceTaking<K>(
   call: (keys: K, options?: AcquireOptions) => Promise<AnyLease | ForAnyResult | null>,
+  settings: InstrumentOptions,
 ) {
   return async (keys: K, options?: AcquireOptions) => {
-    const wait = new Wait(keys);
+    const wait = new Wait(keys, settings);
     const result = await wait.watch(call(keys, options), options?.signal);
     const lease = result && ('status' in result ? result.status === 'locked' && result.lease : result);
     if (!lease) wait.end(result ? 'done' : 'busy');
@@ -59,37 +77,20 @@ function traceTaking<K>(
   };
 }
 
-function traceWithLock(withLock: Locks['withLock']) {
+function traceWithLock(withLock: Locks['withLock'], settings: InstrumentOptions) {
   return async (keys: string, work: Work, options?: AcquireOptions) => {
-    const wait = new Wait(keys);
-    let hold: Hold | undefined;
-    let hasReturned = false;
-    const traced = wrap(work, async (lease) => {
-      hold = wait.granted(lease);
-      const result = await hold.run(() => work(lease));
-      hasReturned = true;
-      return result;
-    });
-    try {
-      return await wait.watch(withLock(keys, traced, options), options?.signal);
-    } catch (error) {
-      // Some losses come to light only at the release.
-      if (hasReturned && hasCode(error, 'lease_lost')) hold?.lost(error);
-      throw error;
-    } finally {
-      hold?.end();
-    }
+    const wait = new Wait(keys, settings);
+    return wait.watch(withLock(keys, traceWork(work, wait), options), options?.signal);
   };
 }
 
-function traceSingleflight(singleflight: Locks['singleflight']) {
+function traceWork(work: Work, wait: Wait): Work {
+  return wrap(work, (lease) => wait.granted(lease).run(() => work(lease)));
+}
+
+function traceSingleflight(singleflight: Locks['singleflight'], settings: InstrumentOptions) {
   return async (key: string, work: Work, options?: Options) => {
-    const wait = new Wait(key);
-    // The work may outlive this call, for the sake of the others who have joined it.
-    const traced = wrap(work, (lease) => {
-      const hold = wait.granted(lease);
-      return hold.run(() => work(lease)).finally(() => hold.end());
-    });
+    const wait = new Wait(key, settings);
     let outcome = 'done';
     const noting = (name: 'cached' | 'stale') =>
       wrap(options?.[name], async () => {
@@ -99,7 +100,7 @@ function traceSingleflight(singleflight: Locks['singleflight']) {
       });
     const noted = options?.cached || options?.stale;
     const given = noted ? { ...options, cached: noting('cached'), stale: noting('stale') } : options;
-    const result = await wait.watch(singleflight(key, traced, given), options?.signal);
+    const result = await wait.watch(singleflight(key, traceWork(work, wait), given), options?.signal);
     wait.end(outcome);
     return result;
   };

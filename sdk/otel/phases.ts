@@ -1,26 +1,29 @@
 /** The two phases of a call, the wait and the hold. Each is a span and an entry in a histogram. */
 import { type Attributes, type Context, context, type Span, SpanStatusCode, trace } from '@opentelemetry/api';
 import { onAbort } from '../../src/leasing/runtime.ts';
-import { hasCode, LockError, messageOf } from '../../src/protocol/lock-error.ts';
+import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
+import { type HasHandle, handleOf } from '../client/handle-of.ts';
 import type { Lease, MultiLease } from '../client/lease.ts';
-import { asyncDispose } from '../client/lease-handle.ts';
+import { errorType, type InstrumentOptions, keyAttributes, statusMessage } from './attributes.ts';
 import { instruments } from './metrics.ts';
 
 class Phase {
   protected readonly span: Span;
+  protected readonly options: InstrumentOptions;
   protected hasEnded = false;
   readonly #name: 'wait' | 'hold';
   readonly #startMs = performance.now();
 
-  constructor(name: 'wait' | 'hold', attributes: Attributes, parent: Context) {
+  constructor(name: 'wait' | 'hold', attributes: Attributes, parent: Context, options: InstrumentOptions) {
     this.#name = name;
+    this.options = options;
     this.span = trace.getTracer('herdlock').startSpan(`herdlock.${name}`, { attributes }, parent);
   }
 
-  markFailed(type: string, error: unknown): void {
+  protected markFailed(error: unknown, type = errorType(error)): void {
     if (this.hasEnded) return;
     this.span.setAttribute('error.type', type);
-    this.span.setStatus({ code: SpanStatusCode.ERROR, message: messageOf(error) });
+    this.span.setStatus({ code: SpanStatusCode.ERROR, message: statusMessage(error, this.options) });
   }
 
   /** `labels` go on the metric too, so they must have few values: never a key. */
@@ -32,17 +35,12 @@ class Phase {
   }
 }
 
-function describeKeys(keys: unknown): Attributes {
-  if (!Array.isArray(keys)) return typeof keys === 'string' ? { 'herdlock.key': keys } : {};
-  return { 'herdlock.keys': keys.map((each) => each?.key ?? each) };
-}
-
 export class Wait extends Phase {
   /** The caller's context, which is the parent of the hold too. */
   readonly #parent = context.active();
 
-  constructor(keys: unknown) {
-    super('wait', describeKeys(keys), context.active());
+  constructor(keys: unknown, options: InstrumentOptions) {
+    super('wait', keyAttributes(keys, options), context.active(), options);
   }
 
   end(outcome: string): void {
@@ -51,7 +49,7 @@ export class Wait extends Phase {
 
   granted(lease: Lease | MultiLease): Hold {
     this.end('locked');
-    return new Hold(lease, this.#parent);
+    return new Hold(lease, this.#parent, this.options);
   }
 
   /** Ends the wait if the call rejects before it has a lease. An abort is the caller's wish, and no failure. */
@@ -60,10 +58,10 @@ export class Wait extends Phase {
       return await call;
     } catch (error) {
       if (signal?.aborted && error === signal.reason) this.end('aborted');
-      const type = error instanceof LockError ? error.code : 'error';
-      if (type === 'timeout' && !this.hasEnded) instruments().timeouts.add(1);
-      this.markFailed(type, error);
-      this.end(type);
+      const outcome = error instanceof LockError ? error.code : 'error';
+      if (outcome === 'timeout' && !this.hasEnded) instruments().timeouts.add(1);
+      this.markFailed(error);
+      this.end(outcome);
       throw error;
     }
   }
@@ -74,17 +72,18 @@ export class Hold extends Phase {
   readonly #context: Context;
   #isLost = false;
 
-  constructor(lease: Lease | MultiLease, parent: Context) {
-    const about = 'keys' in lease ? describeKeys(lease.keys) : describeKeys(lease.key);
+  constructor(lease: Lease | MultiLease, parent: Context, options: InstrumentOptions) {
+    const about = keyAttributes('keys' in lease ? lease.keys : lease.key, options);
     super(
       'hold',
       'fence' in lease ? { ...about, 'herdlock.fence': lease.fence ?? undefined } : about,
       parent,
+      options,
     );
     this.#lease = lease;
     this.#context = trace.setSpan(parent, this.span);
-    onAbort(lease.signal, (reason) => hasCode(reason, 'lease_lost') && this.lost(reason));
-    this.#endWithRelease();
+    onAbort(lease.signal, (reason) => hasCode(reason, 'lease_lost') && this.#lost(reason));
+    this.#endWithLease();
   }
 
   /** Runs the work, so that its own spans fall under this one. */
@@ -92,47 +91,34 @@ export class Hold extends Phase {
     try {
       return await context.with(this.#context, work);
     } catch (error) {
-      const name = error instanceof Error ? error.name : 'error';
-      if (!this.#isLost) this.markFailed(error instanceof LockError ? error.code : name, error);
+      if (!this.#isLost) this.markFailed(error);
       throw error;
     }
   }
 
-  lost(error: unknown): void {
+  #lost(error: unknown): void {
     if (this.#isLost || this.hasEnded) return;
     this.#isLost = true;
     // A loss that aborted the signal was counted as the client's event.
     if (!this.#lease.signal.aborted) instruments().losses.add(1);
-    this.markFailed('lease_lost', error);
+    this.markFailed(error, 'lease_lost');
   }
 
   end(): void {
     this.finish({ 'herdlock.scope': this.#lease.scope });
   }
 
-  #endWithRelease(): void {
-    const { release, complete, detach } = this.#lease;
-    const ended = (wasHeld: boolean) => {
-      if (!wasHeld) this.lost('The lease had ended before its release.');
+  /** The release may come after the call has returned, when a stream or a nested call still uses the lease. */
+  #endWithLease(): void {
+    (this.#lease as Lease & HasHandle)[handleOf]().onEnd((wasHeld) => {
+      if (!wasHeld) this.#lost('The lease had ended before its release.');
       this.end();
-      return wasHeld;
-    };
-    // Only the first release can tell whether the lease was still held.
-    let isReleased = false;
-    const watch = (releasing: Promise<boolean>) => {
-      const isFirst = !isReleased;
-      isReleased = true;
-      return isFirst ? releasing.then(ended) : releasing;
-    };
-    Object.assign(this.#lease, {
-      release: () => watch(release()),
-      complete: (value: unknown) => watch(complete(value)),
-      [asyncDispose]: async () => void (await watch(release())),
-      detach: () => {
-        const ticket = detach();
-        this.end();
-        return ticket;
-      },
     });
+    const { detach } = this.#lease;
+    this.#lease.detach = () => {
+      const ticket = detach();
+      this.end();
+      return ticket;
+    };
   }
 }

@@ -1,3 +1,4 @@
+import { runInNewContext } from 'node:vm';
 import { context, metrics, SpanStatusCode, trace } from '@opentelemetry/api';
 import { AsyncLocalStorageContextManager } from '@opentelemetry/context-async-hooks';
 import { MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics';
@@ -36,6 +37,14 @@ function startSdk() {
   const spans = (name) => exporter.getFinishedSpans().filter((span) => span.name === name);
   return {
     spans,
+    /** All that an exporter would send, as text. */
+    everything: async () =>
+      JSON.stringify([
+        exporter
+          .getFinishedSpans()
+          .map(({ name, attributes, status, events, links }) => [name, attributes, status, events, links]),
+        await all(),
+      ]),
     outcomes: () => spans('herdlock.wait').map(({ attributes }) => attributes['herdlock.outcome']),
     points: async (name) =>
       ((await all()).find(({ descriptor }) => descriptor.name === name)?.dataPoints ?? []).map(
@@ -211,6 +220,7 @@ test("the work's error marks the hold, and bad input is refused as without instr
   expect(sdk.spans('herdlock.hold')[0].attributes['error.type']).toBe('SyntaxError');
   for (const call of [
     (client) => client.withLock(key, 'work'),
+    (client) => client.withLock(key, async function* () {}),
     (client) => client.acquireAll([null]),
     (client) => client.acquire(key, 5),
     (client) => client.singleflight(key, () => {}, { cached: 'no' }),
@@ -274,3 +284,88 @@ test.for([false, true])(
     expect((await locks.inspect(key)).holders).toEqual([]);
   },
 );
+
+class CardDeclined extends Error {}
+class BadAmount extends RangeError {}
+
+test.for([
+  ['CardDeclined', new CardDeclined('No funds.')],
+  ['BadAmount', new BadAmount()],
+  ['Error', new Error()],
+  ['Renamed', Object.assign(new Error(), { name: 'Renamed' })],
+  ['TimeoutError', new DOMException('Too slow.', 'TimeoutError')],
+  ['TypeError', runInNewContext('new TypeError()')],
+  ['_OTHER', 'text'],
+  ['_OTHER', undefined],
+  ['_OTHER', { name: 'ann' }],
+  ['_OTHER', Object.create(null)],
+])(
+  'error.type is %s on a hold and on a wait, and the caller gets what was thrown (%#)',
+  async ([type, thrown], { connect, key }) => {
+    const sdk = startSdk();
+    const locks = instrument(connect({ backend: memory() }));
+    const fail = () => Promise.reject(thrown);
+    await expect(locks.withLock(key, fail)).rejects.toBe(thrown);
+    await expect(locks.singleflight(key, () => {}, { cached: fail })).rejects.toBe(thrown);
+    const failed = [sdk.spans('herdlock.hold')[0], sdk.spans('herdlock.wait')[1]];
+    expect(failed.map(({ attributes }) => attributes['error.type'])).toEqual([type, type]);
+    expect(sdk.outcomes()).toEqual(['locked', 'error']);
+  },
+);
+
+const SECRET = 'user:ann@example.com';
+
+/** Makes every kind of span, and fails in every way whose message names the key. */
+async function useSecretKey(locks) {
+  const ignore = () => {};
+  await locks
+    .withLock([SECRET, { key: `${SECRET}/2` }], () => locks.acquire(SECRET, { waitMs: 0 }))
+    .catch(ignore);
+  await locks
+    .singleflight(SECRET, () => Promise.reject(new CardDeclined(encodeURIComponent(SECRET))))
+    .catch(ignore);
+  await locks.withLock(SECRET, () => locks.forceRelease(SECRET)).catch(ignore);
+  await (await locks.resume((await locks.tryAcquire(SECRET)).detach())).release();
+  await (await locks.acquireForAny(SECRET)).lease.release();
+  await (await locks.acquireAll([SECRET])).release();
+}
+
+test.for([
+  { name: 'false', key: false, recorded: [] },
+  { name: 'a function', key: (key) => key.split(':')[0], recorded: ['user'] },
+  { name: 'a function that returns nothing', key: () => undefined, recorded: [] },
+  { name: 'a function that throws', key: (key) => JSON.parse(key), recorded: [] },
+])('with $name as key, no raw key reaches telemetry', async ({ key, recorded }, { connect }) => {
+  const sdk = startSdk();
+  await useSecretKey(instrument(connect({ backend: memory() }), { key }));
+  expect(await sdk.everything()).not.toContain('example.com');
+  const all = ['herdlock.wait', 'herdlock.hold'].flatMap(sdk.spans).map(({ attributes }) => attributes);
+  const valuesOf = (...names) => [
+    ...new Set(all.flatMap((each) => names.flatMap((name) => each[name] ?? []))),
+  ];
+  expect(valuesOf('herdlock.key', 'herdlock.keys')).toEqual(recorded);
+  expect(valuesOf('error.type').sort()).toEqual(['CardDeclined', 'lease_lost', 'timeout']);
+});
+
+test('by default a status message names the key, and either of two instrument calls can hide it', async ({
+  connect,
+}) => {
+  const sdk = startSdk();
+  const client = () => connect({ backend: memory() });
+  await useSecretKey(instrument(instrument(client()), { key: false }));
+  await useSecretKey(instrument(instrument(client(), { key: false })));
+  expect(await sdk.everything()).not.toContain('example.com');
+  await useSecretKey(instrument(client()));
+  expect(await sdk.everything()).toContain(`Lock \\"${SECRET}`);
+  expect(() => instrument(client(), { key: 'hash' })).toThrow('key must be false or a function');
+  expect(() => instrument(client(), { keys: false })).toThrow('unknown field "keys"');
+});
+
+test('a hold lasts until the stream that it was handed to has ended', async ({ connect, key }) => {
+  const sdk = startSdk();
+  const locks = instrument(connect({ backend: memory() }));
+  const response = await locks.withLock(key, (lease) => lease.holdFor(new Response('body')));
+  expect(sdk.spans('herdlock.hold')).toEqual([]);
+  expect(await response.text()).toBe('body');
+  expect(sdk.spans('herdlock.hold')).toMatchObject([{ status: { code: SpanStatusCode.UNSET } }]);
+});
