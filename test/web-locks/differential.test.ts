@@ -50,6 +50,31 @@ test.for([
   },
 );
 
+test("query straight after a burst of requests lists what Node's own locks list", async ({
+  key,
+  connect,
+}) => {
+  const kinds = ['exclusive', 'shared'].flatMap((mode) => [{ mode }, { mode, ifAvailable: true }]);
+  const bursts = kinds.flatMap((a) =>
+    [...kinds, { steal: true }].flatMap((b) => kinds.map((c) => [a, b, c])),
+  );
+  async function listAfter(manager, burst) {
+    const ask = (options) => manager.request(key, options, () => setImmediate()).catch(() => {});
+    const requests = burst.map(ask);
+    const listing = manager.query();
+    // This one comes too late to be listed.
+    await Promise.all([...requests, ask({})]);
+    const { held, pending } = await listing;
+    return [held, pending].map((list) => list.filter(({ name }) => name === key).map(({ mode }) => mode));
+  }
+  const manager = webLocks(connect({ backend: memory() }));
+  for (const burst of bursts) {
+    expect(await listAfter(manager, burst), JSON.stringify(burst)).toEqual(
+      await listAfter(navigator.locks, burst),
+    );
+  }
+});
+
 const run = () => 'ran';
 const aborted = AbortSignal.abort(new RangeError());
 const { signal } = new AbortController();
@@ -66,6 +91,9 @@ test.for(
     [42, (lock) => lock.name],
     [Symbol('name'), run],
     ['-name', run],
+    ['', (lock) => lock.name],
+    ['a\ud800', (lock) => lock.name],
+    ['x'.repeat(100_000), (lock) => lock.name],
     ['name', { mode: 'other' }, run],
     ['name', { mode: null }, run],
     ['name', { unknown: true, ifAvailable: 1 }, run],

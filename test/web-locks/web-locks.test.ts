@@ -1,6 +1,11 @@
-import { expect } from 'vitest';
-import { edge, memory } from '../../sdk/index.ts';
+import { join } from 'node:path';
+import { DatabaseSync } from 'node:sqlite';
+import { setTimeout } from 'node:timers/promises';
+import { expect, vi } from 'vitest';
+import { edge, LockError, memory } from '../../sdk/index.ts';
+import { sqlite } from '../../sdk/sqlite.ts';
 import { testBackend } from '../../sdk/testing.ts';
+import { ASSUME_QUEUED_MS } from '../../sdk/web-locks/request-queue.ts';
 import { webLocks } from '../../sdk/web-locks.ts';
 import { TRANSPORTS, test } from '../sdk/service-test.ts';
 
@@ -114,15 +119,127 @@ test('steal is refused while anyone waits, and the holder keeps its lock', async
   expect([await holder.release(), await waiter]).toEqual([true, 'ran']);
 });
 
-test.for(['', 'x'.repeat(1025), '\ud800'])(
-  'a name that cannot be a key is refused (%#)',
-  async (name, { connect }) => {
-    await expect(webLocks(connect({ backend: memory() })).request(name, forEver)).rejects.toMatchObject({
-      name: 'NotSupportedError',
-      message: expect.stringContaining('1 to 1024 bytes'),
-    });
+test('names that cannot be keys exclude across clients, and each is a lock of its own', async ({
+  key,
+  address,
+  connect,
+}) => {
+  const [one, two] = upTo(2).map(() => webLocks(connect({ backend: edge(address), prefix: key })));
+  const long = 'x'.repeat(5000);
+  // The last would be a key, but for the prefix.
+  const names = ['', '""', '\ud800', '\ud801', '\ufffd', '\\ud800', long, `${long}y`, 'x'.repeat(1024)];
+  for (const name of names) {
+    const tryAll = () =>
+      Promise.all(names.map((each) => two.request(each, { ifAvailable: true }, (lock) => lock?.name)));
+    expect(await one.request(name, tryAll)).toEqual(names.map((each) => (each === name ? undefined : each)));
+  }
+  const held = Promise.withResolvers();
+  const stolen = nameOf(one.request('', () => forEver(held.resolve())));
+  await held.promise;
+  await two.request('', { steal: true }, () => {});
+  expect(await stolen).toBe('AbortError');
+});
+
+// Processes of different releases must lock the same key for a name.
+test.for([
+  ['settings', 'settings'],
+  ['é'.repeat(512), 'é'.repeat(512)],
+  ['', '-Eq4yyx7ALQHto1gbEnwf7jsNxTVy7WuvI5choD2C4SY'],
+  ['\ud800', '-jAxZ3Q0nWq3NRipf4S6zUsvf6vlh6uT4WkZgUh330vU'],
+])('a name has a fixed key (%#)', async ([name, key], { connect }) => {
+  const locks = connect({ backend: memory() });
+  expect((await webLocks(locks).request(name, () => locks.inspect(key))).holders).toHaveLength(1);
+});
+
+test.for(TRANSPORTS)(
+  'query straight after request tells a free lock from one that another client holds, over %s',
+  async (transport, { key, address, connect, direct }) => {
+    const manager = webLocks(connect({ backend: edge({ ...address, transport }) }));
+    const blocker = await direct.acquire(`${key}/busy`);
+    const startMs = performance.now();
+    let answeredInMs: number;
+    const requests = [
+      manager.request(`${key}/free`, () => {
+        answeredInMs = performance.now() - startMs;
+      }),
+      manager.request(`${key}/busy`, () => {}),
+    ];
+    const { held, pending } = await manager.query();
+    await blocker.release();
+    await Promise.all(requests);
+    expect(pending.at(-1).name).toBe(`${key}/busy`);
+    // On a stalled machine the answer may be too late for the query.
+    if (answeredInMs < ASSUME_QUEUED_MS) expect(held).toMatchObject([{ name: `${key}/free` }]);
   },
 );
+
+/** Holds back the client's next call of `method`, as a slow network would, until the result is called. */
+function delayNext(locks, method) {
+  const { promise, resolve } = Promise.withResolvers();
+  const call = locks[method];
+  vi.spyOn(locks, method).mockImplementationOnce((...args) => promise.then(() => call(...args)));
+  return resolve;
+}
+
+test.for([
+  ['shared', 'shared'],
+  ['exclusive', undefined],
+])(
+  'a reader with ifAvailable, behind a slow %s request for a free lock, gets %s',
+  async ([mode, expected], { key, connect }) => {
+    const locks = connect({ backend: memory() });
+    const manager = webLocks(locks);
+    const arrive = delayNext(locks, 'acquire');
+    const slow = manager.request(key, { mode }, () => 'ran');
+    expect(await manager.request(key, { mode: 'shared', ifAvailable: true }, (lock) => lock?.mode)).toBe(
+      expected,
+    );
+    arrive();
+    expect(await slow).toBe('ran');
+  },
+);
+
+test('ifAvailable gets a free lock, however long an earlier try takes to fail', async ({ key, connect }) => {
+  const locks = connect({ backend: memory() });
+  const manager = webLocks(locks);
+  vi.spyOn(locks, 'tryAcquire').mockImplementationOnce(async () => {
+    await setTimeout(ASSUME_QUEUED_MS + 200);
+    throw new LockError('queue_full', 'Overloaded.');
+  });
+  const tries = upTo(2).map(() => nameOf(manager.request(key, { ifAvailable: true }, (lock) => lock?.mode)));
+  expect(await Promise.all(tries)).toEqual(['LockError', 'exclusive']);
+});
+
+test('ifAvailable rejects in an outage, also behind a request that waits it out', async ({
+  key,
+  connect,
+}) => {
+  const backend = testBackend();
+  const manager = webLocks(connect({ backend }));
+  backend.setReachable(false);
+  const waiter = manager.request(key, () => 'ran');
+  await expect(manager.request(key, { ifAvailable: true }, (lock) => lock)).rejects.toMatchObject({
+    code: 'unavailable',
+  });
+  backend.setReachable(true);
+  expect(await waiter).toBe('ran');
+});
+
+test('ifAvailable rejects while another connection writes to the SQLite file', async ({
+  key,
+  folder,
+  connect,
+}) => {
+  const path = join(folder, 'locks.db');
+  const manager = webLocks(connect({ backend: sqlite({ path }) }));
+  const attempt = () => manager.request(key, { ifAvailable: true }, (lock) => lock?.mode);
+  expect(await attempt()).toBe('exclusive');
+  const writer = new DatabaseSync(path);
+  writer.exec('BEGIN IMMEDIATE');
+  const outcome = await attempt().catch(({ code }) => code);
+  writer.close();
+  expect([outcome, await attempt()]).toEqual(['queue_full', 'exclusive']);
+});
 
 test('closing the client ends a lock that is held for ever, and the wait behind it', async ({
   key,
