@@ -50,6 +50,6 @@ test('a quorum goes on waiting after a member was too slow to answer', async () 
   });
   const asking = locks.acquire('free', { waitMs: 120_000 });
   while (count('key: granted') === 0) await timeline.pass(1);
-  faults.plan('lost request', /acquire/, { times: 2 });
+  faults.plan('lost request', /acquire/, { times: 4 });
   expect((await finish(asking)).scope).toBe('global');
 });
