@@ -6,6 +6,7 @@ import { aboutKey, LockError } from '../../src/protocol/lock-error.ts';
 import type { Json, ReleaseOptions } from '../../src/protocol/messages.ts';
 import { optional, readOptions, record } from '../../src/protocol/schema.ts';
 import { duration, quote } from '../../src/protocol/text.ts';
+import { checkOnUse } from './checked-signal.ts';
 import type { ClientContext } from './context.ts';
 import { type HasHandle, handleOf } from './handle-of.ts';
 import { holdWhileRead, type StreamHold } from './hold-for.ts';
@@ -46,6 +47,7 @@ export class LeaseHandle {
   readonly #client: ClientContext;
   readonly #cancelMaxHold: Cancel;
   #controller: AbortController | undefined;
+  #cancelWatch: Cancel | undefined;
   #loss: LockError | undefined;
   /** Set once this holder has let go. The grant itself is kept while a nested call or a stream still uses it. */
   #released: Promise<boolean> | undefined;
@@ -133,8 +135,13 @@ export class LeaseHandle {
   signal(): AbortSignal {
     // After a pause, this notices a deadline whose timer has not run yet.
     this.#isHeld();
+    this.#watchDeadline();
     if (!this.#controller) {
       this.#controller = new AbortController();
+      checkOnUse(this.#controller.signal, {
+        check: () => this.#isHeld(),
+        watch: () => this.#watchDeadline(),
+      });
       onAbort(this.interrupted, (reason) => this.#controller?.abort(reason));
     }
     return this.#controller.signal;
@@ -174,8 +181,19 @@ export class LeaseHandle {
       return held && wasHeld;
     });
     this.#cancelMaxHold();
+    this.#cancelWatch?.();
     this.#client.host.keepAlive(this.#ended);
     return this.#ended;
+  }
+
+  /** A Worker's timers end with their request, so each request that waits on the signal needs one of its own. */
+  #watchDeadline(): void {
+    const { sharesIo, clock } = this.#client.host;
+    if (sharesIo || this.#ended) return;
+    this.#cancelWatch?.();
+    this.#cancelWatch = clock.after(Math.max(1, this.grant.validUntilMs - clock.nowMs()), () => {
+      if (this.#isHeld()) this.#watchDeadline();
+    });
   }
 
   #inChain<T>(step: () => T): T {
@@ -293,6 +311,7 @@ export class LeaseHandle {
     const tickets = this.grant.detach();
     this.#ended = this.#released = Promise.resolve(true);
     this.#cancelMaxHold();
+    this.#cancelWatch?.();
     this.#client.lifetime.remove(this);
     return writeTicket(isMulti ? tickets : (tickets[0] as (typeof tickets)[0]));
   }
