@@ -47,10 +47,11 @@ export async function lookUp<T>(lookup: Lookup<T> | undefined): Promise<Found<T>
 export function onDeadline<T>(
   { host: { clock }, lifetime }: ClientContext,
   { key, options, deadlineMs }: Call<T>,
+  flight: { mayBeFree?: boolean },
   refuse: (error: unknown) => void,
 ): Cancel {
   return clock.after(deadlineMs - clock.nowMs(), () =>
-    refuse(lifetime.explain([key], aboutKey(key, waitRanOut(options.waitMs)))),
+    refuse(lifetime.explain([key], aboutKey(key, waitRanOut(options.waitMs, flight.mayBeFree)))),
   );
 }
 
@@ -59,9 +60,11 @@ export function flyAlone<T>(client: ClientContext, call: Call<T>): Promise<Outco
   const stop = new Abort();
   const unlisten = onAbort(call.options.signal, (reason) => stop.abort(reason));
   let cancelDeadline: Cancel | undefined;
+  const flight: { mayBeFree?: boolean } = {};
   const wait = {
-    onWaiting() {
-      cancelDeadline ??= onDeadline(client, call, (error) => stop.abort(error));
+    onWaiting(mayBeFree?: boolean) {
+      flight.mayBeFree = mayBeFree;
+      cancelDeadline ??= onDeadline(client, call, flight, (error) => stop.abort(error));
     },
   };
   return fly(client, call, stop, wait, (taken) => resultOf(call, taken)).finally(() => {

@@ -31,6 +31,8 @@ interface Flight<T> {
   leader: Caller<T>;
   abandon: Abort;
   isWaiting?: boolean;
+  /** Whether it waits for a reply, and has not found the key busy. */
+  mayBeFree?: boolean;
   /** The signal of the lease, once the work is running. */
   working?: Signal;
   position?: number;
@@ -102,7 +104,7 @@ class SharedFlights {
       const caller: Caller<T> = {
         call,
         waiting() {
-          cancelDeadline ??= onDeadline(client, call, (refused) => leave({ refused }));
+          cancelDeadline ??= onDeadline(client, call, flight, (refused) => leave({ refused }));
         },
         stopWaiting() {
           cancelDeadline?.();
@@ -143,8 +145,8 @@ class SharedFlights {
   }
 
   #fly<T>(flight: Flight<T>): Promise<Outcome<T>> {
-    const onWaiting = () => {
-      Object.assign(flight, { isWaiting: true, position: undefined });
+    const onWaiting = (mayBeFree?: boolean) => {
+      Object.assign(flight, { isWaiting: true, mayBeFree, position: undefined });
       for (const caller of flight.callers) caller.waiting();
     };
     const onQueued = (position: number) => {

@@ -139,7 +139,9 @@ test.each(['acquire', 'singleflight'])(
     const options = { waitMs: 500 };
     const asking =
       call === 'acquire' ? locks.acquire('k', options) : locks.singleflight('k', () => 1, options);
-    await expect(finish(asking)).rejects.toMatchObject({ code: 'timeout' });
+    // A single flight's caller leaves before the repeated request has found the key busy.
+    const code = call === 'acquire' ? 'timeout' : 'queue_full';
+    await expect(finish(asking)).rejects.toMatchObject({ code });
     // Three timeouts, by when silence would have shown, and the last words.
     expect(timeline.nowMs).toBeLessThan(6600);
   },
@@ -149,7 +151,7 @@ test('singleflight keeps its deadline while grants run out on their way', async 
   const { world, timeline, client, finish } = scene('http');
   world.latencyMs = 300;
   const flying = client().locks.singleflight('k', () => 1, { ttlMs: 100, waitMs: 500 });
-  await expect(finish(flying)).rejects.toMatchObject({ code: 'timeout' });
+  await expect(finish(flying)).rejects.toMatchObject({ code: 'queue_full' });
   expect(timeline.nowMs).toBeLessThan(1500);
 });
 
