@@ -2,9 +2,9 @@ import callbacks from 'mysql2';
 import promises from 'mysql2/promise';
 import { expect } from 'vitest';
 import { logName } from '../../sdk/backends/store/session.ts';
-import { mysql, schema } from '../../sdk/mysql.ts';
+import { schema } from '../../sdk/mysql.ts';
 import { abortOf, eventually, failsWith } from '../support/lock-checks.ts';
-import { PATIENT_MS } from '../support/lock-test.ts';
+import { over, urlIn } from './mysql-support.ts';
 import { handOverAndClose, test, withServer } from './server-test.ts';
 import { PASSWORD } from './servers.ts';
 
@@ -14,7 +14,6 @@ withServer('mysql', (server, at) => {
     later(() => pool.end());
     return pool;
   }
-  const over = (pool) => mysql({ pool, timeoutMs: PATIENT_MS });
 
   test('a pool of one connection is enough, even while the application holds it, and is left open', async ({
     open,
@@ -32,7 +31,7 @@ withServer('mysql', (server, at) => {
     await poolFor(later).query('CREATE DATABASE tenant');
     const pool = poolFor(later, { connectionLimit: 1 });
     pool.on('connection', (each) => each.query('USE tenant'));
-    await open(at(server.url.replace(/app$/, 'tenant'))).acquire(key);
+    await open(at(urlIn(server, 'tenant'))).acquire(key);
     const taken = await pool.getConnection();
     later(() => taken.release());
     expect(await open(over(pool)).tryAcquire(key)).toBeNull();
@@ -68,7 +67,7 @@ withServer('mysql', (server, at) => {
     await admin.query('CREATE DATABASE migrated');
     await admin.query(`CREATE USER app IDENTIFIED BY '${PASSWORD}'`);
     await admin.query(`GRANT SELECT, INSERT, UPDATE, DELETE, EXECUTE ON migrated.* TO app`);
-    const ownerUrl = server.url.replace(/app$/, 'migrated');
+    const ownerUrl = urlIn(server, 'migrated');
     const locks = open(at(ownerUrl.replace('herdlock:', 'app:')));
     await failsWith(locks.acquire(key), 'invalid', /run "schema", from herdlock\/mysql/);
     const owner = poolFor(later, { uri: ownerUrl });
@@ -82,7 +81,9 @@ withServer('mysql', (server, at) => {
     const pool = poolFor(later, { connectionLimit: 1 });
     await open(at()).acquire(key);
     // The writer holds this lock while it waits for the disk.
-    await pool.query('SELECT GET_LOCK(CONCAT(log, at), 0) FROM herdlock_lines WHERE log = ?', [logName(key)]);
+    await pool.query('SELECT GET_LOCK(CONCAT(log, at), 0) FROM app_herdlock.herdlock_lines WHERE log = ?', [
+      logName(key),
+    ]);
     const reader = open(at());
     expect((await reader.inspect(key)).holders).toEqual([]);
     await pool.query('DO RELEASE_ALL_LOCKS()');
@@ -92,12 +93,12 @@ withServer('mysql', (server, at) => {
   test('a log stays short, and is swept once it is idle', async ({ open, later, key }) => {
     const pool = poolFor(later);
     const count = async (table, name) =>
-      (await pool.query(`SELECT 1 FROM ${table} WHERE log = ?`, [logName(name)]))[0].length;
+      (await pool.query(`SELECT 1 FROM app_herdlock.${table} WHERE log = ?`, [logName(name)]))[0].length;
     const locks = open(at());
     await locks.acquire(`${key}-held`);
     for (let cycles = 0; cycles < 200; cycles++) await locks.withLock(key, () => {});
     await eventually(async () => expect(await count('herdlock_lines', key)).toBeLessThan(250));
-    await pool.query('UPDATE herdlock_logs SET keep_until = 0 WHERE log = ?', [logName(key)]);
+    await pool.query('UPDATE app_herdlock.herdlock_logs SET keep_until = 0 WHERE log = ?', [logName(key)]);
     await open(at()).withLock(`${key}-other`, () => {});
     await eventually(async () => expect(await count('herdlock_logs', key)).toBe(0));
     expect([await count('herdlock_lines', key), await count('herdlock_lines', `${key}-held`)]).toEqual([

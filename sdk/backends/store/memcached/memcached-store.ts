@@ -1,6 +1,7 @@
+import { connect } from 'node:tls';
 import type { Clock } from '../../../../src/leasing/runtime.ts';
 import { KEEP_IDLE_KEY_MS, MAX_DURATION_MS } from '../../../../src/protocol/limits.ts';
-import { LockError } from '../../../../src/protocol/lock-error.ts';
+import { LockError, messageOf } from '../../../../src/protocol/lock-error.ts';
 import { duration } from '../../../../src/protocol/text.ts';
 import { Recheck } from '../recheck.ts';
 import type { Exchange, Store } from '../store.ts';
@@ -9,6 +10,9 @@ import { Item, writeStamped } from './item.ts';
 /** One server, as `memcache` presents it. */
 export interface Server {
   readonly id: string;
+  readonly host: string;
+  readonly port: number;
+  readonly tlsEnabled: boolean;
   readonly socket?: { unref(): void };
   isConnected(): boolean;
   connect(): Promise<void>;
@@ -27,6 +31,16 @@ const KEEP_SECONDS = (MAX_DURATION_MS + KEEP_IDLE_KEY_MS) / 1000;
 /** The server counts whole seconds, and may be up to two behind its host. */
 const MAX_SKEW_MS = 2500;
 const MAX_REMEMBERED_LONG_LOGS = 1024;
+const HANDSHAKE_TIMEOUT_MS = 2000;
+
+/** Nothing is sent after the handshake, so it does not matter whose certificate it is. */
+function speaksTls(host: string, port: number): Promise<boolean> {
+  const socket = connect({ host, port, rejectUnauthorized: false, timeout: HANDSHAKE_TIMEOUT_MS }).unref();
+  return new Promise<boolean>((resolve) => {
+    socket.on('secureConnect', () => resolve(true));
+    for (const event of ['error', 'timeout', 'close']) socket.on(event, () => resolve(false));
+  }).finally(() => socket.destroy());
+}
 
 export class MemcachedStore implements Store {
   readonly #server: Server;
@@ -107,7 +121,8 @@ export class MemcachedStore implements Store {
   async #checkClock(): Promise<void> {
     await this.#connect();
     const sentAtMs = this.#clock.wallMs();
-    const { time } = (await this.#server.command('stats', { isStats: true })) as { time: string };
+    const stats = this.#server.command('stats', { isStats: true });
+    const { time } = (await stats.catch((error) => this.#explain(error))) as { time: string };
     const serverMs = Number(time) * 1000 + 500;
     const [aheadMs, behindMs] = [sentAtMs - serverMs, serverMs - this.#clock.wallMs()];
     if (Math.max(aheadMs, behindMs) > MAX_SKEW_MS) {
@@ -118,6 +133,16 @@ export class MemcachedStore implements Store {
       );
     }
     this.#wallOffsetMs = this.#clock.wallMs() - this.#clock.nowMs();
+  }
+
+  /** A server that demands TLS hangs up on plain text without a word, just as one does that is going down. */
+  async #explain(error: unknown): Promise<never> {
+    const { host, port, tlsEnabled } = this.#server;
+    if (tlsEnabled || /timeout/.test(messageOf(error)) || !(await speaksTls(host, port))) throw error;
+    throw new LockError(
+      'invalid',
+      'The server demands TLS. Use memcaches:// in the URL, or "tls" in your client.',
+    );
   }
 
   #nowUs(): number {

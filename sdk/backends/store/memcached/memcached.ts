@@ -1,3 +1,4 @@
+import { isIP } from 'node:net';
 import { SubstituteGrant } from '../../../../src/leasing/grant-set.ts';
 import { isDone, type Locker, layer } from '../../../../src/leasing/locker.ts';
 import { LockError } from '../../../../src/protocol/lock-error.ts';
@@ -5,7 +6,8 @@ import { field, isRecord, optional, record } from '../../../../src/protocol/sche
 import type { Backend } from '../../backend.ts';
 import { type StoreOptions, storeBackend, storeFields } from '../backend.ts';
 import { addressOf, MEMCACHED, urlField } from '../database-url.ts';
-import { loadDriver } from '../driver.ts';
+import { ignore, loadDriver } from '../driver.ts';
+import { hostOf, portOf, tlsIn } from '../url-parameters.ts';
 import { MemcachedStore, type Server } from './memcached-store.ts';
 
 /** A `Memcache` from `memcache`, with one server. */
@@ -34,18 +36,31 @@ interface Driver {
   createNode(host: string, port: number, options: object): Server;
 }
 
-function serversAt({ hostname, port, username, password }: URL): (giveUpMs: number) => Server {
+function tlsOptionsIn(url: URL): object | undefined {
+  const asked = new URL(url);
+  if (url.protocol === 'memcaches:') asked.searchParams.append('tls', 'true');
+  const tls = tlsIn(asked);
+  if (!tls) return undefined;
+  const servername = isIP(hostOf(url)) ? undefined : hostOf(url);
+  return { servername, ...tls, ...(!tls.verifyIdentity && { checkServerIdentity: ignore }) };
+}
+
+function serversAt(url: URL): (giveUpMs: number) => Server {
+  const { username, password } = url;
+  const [host, port] = [hostOf(url), portOf(url, MEMCACHED)];
   if (username || password) {
     throw new LockError(
       'invalid',
       'A Memcached URL takes no login: SASL needs the binary protocol, which Herdlock does not use.',
     );
   }
-  if (hostname.includes(','))
+  if (!host || host.startsWith('/'))
+    throw new LockError('invalid', 'A Memcached URL needs a host. Its driver cannot use a Unix socket.');
+  if (host.includes(','))
     throw new LockError('invalid', 'A Memcached URL names one server. For several, use failover.');
+  const tls = tlsOptionsIn(url);
   const { driver } = loadDriver<Driver>(['memcache'], 'Memcached', 'client');
-  return (timeout) =>
-    driver.createNode(hostname.replace(/^\[|\]$/g, ''), Number(port) || MEMCACHED.port, { timeout });
+  return (timeout) => driver.createNode(host, port, { timeout, tls });
 }
 
 /** After an eviction, only the clients' clocks would keep fences rising. That is too weak a promise to make. */

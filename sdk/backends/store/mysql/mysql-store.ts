@@ -1,83 +1,85 @@
-import { LockError, messageOf } from '../../../../src/protocol/lock-error.ts';
+import type { LockError } from '../../../../src/protocol/lock-error.ts';
 import { codeOf, oneAtATime } from '../driver.ts';
-import type { Bell, BellEvents, Compaction, Exchange, LastingFault, Store } from '../store.ts';
+import type { Bell, BellEvents, Compaction, Exchange, Store } from '../store.ts';
+import { explained, faultOf, isMissing } from './faults.ts';
+import { checkWritable, install } from './install.ts';
 import {
   borrow,
   type Connection,
+  databaseOf,
   discard,
   isExhausted,
+  onNewConnection,
   type Pool,
+  quoted,
   type Results,
   run,
   siblingOf,
 } from './pools.ts';
-import { SWEEP_BATCH, schema } from './schema.ts';
+import { SWEEP_BATCH, VERSION } from './schema.ts';
 
-const MISSING_PROCEDURE_OR_TABLE = ['ER_SP_DOES_NOT_EXIST', 'ER_NO_SUCH_TABLE'];
-/** Making the tables takes several writes to disk, and is not cut short when the call that began it gives up. */
-const CREATE_TIMEOUT_MS = 60_000;
-
-const FAULTS: Record<string, LastingFault> = {
-  ER_ACCESS_DENIED_ERROR: 'unauthorized',
-  ER_ACCESS_DENIED_NO_PASSWORD_ERROR: 'unauthorized',
-  ER_DBACCESS_DENIED_ERROR: 'forbidden',
-  ER_TABLEACCESS_DENIED_ERROR: 'forbidden',
-  ER_PROCACCESS_DENIED_ERROR: 'forbidden',
-  AUTH_SWITCH_PLUGIN_ERROR: 'invalid',
-  PUBLIC_KEY_RETRIEVAL_NOT_ALLOWED: 'invalid',
-  MYSQL_CLEAR_PASSWORD_NOT_ENABLED: 'invalid',
-  ER_NOT_SUPPORTED_AUTH_MODE: 'invalid',
-  ER_SECURE_TRANSPORT_REQUIRED: 'invalid',
-  HANDSHAKE_NO_SSL_SUPPORT: 'invalid',
-  ER_BAD_DB_ERROR: 'invalid',
-  ER_NO_DB_ERROR: 'invalid',
-  ER_PARSE_ERROR: 'invalid',
-  ER_BINLOG_STMT_MODE_AND_ROW_ENGINE: 'invalid',
-};
+/** It fails inside a transaction, and leaves that open. */
+const REFUSE_TRANSACTION = 'SET TRANSACTION READ WRITE';
 
 function textOf(rows: unknown[][] = []): string {
   return rows.flat().join('\n');
 }
 
+export interface MysqlSettings {
+  pool: Pool;
+  /** The database that a URL named. Without it, the pool is the user's. */
+  database: string | undefined;
+  giveUpMs: number;
+  report(error: LockError): void;
+}
+
 export class MysqlStore implements Store {
+  readonly faultOf = faultOf;
   readonly #pool: Pool;
   readonly #isOwn: boolean;
   readonly #giveUpMs: number;
-  /** The bell's idle connection, which also takes queries while the pool has none to spare. */
+  readonly #database: () => Promise<string>;
+  readonly #install: () => Promise<void>;
+  /** Which procedures to call. It is lower if the database has only older ones, and this user may not add any. */
+  #version = VERSION;
+  /** The bell's idle connection, which also takes queries while the pool has none to give. */
   #spare: Connection | undefined;
-  readonly #create = oneAtATime(async () => {
-    for (const statement of schema)
-      await this.#call(statement, undefined, CREATE_TIMEOUT_MS).catch(explainRefusal);
-  });
 
-  constructor(pool: Pool, isOwn: boolean, giveUpMs: number) {
+  constructor({ pool, database, giveUpMs, report }: MysqlSettings) {
     this.#pool = pool;
-    this.#isOwn = isOwn;
+    this.#isOwn = database !== undefined;
     this.#giveUpMs = giveUpMs;
+    this.#database = oneAtATime(async () => database ?? databaseOf(pool, giveUpMs));
+    // Making a table would commit any transaction that the application has left on a connection of the pool.
+    this.#install = oneAtATime(async () => {
+      const name = await this.#database();
+      this.#version = await onNewConnection(pool, (connection) => install(connection, name, report));
+    });
   }
 
   async exchange({ log, since, entry, ask, ring, keepMs }: Exchange): Promise<string> {
     const values = [log, String(since), entry, JSON.stringify(ask), JSON.stringify(ring), String(keepMs)];
-    const send = () => this.#call('CALL herdlock_exchange_1(?, ?, ?, ?, ?, ?)', values);
-    const [head, lines] = await send().catch(async (error) => {
-      if (!MISSING_PROCEDURE_OR_TABLE.includes(codeOf(error))) throw error;
-      await this.#create();
-      return send();
-    });
-    return `${textOf(head)}\n${textOf(lines)}`;
+    const send = (version: number) => this.#call('exchange', version, values);
+    try {
+      // A read makes nothing, since the tables would be set up for whoever happened to look first.
+      const [head, lines] = await this.#orIfMissing(send, entry === null ? () => send(1) : undefined);
+      return `${textOf(head)}\n${textOf(lines)}`;
+    } catch (error) {
+      if (entry !== null || !isMissing(error)) throw error;
+      return `[${await this.probe()},true,[]]`;
+    }
+  }
+
+  probe(): Promise<string> {
+    return this.#onConnection((connection) => checkWritable(connection, this.#giveUpMs));
   }
 
   compact({ log, position, snapshot, dropBefore }: Compaction): Promise<unknown> {
-    return this.#call('CALL herdlock_compact_1(?, ?, ?, ?)', [
-      log,
-      String(position),
-      snapshot,
-      String(dropBefore),
-    ]);
+    return this.#call('compact', this.#version, [log, String(position), snapshot, String(dropBefore)]);
   }
 
   async sweep(): Promise<boolean> {
-    const [swept] = await this.#call('CALL herdlock_sweep_1()');
+    const [swept] = await this.#call('sweep', this.#version, []);
     return Number(textOf(swept)) === SWEEP_BATCH;
   }
 
@@ -96,7 +98,8 @@ export class MysqlStore implements Store {
         connection.stream.unref();
         connection.on('error', events.closed);
         connection.on('end', events.closed);
-        await run(connection, this.#giveUpMs, 'SET autocommit = 1');
+        // A holder renews on the first when it can get no other, so a short `wait_timeout` must not close it.
+        await run(connection, this.#giveUpMs, 'SET autocommit = 1, wait_timeout = 28800');
         await run(connection, this.#giveUpMs, 'DO GET_LOCK(?, 0)', [lock]);
       }
     } catch (error) {
@@ -108,10 +111,6 @@ export class MysqlStore implements Store {
     return { close };
   }
 
-  faultOf(error: unknown): LastingFault | undefined {
-    return FAULTS[codeOf(error)];
-  }
-
   async close(): Promise<void> {
     if (this.#isOwn) await new Promise<void>((resolve) => this.#pool.end(resolve));
   }
@@ -119,43 +118,81 @@ export class MysqlStore implements Store {
   /** It ends only by failing, as it does once its connection is closed. */
   async #listen(connection: Connection, bell: string, { rang }: BellEvents): Promise<never> {
     let heard = ['0', ''];
+    // The driver's timer would keep the process alive, so there is none. Heartbeats find a silent bell.
+    const wait = async (version: number) =>
+      run(connection, 0, await this.#statement('wait', version, 3), [bell, ...heard]);
     for (;;) {
       try {
-        // The driver's timer would keep the process alive, so there is none. Heartbeats find a silent bell.
-        const results = await run(connection, 0, 'CALL herdlock_wait_1(?, ?, ?)', [bell, ...heard]);
+        const results = await this.#orIfMissing(wait);
         const [log = '', rungAt = '0'] = results[0]?.[0]?.map(String) ?? [];
         heard = [rungAt, log];
         if (log) rang(log, textOf(results[1]));
       } catch (error) {
-        if (MISSING_PROCEDURE_OR_TABLE.includes(codeOf(error))) await this.#create();
-        else if (codeOf(error) !== 'ER_QUERY_INTERRUPTED') throw error;
+        if (codeOf(error) !== 'ER_QUERY_INTERRUPTED') throw error;
       }
     }
   }
 
-  async #call(sql: string, values?: unknown[], timeoutMs = this.#giveUpMs): Promise<Results> {
-    // A pool of our own is only ever busy with our own short queries.
-    if (this.#spare && !this.#isOwn && isExhausted(this.#pool))
-      return run(this.#spare, timeoutMs, sql, values);
-    const connection = await borrow(this.#pool);
+  /** Calls a procedure. If it or its tables are missing, this makes them and calls again, or else does `instead`. */
+  async #orIfMissing(
+    send: (version: number) => Promise<Results>,
+    instead?: () => Promise<Results>,
+  ): Promise<Results> {
     try {
-      return await run(connection, timeoutMs, sql, values);
+      return await send(this.#version);
     } catch (error) {
-      // The first is stuck for good. The second leads to a server that a failover has made a replica.
-      if (['PROTOCOL_SEQUENCE_TIMEOUT', 'ER_OPTION_PREVENTS_STATEMENT'].includes(codeOf(error)))
-        discard(connection);
-      throw error;
+      // A user with rights to single procedures is not told that another is missing.
+      if (!isMissing(error) && codeOf(error) !== 'ER_PROCACCESS_DENIED_ERROR') throw error;
+    }
+    if (instead) return instead();
+    await this.#install();
+    return send(this.#version);
+  }
+
+  /** The name is in full, because a connection of the user's pool may have moved to another database. */
+  async #statement(procedure: string, version: number, valueCount: number): Promise<string> {
+    const marks = Array(valueCount).fill('?').join(', ');
+    return `CALL ${quoted(await this.#database())}.herdlock_${procedure}_${version}(${marks})`;
+  }
+
+  async #call(procedure: string, version: number, values: unknown[]): Promise<Results> {
+    const sql = await this.#statement(procedure, version, values.length).catch((error) => {
+      throw explained(error);
+    });
+    return this.#onConnection(async (connection) => {
+      // The first procedures do not make these checks themselves.
+      if (version === 1) {
+        if (!this.#isOwn) await run(connection, this.#giveUpMs, REFUSE_TRANSACTION);
+        await checkWritable(connection, this.#giveUpMs);
+      }
+      return run(connection, this.#giveUpMs, sql, values);
+    });
+  }
+
+  async #onConnection<T>(work: (connection: Connection) => Promise<T>): Promise<T> {
+    let borrowed: Connection | undefined;
+    try {
+      // A pool of our own is only ever busy with our own short queries.
+      if (!this.#spare || this.#isOwn || !isExhausted(this.#pool)) {
+        // The server may take no more connections, and a holder must still renew.
+        borrowed = await borrow(this.#pool).catch((error) =>
+          this.#spare ? undefined : Promise.reject(error),
+        );
+      }
+      return await work(borrowed ?? (this.#spare as Connection));
+    } catch (error) {
+      if (borrowed && (await this.#isSpent(borrowed, error))) discard(borrowed);
+      throw explained(error);
     } finally {
-      connection.release();
+      borrowed?.release();
     }
   }
-}
 
-function explainRefusal(error: unknown): void {
-  if (codeOf(error) === 'ER_SP_ALREADY_EXISTS') return;
-  if (FAULTS[codeOf(error)] !== 'forbidden') throw error;
-  throw new LockError(
-    'invalid',
-    `Cannot make Herdlock's tables: ${messageOf(error)}. Have their owner run "schema", from herdlock/mysql.`,
-  );
+  /** Whether a connection is stuck for good, or leads to a server that a failover may have made a replica. */
+  async #isSpent(connection: Connection, error: unknown): Promise<boolean> {
+    if (faultOf(error) !== 'read_only') return codeOf(error) === 'PROTOCOL_SEQUENCE_TIMEOUT';
+    // Closing it would end a transaction of the application's.
+    const refusal = await run(connection, this.#giveUpMs, REFUSE_TRANSACTION).catch(codeOf);
+    return refusal !== 'ER_CANT_CHANGE_TX_CHARACTERISTICS';
+  }
 }

@@ -6,6 +6,7 @@ import { addressOf, MYSQL, urlField } from '../database-url.ts';
 import { loadDriver } from '../driver.ts';
 import { MysqlStore } from './mysql-store.ts';
 import type { Pool } from './pools.ts';
+import { settingsIn, withSocket } from './url.ts';
 
 /** A pool from `mysql2` or `mysql2/promise`. */
 export interface MysqlPool {
@@ -22,8 +23,10 @@ const mysqlOptions = record({
   pool: optional(
     field<Pool>(
       'a pool from mysql2 (a single connection could be inside one of your transactions)',
+      // Part of a cluster of pools has no `end`. It may lead to several servers, each with locks of its own.
       (input) =>
-        isRecord(input) && typeof input.getConnection === 'function' && typeof input.execute === 'function',
+        isRecord(input) &&
+        ['getConnection', 'execute', 'end'].every((name) => typeof input[name] === 'function'),
       undefined,
       // A promise pool wraps the one that is used here.
       (input) => (isRecord(input) && isRecord(input.pool) ? input.pool : input),
@@ -32,11 +35,10 @@ const mysqlOptions = record({
   ...storeFields,
 });
 
-function poolsAt(url: URL): (giveUpMs: number) => Pool {
-  if (url.pathname.length < 2) throw new LockError('invalid', 'A MySQL URL must end with /DATABASE.');
+function poolsAt(settings: object): (giveUpMs: number) => Pool {
   const { driver } = loadDriver<{ createPool(options: object): Pool }>(['mysql2'], 'MySQL', 'pool');
   return (connectTimeout) => {
-    const pool = driver.createPool({ uri: url.href, connectionLimit: OWN_POOL_SIZE, connectTimeout });
+    const pool = driver.createPool({ ...settings, connectionLimit: OWN_POOL_SIZE, connectTimeout });
     pool.on('connection', (connection) => connection.stream.unref());
     return pool;
   };
@@ -46,15 +48,16 @@ function poolsAt(url: URL): (giveUpMs: number) => Pool {
 export function mysql(options: MysqlOptions): Backend {
   const { url, pool, ...rest } = mysqlOptions.read(options, 'The argument of mysql()', 'mysql(): ');
   if (!url === !pool) throw new LockError('invalid', 'mysql() takes either { url } or { pool }.');
-  const poolFor = url ? poolsAt(url) : () => pool as Pool;
-  const isBorrowed = !url;
+  const settings = url && settingsIn(url);
+  const poolFor = settings ? poolsAt(settings) : () => pool as Pool;
   return storeBackend(
     {
       product: 'MySQL',
-      address: url && addressOf(url, MYSQL),
+      address: url && addressOf(withSocket(url), MYSQL),
       scope: 'global',
-      isBorrowed,
-      open: (giveUpMs) => new MysqlStore(poolFor(giveUpMs), !isBorrowed, giveUpMs),
+      isBorrowed: !url,
+      open: (giveUpMs, _, report) =>
+        new MysqlStore({ pool: poolFor(giveUpMs), database: settings?.database, giveUpMs, report }),
     },
     rest,
   );

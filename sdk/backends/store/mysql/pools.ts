@@ -1,4 +1,5 @@
 /** The little that the store needs of `mysql2`, over its callback interface, which its promise pools wrap. */
+import { LockError } from '../../../../src/protocol/lock-error.ts';
 
 export interface Connection {
   stream: { unref(): void; destroy(): void };
@@ -10,19 +11,20 @@ export interface Connection {
 }
 
 export interface Pool {
-  config: { connectionLimit: number; connectionConfig: object };
+  config: { connectionLimit: number; connectionConfig: { database?: string } };
   /** The driver has no public count of its connections. */
   _allConnections?: { length: number };
   _freeConnections?: { length: number };
   getConnection(done: Done<Connection>): void;
   on(event: 'connection', listener: (connection: Connection) => void): unknown;
   emit(event: 'connection', connection: Connection): unknown;
+  listenerCount(event: 'connection'): number;
   end(done: () => void): void;
 }
 
 type Done<T> = (error: unknown, result: T) => void;
 
-/** The result sets of a procedure. */
+/** The result sets of a procedure, or the rows of a query. */
 export type Results = unknown[][][];
 
 function promised<T>(start: (done: Done<T>) => void): Promise<T> {
@@ -47,6 +49,36 @@ export function siblingOf(pool: Pool): Pool {
   // A listener may choose the database. A spare connection in another would grant from other tables.
   sibling.on('connection', (connection) => pool.emit('connection', connection));
   return sibling;
+}
+
+/** Runs `work` on a new connection, on which the application has left no transaction or setting. */
+export async function onNewConnection<T>(
+  pool: Pool,
+  work: (connection: Connection) => Promise<T>,
+): Promise<T> {
+  const connection = await borrow(siblingOf(pool));
+  return work(connection).finally(() => discard(connection));
+}
+
+const databases = new WeakMap<Pool, string>();
+
+/** Returns the database in which the pool's new connections start. The application may have moved its others since. */
+export async function databaseOf(pool: Pool, timeoutMs: number): Promise<string> {
+  let database = databases.get(pool);
+  if (database) return database;
+  database = pool.config.connectionConfig.database;
+  if (pool.listenerCount('connection') > 0) {
+    const rows = await onNewConnection(pool, (connection) => run(connection, timeoutMs, 'SELECT DATABASE()'));
+    database = rows[0]?.[0]?.toString();
+  }
+  if (!database)
+    throw new LockError('invalid', 'The pool names no database. Give it one, or give mysql() a url.');
+  databases.set(pool, database);
+  return database;
+}
+
+export function quoted(name: string): string {
+  return `\`${name.replaceAll('`', '``')}\``;
 }
 
 /** The driver's own `destroy` only half closes the socket, which a server in the middle of a query may overlook. */
