@@ -98,6 +98,11 @@ withServer('mysql', (server, at) => {
         admin(`SELECT ID FROM information_schema.PROCESSLIST WHERE USER = '${user}' ORDER BY ID`);
       for (const { ID } of (await connections()).slice(2)) await admin(`KILL ${ID}`);
       await eventually(async () => expect(await connections()).toHaveLength(2));
+      await failsWith(
+        open(at(url), { fallback: memory() }).tryAcquire(key),
+        'queue_full',
+        'max_user_connections',
+      );
       await lease.renew();
       expect(await lease.release()).toBe(true);
     },
