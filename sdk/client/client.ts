@@ -26,6 +26,7 @@ import {
   resumeOptions,
   tell,
 } from './options.ts';
+import { reportUnshared, unpackValue } from './shared-result.ts';
 import { type JoinFlight, singleflight, singleflightOptions } from './singleflight.ts';
 import { readTicket } from './ticket.ts';
 import { watchKey } from './watch.ts';
@@ -140,7 +141,7 @@ export function createLocksOn(
       return lifetime.call(async () => {
         const outcome = await acquireKey(client, key, 'any', read(options));
         return isDone(outcome)
-          ? { status: 'done', value: outcome.value }
+          ? { status: 'done', value: unpackValue(outcome.value, reportUnshared(emit, key)) as never }
           : { status: 'locked', lease: outcome.asLease() };
       });
     },

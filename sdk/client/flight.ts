@@ -3,7 +3,6 @@
 import { waitRanOut } from '../../src/leasing/errors.ts';
 import { type Done, isDone, type WaitOptions } from '../../src/leasing/locker.ts';
 import { Abort, type Cancel, onAbort, type Signal } from '../../src/leasing/runtime.ts';
-import { isSendable } from '../../src/protocol/fields.ts';
 import { aboutKey } from '../../src/protocol/lock-error.ts';
 import type { Json, ReleaseOptions } from '../../src/protocol/messages.ts';
 import { acquireKey } from './acquire.ts';
@@ -11,7 +10,7 @@ import type { ClientContext } from './context.ts';
 import type { Lease } from './lease.ts';
 import type { LeaseHandle } from './lease-handle.ts';
 import type { AcquireOptions } from './options.ts';
-import { type Codec, type Found, pack, unpack } from './shared-result.ts';
+import { type Codec, type Found, pack, reportUnshared, toWire, unpack } from './shared-result.ts';
 
 export type Lookup<T> = () => T | null | undefined | PromiseLike<T | null | undefined>;
 
@@ -21,8 +20,8 @@ export interface SingleflightOptions<T, Encoded = Json> extends AcquireOptions {
   /** Returns something to use in place of `timeout`, `queue_full` or `unavailable`. */
   stale?: Lookup<T>;
   /**
-   * Whether the result travels to waiters in other processes. By default it does if JSON keeps it unchanged.
-   * Any other result, such as one with a `Date`, needs `encode` and `decode`.
+   * Whether the result travels to waiters in other processes. By default it does if an equal copy can be made.
+   * Any other result, such as an instance of a class, needs `encode` and `decode`.
    */
   share?: boolean | Codec<T, Encoded>;
 }
@@ -67,7 +66,7 @@ export function flyAlone<T>(client: ClientContext, call: Call<T>): Promise<Outco
       cancelDeadline ??= onDeadline(client, call, flight, (error) => stop.abort(error));
     },
   };
-  return fly(client, call, stop, wait, (taken) => resultOf(call, taken)).finally(() => {
+  return fly(client, call, stop, wait, (taken) => resultOf(client, call, taken)).finally(() => {
     unlisten();
     cancelDeadline?.();
   });
@@ -100,22 +99,23 @@ export async function fly<T>(
  * soon as the outcome is known, and returns whether other callers in this client need copies of the result.
  */
 export async function resultOf<T>(
-  { work, options: { cached, share } }: Call<T>,
+  { emit }: ClientContext,
+  { key, work, options: { cached, share } }: Call<T>,
   taken: LeaseHandle | Done,
   onEnd?: () => boolean,
 ): Promise<Found<T> | undefined> {
+  const onUnshared = reportUnshared(emit, key);
   if (isDone(taken)) {
     const hit = await lookUp(cached);
-    if (!hit) return unpack(JSON.stringify(taken.value), share);
-    return onEnd?.() ? pack(hit, share) : hit;
+    if (!hit) return unpack(JSON.stringify(taken.value), share, onUnshared);
+    return onEnd?.() ? pack(hit, share, onUnshared) : hit;
   }
   taken.isWorking = true;
   let ending: ReleaseOptions = {};
   try {
     let found = (await lookUp(cached)) ?? { result: await taken.run(work, taken.asLease()) };
-    if (onEnd?.() || share !== false) found = await pack(found, share);
-    const value = share !== false && found.packed && JSON.parse(found.packed);
-    ending = { done: true, value: value && isSendable(value) ? value : undefined };
+    if (onEnd?.() || share !== false) found = await pack(found, share, onUnshared);
+    ending = { done: true, value: share === false ? undefined : toWire(found.packed, onUnshared) };
     return found;
   } finally {
     onEnd?.();

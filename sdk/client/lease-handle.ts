@@ -1,9 +1,9 @@
 import { GrantSet } from '../../src/leasing/grant-set.ts';
 import type { Grant } from '../../src/leasing/locker.ts';
 import { Abort, type Cancel, onAbort } from '../../src/leasing/runtime.ts';
-import { isSendable, ttlMs } from '../../src/protocol/fields.ts';
+import { ttlMs } from '../../src/protocol/fields.ts';
 import { aboutKey, LockError } from '../../src/protocol/lock-error.ts';
-import type { Json, ReleaseOptions } from '../../src/protocol/messages.ts';
+import type { ReleaseOptions } from '../../src/protocol/messages.ts';
 import { optional, readOptions, record } from '../../src/protocol/schema.ts';
 import { duration, quote } from '../../src/protocol/text.ts';
 import { checkOnUse } from './checked-signal.ts';
@@ -13,6 +13,7 @@ import { holdWhileRead, type StreamHold } from './hold-for.ts';
 import type { Lease, MultiLease } from './lease.ts';
 import { loanOf } from './loan.ts';
 import type { HoldOptions } from './options.ts';
+import { packValue, reportUnshared, toWire } from './shared-result.ts';
 import { wrapStream } from './streams.ts';
 import { writeTicket } from './ticket.ts';
 import { refuseGenerator } from './work.ts';
@@ -252,7 +253,8 @@ export class LeaseHandle {
         return handle.#releaseFirst({});
       },
       complete(value) {
-        return handle.#releaseFirst({ done: true, value: handle.#toSendable(value) });
+        const onUnshared = reportUnshared(handle.#client.emit, handle.#firstKey);
+        return handle.#releaseFirst({ done: true, value: toWire(packValue(value, onUnshared), onUnshared) });
       },
       renew(options) {
         return handle.#renew(options);
@@ -272,16 +274,6 @@ export class LeaseHandle {
       ...own,
     };
     return Object.defineProperty(lease, 'signal', lazySignal) as typeof lease & Pick<Lease, 'signal'>;
-  }
-
-  /** Returns the value as a waiter would get it, or nothing if it cannot be sent. */
-  #toSendable(value: unknown): Json | undefined {
-    try {
-      const json: Json = JSON.parse(JSON.stringify(value));
-      return json !== null && isSendable(json) ? json : undefined;
-    } catch {
-      return undefined;
-    }
   }
 
   /** To a user, only the first release returns true. */

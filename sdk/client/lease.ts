@@ -16,7 +16,10 @@ interface LeaseBase extends AsyncDisposable {
   readonly signal: AbortSignal;
   /** Returns whether the lease was still held. It never rejects, and may be called again. */
   release(): Promise<boolean>;
-  /** Releases, and tells every for-any waiter that the work is done. A value that cannot be sent is left out. */
+  /**
+   * Releases, and tells every for-any waiter that the work is done. Each gets a copy of the value. One that cannot be
+   * copied or sent is left out, with an `unshared` event.
+   */
   complete(value?: unknown): Promise<boolean>;
   /** Extends the lease now. Rejects with `lease_lost` if it is gone, and `unavailable` if nobody answers. */
   renew(options?: { ttlMs?: number }): Promise<void>;

@@ -29,7 +29,8 @@ export interface CloseOptions {
   drainMs?: number;
 }
 
-export type ForAnyResult = { status: 'locked'; lease: Lease } | { status: 'done'; value: Json | undefined };
+export type ForAnyResult<Value = Json> =
+  { status: 'locked'; lease: Lease } | { status: 'done'; value: Value | undefined };
 
 export interface KeyStatus extends KeyReport {
   key: string;
@@ -46,8 +47,8 @@ export interface Locks extends AsyncDisposable {
   acquire(key: string, options?: AcquireOptions): Promise<Lease>;
   /** Returns `null` if the key is busy, and for no other reason. It does not wait unless this call gives a `waitMs`. */
   tryAcquire(key: string, options?: AcquireOptions): Promise<Lease | null>;
-  /** Waits for a lease, or for a holder to call `complete`, whichever comes first. */
-  acquireForAny(key: string, options?: AcquireOptions): Promise<ForAnyResult>;
+  /** Waits for a lease, or for a holder to call `complete`, whichever comes first. `Value` is what holders pass. */
+  acquireForAny<Value = Json>(key: string, options?: AcquireOptions): Promise<ForAnyResult<Value>>;
   /** Takes every key or none. Such calls cannot deadlock each other. */
   acquireAll(keys: Keys, options?: AcquireOptions): Promise<MultiLease>;
 

@@ -9,7 +9,7 @@ import type { ClientContext } from './context.ts';
 import { type Call, fly, type Outcome, onDeadline, resultOf } from './flight.ts';
 import type { LeaseHandle } from './lease-handle.ts';
 import { tell, termsOf } from './options.ts';
-import { type Found, unpack } from './shared-result.ts';
+import { type Found, reportUnshared, unpack } from './shared-result.ts';
 import type { JoinFlight } from './singleflight.ts';
 
 type Ending<T> = Outcome<T> | { threw: unknown };
@@ -41,11 +41,12 @@ interface Flight<T> {
 
 /** Returns how a flight's ending reaches a caller that did not lead it, or nothing if it should ask again. */
 async function endingFor<T>(
-  { options }: Call<T>,
+  { emit }: ClientContext,
+  { key, options }: Call<T>,
   leader: Call<T>,
   ending: Ending<T>,
 ): Promise<Ending<T> | undefined> {
-  if ('result' in ending) return (await unpack(ending.packed, leader.options.share)) ?? ending;
+  if ('result' in ending) return unpack(ending.packed, leader.options.share, reportUnshared(emit, key));
   // Work may turn an abort into any error, so every error that follows one is taken for its effect.
   if ('threw' in ending) return leader.options.signal?.aborted ? undefined : ending;
   // The flight gave up on an outage, as its leader wished, but this caller may wait outages out.
@@ -116,7 +117,7 @@ class SharedFlights {
         },
         finish(ending) {
           caller.stopWaiting();
-          resolve(caller === flight.leader ? ending : endingFor(call, flight.leader.call, ending));
+          resolve(caller === flight.leader ? ending : endingFor(client, call, flight.leader.call, ending));
         },
       };
       const flight: Flight<T> = joined ?? {
@@ -174,10 +175,10 @@ class SharedFlights {
   }
 
   #resultOf<T>(flight: Flight<T>, taken: LeaseHandle | Done): Promise<Found<T> | undefined> {
-    return resultOf(flight.leader.call, taken, () => {
+    return resultOf(this.#client, flight.leader.call, taken, () => {
       // A caller that comes after this must not be given an outcome from before it asked.
       this.#forget(flight);
-      return flight.callers.size > 1;
+      return [...flight.callers].some((caller) => caller !== flight.leader);
     });
   }
 

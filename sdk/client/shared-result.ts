@@ -1,9 +1,15 @@
 /**
- * How a single flight's result reaches its other callers: as the JSON `{ result }`, or `{ encoded }` if the user
- * encoded it. The names differ so that a client that cannot decode never takes an encoded result for a plain one.
+ * How a holder's value reaches other callers. `complete` sends the value. A single flight sends `{ result }`, or
+ * `{ encoded }` if the user encoded it: the names differ so that a client that cannot decode never takes an encoded
+ * result for a plain one.
  */
-
+import { isSendable } from '../../src/protocol/fields.ts';
+import { MAX_VALUE_BYTES, MAX_VALUE_DEPTH } from '../../src/protocol/limits.ts';
+import { aboutKey, LockError, messageOf } from '../../src/protocol/lock-error.ts';
+import type { Json } from '../../src/protocol/messages.ts';
 import { isRecord } from '../../src/protocol/schema.ts';
+import type { Emit } from '../layers/events.ts';
+import { decode, encode } from './encoding.ts';
 
 export interface Codec<T, Encoded> {
   /** Returns what stands for the result. It travels through `JSON.stringify` and `JSON.parse`. */
@@ -20,42 +26,62 @@ export interface Found<T> {
   packed?: string;
 }
 
-function isSame(original: unknown, copy: unknown): boolean {
-  if (typeof original !== 'object' || original === null) return Object.is(original, copy);
-  if (typeof copy !== 'object' || copy === null) return false;
-  // A Date, a Map or an instance of a class would arrive as something else.
-  const prototype = Object.getPrototypeOf(original) ?? {};
-  const isPlain = Array.isArray(prototype) || Object.getPrototypeOf(prototype) === null;
-  const names = Reflect.ownKeys(original);
-  return (
-    isPlain &&
-    names.length === Reflect.ownKeys(copy).length &&
-    names.every((name) => isSame(original[name as keyof object], copy[name as keyof object]))
-  );
+/** Is told why a value does not reach other callers. It returns nothing, which stands in for the value. */
+export type OnUnshared = (reason: unknown) => undefined;
+
+export function reportUnshared(emit: Emit, key: string): OnUnshared {
+  return (cause) => {
+    const error = new LockError('invalid', `The result is not shared. ${messageOf(cause)}`, { cause });
+    emit({ type: 'unshared', key, error: aboutKey(key, error) as LockError });
+  };
 }
 
-/** Without a codec it packs only what JSON keeps unchanged, so that nobody gets an altered result. */
-export async function pack<T>({ result }: Found<T>, share: Sharing<T>): Promise<Found<T>> {
+export function packValue(value: unknown, onUnshared: OnUnshared): string | undefined {
+  try {
+    return value === undefined ? undefined : encode(value);
+  } catch (error) {
+    return onUnshared(error);
+  }
+}
+
+export function unpackValue(json: Json | undefined, onUnshared: OnUnshared): unknown {
+  try {
+    return json === undefined ? undefined : decode(json);
+  } catch (error) {
+    return onUnshared(error);
+  }
+}
+
+/** Returns the value for a release, if it is within the protocol's limits. */
+export function toWire(packed: string | undefined, onUnshared: OnUnshared): Json | undefined {
+  if (packed === undefined) return undefined;
+  const json: Json = JSON.parse(packed);
+  if (isSendable(json)) return json;
+  return onUnshared(`It is over ${MAX_VALUE_BYTES} bytes or ${MAX_VALUE_DEPTH} levels, too large to send.`);
+}
+
+export async function pack<T>(
+  { result }: Found<T>,
+  share: Sharing<T>,
+  onUnshared: OnUnshared,
+): Promise<Found<T>> {
   if (typeof share === 'object')
     return { result, packed: JSON.stringify({ encoded: (await share.encode(result)) ?? null }) };
-  try {
-    const packed = JSON.stringify({ result });
-    if (isSame(result, JSON.parse(packed).result)) return { result, packed };
-  } catch {
-    // It has a cycle or a BigInt.
-  }
-  return { result };
+  return { result, packed: packValue(result === undefined ? {} : { result }, onUnshared) };
 }
 
 /** Makes a new copy on each call. It returns nothing for a value that is no result, or that it cannot decode. */
 export async function unpack<T>(
   packed: string | undefined,
   share: Sharing<T>,
+  onUnshared: OnUnshared,
 ): Promise<Found<T> | undefined> {
-  const value: unknown = packed && JSON.parse(packed);
-  if (!isRecord(value)) return undefined;
+  const value = packed && unpackValue(JSON.parse(packed), onUnshared);
+  // A Map or a Date has no keys either, and is not the `{}` that stands for `undefined`.
+  if (!isRecord(value) || Object.getPrototypeOf(value) !== Object.prototype) return undefined;
   const names = Object.keys(value).join();
   if (names === 'result' || names === '') return { result: value.result as T, packed };
-  if (names !== 'encoded' || typeof share !== 'object') return undefined;
+  if (names !== 'encoded') return undefined;
+  if (typeof share !== 'object') return onUnshared('It was encoded, and this call has no share.decode.');
   return { result: await share.decode(value.encoded), packed };
 }

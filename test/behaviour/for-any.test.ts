@@ -1,10 +1,9 @@
 import { expect } from 'vitest';
 import { abortOf, crowd, failsWith, lineUp, NOBODY } from '../support/lock-checks.ts';
+import { COPIED } from '../support/values.ts';
 import { onEveryBackend } from './backends.ts';
 
 const nested = (levels: number): unknown => (levels === 0 ? 1 : [nested(levels - 1)]);
-const cycle: Record<string, unknown> = {};
-cycle.self = cycle;
 
 const SENT = {
   'no value': undefined,
@@ -14,12 +13,14 @@ const SENT = {
   'an object': { list: [1, null, 'é😀\u2028'], empty: {} },
   '32 KiB': 'x'.repeat(32 * 1024 - 2),
   '64 levels': nested(64),
+  null: null,
+  'a Map and NaN': { prices: new Map([['tea', 2n]]), total: Number.NaN },
+  'every kind at once': Object.values(COPIED),
 };
 const LEFT_OUT = {
   'over 32 KiB': 'é'.repeat(16 * 1024),
   '65 levels': nested(65),
-  'a cycle': cycle,
-  'a bigint': 1n,
+  'an instance of a class': new (class Page {})(),
 };
 
 onEveryBackend((test, { semaphores }) => {
@@ -40,12 +41,16 @@ onEveryBackend((test, { semaphores }) => {
     expect(await crowd(locks, key)).toEqual({ holding: 1, waiting: 0 });
   });
 
-  test('done carries any JSON that fits, and leaves out the rest', async ({ locks, rival, key }) => {
+  test('done carries any value that can be copied and fits, and leaves out the rest', async ({
+    locks,
+    rival,
+    key,
+  }) => {
     for (const [name, value] of Object.entries({ ...SENT, ...LEFT_OUT })) {
       const lease = await locks.acquire(key);
       const [waiter] = await lineUp(locks, key, () => rival.acquireForAny(key));
       expect(await lease.complete(value), name).toBe(true);
-      expect(await waiter, name).toEqual({ status: 'done', value: name in SENT ? value : undefined });
+      expect(await waiter, name).toStrictEqual({ status: 'done', value: name in SENT ? value : undefined });
     }
     expect(await crowd(locks, key)).toEqual(NOBODY);
   });

@@ -1,6 +1,8 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
+import { DatabaseSync } from 'node:sqlite';
 import { describe, expect, vi } from 'vitest';
 import { crowd, failsWith, heldWork, NOBODY } from '../support/lock-checks.ts';
+import { COPIED } from '../support/values.ts';
 import { advance, follow, inTime, test } from './clock-test.ts';
 
 /** Starts a flight whose work the test ends. */
@@ -69,32 +71,44 @@ describe('the result', () => {
     return got;
   }
 
-  test('travels if JSON keeps it unchanged', async ({ locks, rival, key }) => {
-    for (const result of [undefined, null, 0, false, 'é', { list: [1, { a: null }] }, 'x'.repeat(32_000)]) {
+  test('travels whole', async ({ locks, rival, key, events }) => {
+    for (const result of [...Object.values(COPIED), 'x'.repeat(32_000)]) {
       expect(await resultForWaiter({ locks, rival, key }, result)).toStrictEqual(result);
     }
+    expect(events).toEqual([]);
   });
 
-  test('stays behind if it is too large or would change, and the waiter does the work', async ({
-    locks,
-    rival,
-    key,
-  }) => {
-    const changed = [
-      new Date(),
-      new Map(),
-      Number.NaN,
-      -0,
-      1n,
-      [undefined],
-      { a: undefined },
-      { at: new Date() },
-    ];
-    const hidden = [{ [Symbol('tag')]: 1 }, Object.defineProperty({}, 'secret', { value: 1 })];
-    const exotic = [new (class Page {})(), new (class Rows extends Array {})(), new Uint8Array(1), () => {}];
-    for (const result of [...changed, ...hidden, ...exotic, 'x'.repeat(33_000)]) {
-      expect(await resultForWaiter({ locks, rival, key }, result)).toBe('worked again');
-    }
+  test.for([
+    ['would change', new (class Page {})(), 'an instance of Page'],
+    ['is too large', 'x'.repeat(33_000), 'too large to send'],
+  ])('stays behind if it %s, with an event', async ([, result, reason], { locks, rival, key, events }) => {
+    expect(await resultForWaiter({ locks, rival, key }, result)).toBe('worked again');
+    expect(events).toMatchObject([
+      { type: 'unshared', key, error: { message: expect.stringContaining(reason) } },
+    ]);
+  });
+
+  test.for([
+    ['a Date', () => ({ at: new Date(5) })],
+    ['a Map', () => new Map([[1, 2]])],
+    ['an undefined field', () => ({ nickname: undefined })],
+    [
+      'a node:sqlite row',
+      () => new DatabaseSync(':memory:').prepare("select 1 as n, x'00ff' as bytes").get(),
+    ],
+  ])('with %s is made once for five clients', async ([, make], { client, key, events }) => {
+    const work = vi.fn(() => new Promise((resolve) => setTimeout(() => resolve(make()), 500)));
+    const calls = Array.from({ length: 5 }, () => client().singleflight(key, work, { waitMs: 1500 }));
+    expect(await inTime(Promise.all(calls))).toStrictEqual(Array.from({ length: 5 }, make));
+    expect([work.mock.calls.length, events]).toEqual([1, []]);
+  });
+
+  test('that is encoded is reported by a waiter with no decode', async ({ locks, rival, key, events }) => {
+    const share = { encode: String, decode: Number };
+    expect(await resultForWaiter({ locks, rival, key }, 1, { share })).toBe('worked again');
+    expect(events).toMatchObject([
+      { type: 'unshared', error: { message: expect.stringContaining('decode') } },
+    ]);
   });
 
   test('an error from encode or decode reaches the caller, and frees the key', async ({
@@ -116,12 +130,13 @@ describe('the result', () => {
     expect(await crowd(locks, key)).toEqual(NOBODY);
   });
 
-  test('stays behind with share: false', async ({ locks, rival, key }) => {
+  test('stays behind with share: false', async ({ locks, rival, key, events }) => {
     expect(await resultForWaiter({ locks, rival, key }, 'private', { share: false })).toBe('worked again');
+    expect(events).toEqual([]);
   });
 
   test("is not mistaken for another holder's value", async ({ locks, rival, key }) => {
-    for (const value of [undefined, 'text', { other: 1 }]) {
+    for (const value of [undefined, null, 'text', { other: 1 }, new Map()]) {
       const lease = await rival.acquire(key);
       const waiter = locks.singleflight(key, () => 'mine');
       await advance(0);
@@ -263,10 +278,44 @@ describe('callers on one client', () => {
     },
   );
 
-  test('share the very result if JSON would change it', async ({ locks, key }) => {
-    const result = new Map();
-    const calls = [1, 2].map(() => locks.singleflight(key, () => result));
-    for (const got of await Promise.all(calls)) expect(got).toBe(result);
+  test.for([{}, { share: false }])(
+    'each get a copy of a result with a Date, given %j',
+    async (options, { locks, key }) => {
+      const work = vi.fn(() => ({ at: new Date(5) }));
+      const calls = ['ann', 'bob'].map(async (user) =>
+        Object.assign(await locks.singleflight(key, work, options), { user }),
+      );
+      expect(await Promise.all(calls)).toEqual(['ann', 'bob'].map((user) => ({ at: new Date(5), user })));
+      expect(work).toHaveBeenCalledOnce();
+    },
+  );
+
+  test.for([{}, { share: false }])(
+    'each run their own work if the result is a Response, given %j',
+    async (options, { locks, key, events }) => {
+      const users = ['ann', 'bob', 'cy'];
+      const calls = users.map(async (user) =>
+        (await locks.singleflight(key, (lease) => lease.holdFor(new Response(user)), options)).text(),
+      );
+      expect(await Promise.all(calls)).toEqual(users);
+      expect(events[0]).toMatchObject({
+        type: 'unshared',
+        key,
+        error: { message: expect.stringContaining('Response') },
+      });
+      expect(await crowd(locks, key)).toEqual(NOBODY);
+    },
+  );
+
+  test('get the result of a first that has timed out, with share: false', async ({ locks, rival, key }) => {
+    const lease = await rival.acquire(key);
+    const calls = [100, 1000].map((waitMs) =>
+      follow(locks.singleflight(key, () => [waitMs], { waitMs, share: false })),
+    );
+    await advance(200);
+    await lease.release();
+    await advance(0);
+    expect(calls).toMatchObject([{ error: { code: 'timeout' } }, { value: [100] }]);
   });
 
   test("are not failed by the first one's abort, whatever error its work makes of it", async ({

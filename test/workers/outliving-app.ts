@@ -43,6 +43,16 @@ const actions = {
       if (signal.aborted) resolve(signal.reason.code);
     }),
   pass: (_, key) => scheduler.wait(600_000, { signal: kept.get(key).lease.signal }).catch(String),
+
+  async flight(locks, key) {
+    const result = await locks.singleflight(key, async () => {
+      while (!gates.has(key)) await scheduler.wait(10);
+      const bytes = new Uint8Array([9, 1, 9]).subarray(1, 2);
+      return { run: crypto.randomUUID(), days: new Map([[bytes, new Date(5)]]) };
+    });
+    const [[bytes, day]] = result.days;
+    return [result.run, [...bytes], day.getTime()];
+  },
 };
 
 export default {

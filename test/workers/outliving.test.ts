@@ -53,4 +53,13 @@ describe.concurrent.each(['http', 'websocket', 'memory'])('in a Worker, over %s'
       expect(await call(how, key)).toMatch(/lease_lost|ran out/);
     },
   );
+
+  test('a result that is not JSON is shared', async ({ expect }) => {
+    const key = randomUUID();
+    const flights = [1, 2].map(() => call('flight', key));
+    await expect.poll(() => call('waiting', key), PATIENT).toBe(1);
+    await call('open', key);
+    const [first, second] = await Promise.all(flights);
+    expect([first, second]).toEqual(Array(2).fill([first[0], [1], 5]));
+  });
 });
