@@ -109,7 +109,8 @@ export const RECIPES: Record<Product, Recipe> = {
       )}`,
     ],
     ready: /ready for connections/,
-    url: (port) => `mysql://herdlock:${PASSWORD}@127.0.0.1:${port}/app`,
+    url: (port) =>
+      `mysql://herdlock:${PASSWORD}@127.0.0.1:${port}/app${MYSQL_FOLDER ? '?allowPublicKeyRetrieval=true' : ''}`,
   },
   redis: {
     command: ({ root, folder, port }) => [

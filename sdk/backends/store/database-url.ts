@@ -10,7 +10,9 @@ export interface Schemes {
 export const POSTGRES: Schemes = { names: ['postgres', 'postgresql', 'postgis', 'pgsql'], port: 5432 };
 export const MYSQL: Schemes = { names: ['mysql', 'mariadb', 'mysql2', 'trilogy'], port: 3306 };
 export const REDIS: Schemes = { names: ['redis', 'rediss', 'valkey', 'valkeys', 'unix'], port: 6379 };
-export const MEMCACHED: Schemes = { names: ['memcached', 'memcache'], port: 11211 };
+export const MEMCACHED: Schemes = { names: ['memcached', 'memcache', 'memcaches'], port: 11211 };
+
+const TLS_SCHEMES: Record<string, string> = { rediss: 'rediss', valkeys: 'rediss', memcaches: 'memcaches' };
 
 /** JDBC puts its name before the scheme, and SQLAlchemy puts a driver's name after it. */
 const SCHEME = /^(["']?)(?:jdbc:)?(\w+)(?:\+(\w+))?:\/\//i;
@@ -37,7 +39,7 @@ function withUsualScheme(url: string, schemes: Schemes, name: string): string {
   if (suffix && (![POSTGRES, MYSQL].includes(schemes) || /tls|ssl|srv/.test(suffix))) {
     throw new LockError('invalid', `${name} starts with ${start}, and Herdlock does not know "+${suffix}".`);
   }
-  return `${scheme === 'rediss' || scheme === 'valkeys' ? 'rediss' : usual}://${rest}`;
+  return `${TLS_SCHEMES[scheme] ?? usual}://${rest}`;
 }
 
 /** Its messages never repeat the URL, which may have a password in it. */
@@ -46,8 +48,11 @@ export function urlField(schemes: Schemes): Field<URL> {
     read(input, name) {
       const given = typeof input === 'string' || input instanceof URL ? String(input).trim() : '';
       const text = withUsualScheme(given, schemes, name);
-      // Postgres lets a login go with no host if the query names a socket's folder, and `URL` does not.
-      const whole = text.replace(/^(postgres:\/\/[^/]*@)(?=\/.*[?&]host=)/i, '$1localhost');
+      // A login may go with no host if the query names a socket, which `URL` does not allow.
+      const whole = text.replace(
+        /^((?:postgres|mysql):\/\/[^/]*@)(?=\/.*[?&](?:host|\w*socket\w*)=)/i,
+        '$1localhost',
+      );
       const url = URL.canParse(whole) ? new URL(whole) : undefined;
       // With a bare / ? or # in it, part of a password is read as the host and the path, which messages show.
       if (url && !`${url.pathname}${url.search}${url.hash}`.includes('@') && isDecodable(url)) return url;
