@@ -1,2 +1,2 @@
-export { lock } from './middleware/express.ts';
-export type { LockOptions } from './middleware/guard.ts';
+export { lock } from './middleware/express/lock.ts';
+export type { LockOptions } from './middleware/options.ts';

@@ -1,2 +1,2 @@
-export type { LockOptions } from './middleware/guard.ts';
-export { lock } from './middleware/hono.ts';
+export { lock } from './middleware/hono/lock.ts';
+export type { LockOptions } from './middleware/options.ts';

@@ -37,12 +37,16 @@ const worker = await runBesideService(
   },
   service.token,
 );
-const urls = {
-  'Express 5': await listen(expressApp(express, locks, createStage())),
-  'Express 4': await listen(expressApp(express4, locks, createStage())),
-  'Hono on Node': await listen(getRequestListener(honoApp(lock, locks, createStage()).fetch)),
-  'Hono in workerd': (await worker.miniflare.unsafeGetDirectURL('app')).origin,
-};
+const urls = {};
+for (const form of ['handler', 'plain']) {
+  urls[`Express 5, ${form} form`] = await listen(expressApp(express, locks, createStage(), form));
+  urls[`Express 4, ${form} form`] = await listen(expressApp(express4, locks, createStage(), form));
+  urls[`Hono on Node, ${form} form`] = await listen(
+    getRequestListener(honoApp(lock, locks, createStage(), form).fetch),
+  );
+  urls[`Hono in workerd, ${form} form`] =
+    `${(await worker.miniflare.unsafeGetDirectURL('app')).origin}/${form}`;
+}
 
 afterAll(async () => {
   for (const server of servers) server.close().closeAllConnections();
@@ -145,7 +149,37 @@ describe.for(Object.keys(urls))('%s', (name) => {
     },
   );
 
-  test('a handler that never answers a caller who has gone is told, and loses the key', async ({ key }) => {
+  test('afterHangUpMs does not count before the response has begun', async ({ key }) => {
+    const caller = dial('slow-to-begin', key);
+    await expect.poll(() => notes(key)).toContain('started');
+    hangUp(caller);
+    await expect.poll(() => notes(key)).toContain('hung up');
+    const next = get('count', key);
+    await expect.poll(() => waiting(key)).toBe(1);
+    await get('open', key);
+    expect(await (await next).json()).toBe(2);
+  });
+
+  test("a lost lease goes to the application's error handler, without the handler's headers", async ({
+    key,
+  }) => {
+    const response = await get('lost', key);
+    expect([response.status, response.headers.get('set-cookie')]).toEqual([500, null]);
+    expect(await response.text()).toContain(`Lock "${key}"`);
+  });
+
+  test('key may return several keys', async ({ key }) => {
+    expect(await (await get('several', key)).json()).toEqual([[key, `${key}-too`], 1]);
+    expect([await holders(key), await holders(`${key}-too`)]).toEqual([0, 0]);
+  });
+
+  test('a key of null skips the lock', async ({ key }) => {
+    expect(await (await get('skipped', key)).json()).toEqual({ hasLease: false });
+  });
+
+  test('a handler that never ends its response to a caller who has gone is told, and loses the key', async ({
+    key,
+  }) => {
     const caller = dial('stuck', key);
     await expect.poll(() => notes(key)).toEqual(['started']);
     hangUp(caller);
@@ -172,7 +206,7 @@ describe.for(Object.keys(urls))('%s', (name) => {
   });
 });
 
-describe.for(['Express 5', 'Express 4'])('%s', (name) => {
+describe.for(Object.keys(urls).filter((name) => name.startsWith('Express')))('%s', (name) => {
   const { get, notes, dial } = callerOf(urls[name]);
 
   test('a caller that hung up before the middleware takes no lock', async ({ key }) => {
@@ -215,9 +249,10 @@ test('a nested call that never ends after a hang-up is told, and loses the key',
     nested.push(await nesting.acquire(key));
     expect(nested[0].fence).toBe(c.var.lease.fence);
     caller.abort();
-    await new Promise(() => {});
+    return c.body(new ReadableStream());
   });
   await app.request('/', { signal: caller.signal });
+  await expect.poll(() => nested[0].signal.aborted).toBe(true);
   expect(nested[0].signal.reason).toMatchObject({
     code: 'lease_lost',
     message: expect.stringContaining('afterHangUpMs'),

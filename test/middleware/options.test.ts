@@ -15,6 +15,7 @@ test.for([lock, expressLock])('bad options are refused when the middleware is ma
   expect(() => make({ key })).toThrow('locks must be the result of createLocks()');
   expect(() => make(locks)).toThrow('options must be a plain object');
   expect(() => make(locks, { key: 'k' })).toThrow('key must be a function');
+  expect(() => make(locks, { key }, {})).toThrow('handler must be a function');
   expect(() => make(locks, { key, timeout: 5 })).toThrow('unknown field "timeout"');
   expect(() => make(locks, { key, signal: AbortSignal.abort() })).toThrow('unknown field "signal"');
   expect(() => make(locks, { key, limit: 2, weight: 3 })).toThrow('weight must be at most limit');
@@ -38,6 +39,42 @@ test('the key may come from a promise', async () => {
   );
   expect(await (await app.request('/')).text()).toBe('late');
 });
+
+test('the options may be a function of the request, which gives the key or a function for it', async () => {
+  const locks = createLocks({ backend: memory() });
+  await locks.acquire('k', { shared: true });
+  const options = async (c) => ({
+    key: c.req.method === 'GET' ? 'k' : key,
+    shared: c.req.method === 'GET',
+    waitMs: 0,
+  });
+  const app = new Hono().all(
+    '/',
+    lock(locks, options, (c) => c.text('ran')),
+  );
+  expect((await app.request('/')).status).toBe(200);
+  expect((await app.request('/', { method: 'PUT' })).status).toBe(503);
+});
+
+test.for([
+  [{ key: () => undefined }, 'The result of key() must be'],
+  [{ key: () => [] }, 'The result of key() must be a list'],
+  [{ key: () => ['k', null] }, 'The result of key().1 must be'],
+  [() => ({}), 'key must be'],
+  [() => ({ key: 'k', timeout: 5 }), 'unknown field "timeout"'],
+  [() => undefined, 'The result of options() must be a plain object'],
+])(
+  'only null skips the lock, and anything else that is no key is an error (%#)',
+  async ([options, message]) => {
+    const app = new Hono()
+      .get(
+        '/',
+        lock(createLocks({ backend: memory() }), options, (c) => c.text('ran')),
+      )
+      .onError((error, c) => c.text(error.message, 500));
+    expect(await (await app.request('/')).text()).toContain(message);
+  },
+);
 
 test('a whole response comes after the release, whether or not its body is read', async () => {
   const locks = createLocks({ backend: memory() });

@@ -275,9 +275,11 @@ test.for([false, true])(
       if (wasLost) await locks.forceRelease(key);
       await expect.poll(() => c.var.lease.signal.aborted).toBe(wasLost);
       caller.abort();
-      await new Promise(() => {});
+      return c.body(new ReadableStream());
     });
+    app.onError((_, c) => c.body(null, 500));
     await app.request('/', { signal: caller.signal });
+    await expect.poll(() => sdk.spans('herdlock.hold').length).toBe(1);
     expect(events).toMatchObject([{ type: 'lost', key, error: { code: 'lease_lost' } }]);
     expect(await sdk.points('herdlock.losses')).toEqual(once);
     expect(sdk.spans('herdlock.hold')[0].attributes['error.type']).toBe('lease_lost');

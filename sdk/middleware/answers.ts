@@ -1,0 +1,13 @@
+/** What a caller gets in place of the handler's response. */
+
+/** The answer to a request that got no lease. It names no key, because a key may say more than a caller should know. */
+export const REFUSAL = {
+  status: 503,
+  headers: { 'content-type': 'text/plain; charset=utf-8', 'retry-after': '1' },
+  body: 'This is busy or unavailable. Try again shortly.\n',
+} as const;
+
+/** A response that reports a failure stands even if its lease was lost, as the error of `work` does in `withLock`. */
+export function isFailure(status: number): boolean {
+  return status >= 400;
+}
