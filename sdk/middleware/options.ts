@@ -10,8 +10,14 @@ import { type AcquireOptions, acquireFields, termsOf } from '../client/options.t
 /** One key, several, or `null` to handle the request without a lock. */
 export type RequestKey = string | Keys | null;
 
-/** The lease that a handler gets for such a key. */
-export type LeaseFor<Key> = Key extends string ? Lease : Key extends null ? undefined : MultiLease;
+/** The lease that a handler gets for such a key. A key of type `any`, such as a field of a body, counts as one. */
+export type LeaseFor<Key> = unknown extends Key
+  ? Lease
+  : Key extends string
+    ? Lease
+    : Key extends null
+      ? undefined
+      : MultiLease;
 
 type From<Request, T> = (request: Request) => T | PromiseLike<T>;
 
