@@ -148,11 +148,11 @@ describe.for([
       });
     });
 
-    test('a loss is an error under serverless-http', async () => {
+    test.for(['send', 'chunks'])('a loss is an error under serverless-http: %s', async (name) => {
       const { locks } = slowToRelease(() => locks.forceRelease('k'));
       const app = express().get(
         '/',
-        locked(locks, (_, res) => res.send('paid')),
+        locked(locks, (_, res) => answers[name][0](res)),
       );
       expect((await serverless(app)({ httpMethod: 'GET', path: '/', headers: {} }, {})).statusCode).toBe(500);
     });

@@ -199,7 +199,8 @@ export class ResponseGate {
       this.#reportLoss?.();
     } else {
       // The headers have gone out, so a broken connection is the only error that the caller can still be given.
-      if (isSpoilt) response.destroy();
+      // The status is for an adapter such as serverless-http, which has no connection and reads it at the end.
+      if (isSpoilt) response.status(500).destroy();
       const { socket } = response;
       socket?.cork();
       for (const send of held) this.#send.apply(response, send);
