@@ -56,6 +56,11 @@ withServer('memcached', (plain, at) => {
 
   test.for([
     ['an untrusted certificate', () => `${named.url}?ssl=true`, 'self-signed certificate'],
+    [
+      'the same under memcaches://',
+      () => named.url.replace('memcached:', 'memcaches:'),
+      'self-signed certificate',
+    ],
     ["another host's certificate", () => `${misnamed.url}?ssl-ca=${misnamed.certFile}`, 'does not match'],
     ['TLS to a plain port', () => `${plain.url}?tls=true`, 'speaks TLS'],
     ['plain text to a port that demands TLS', () => named.url, 'demands TLS'],

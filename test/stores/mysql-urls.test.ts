@@ -175,7 +175,7 @@ withServer('mysql', (server, at) => {
       `mysql://${login}@localhost/app?socket=${path}`,
       `mysql://${login}@localhost/app?socket=(${path})`,
       `mysql2://${login}@localhost/app?socketPath=${encodeURIComponent(path)}`,
-      `mysql+pymysql://${login}@localhost/app?unix_socket=${path}&charset=utf8mb4`,
+      `mysql+pymysql://${login}@/app?unix_socket=${path}&charset=utf8mb4`,
       `mysql://${login}@${encodeURIComponent(path)}/app`,
       `jdbc:mysql://${address}/app?user=herdlock&password=${PASSWORD}&useSSL=false&serverTimezone=UTC`,
       `mysql://${login}@${address}/app?connection_limit=5&socket_timeout=3&reconnect=true&ssl-mode=DISABLED`,
