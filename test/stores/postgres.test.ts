@@ -163,7 +163,7 @@ withServer('postgres', (server, at) => {
   test.for(['url', 'pool'])(
     'a holder with a %s renews although the server has no room for a connection',
     async (source, { open, later, key }) => {
-      const small = await startServer('postgres', ['-F', '-N', '8']);
+      const small = await startServer('postgres', ['-F', '-N', '8', '--max_wal_senders=0']);
       later(small.stop);
       const url = `${small.url}?application_name=holder`;
       const pool = poolAt(later, url).on('error', () => {});
