@@ -269,6 +269,16 @@ withServer('postgres', (server, at) => {
       );
     });
 
+    test('a pooler that has no room is busy, which is no outage', async ({ open, later, key }) => {
+      const pooler = await startPoolerWith(server, 'max_client_conn = 1');
+      later(pooler.stop);
+      const pool = poolAt(later, pooler.url);
+      const taken = await eventually(() => pool.connect());
+      later(() => taken.release());
+      const locks = open(at(pooler.url), { fallback: memory() });
+      await failsWith(locks.tryAcquire(key), 'queue_full', 'max_client_conn');
+    });
+
     test('a closed client leaves no connection, though it had no wake-ups', async ({ open, later, key }) => {
       const pooler = await startPoolerWith(server, 'pool_mode = transaction', 'admin_users = herdlock');
       later(pooler.stop);

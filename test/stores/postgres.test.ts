@@ -189,6 +189,14 @@ withServer('postgres', (server, at) => {
     },
   );
 
+  test('a server that has no room for a newcomer is busy, which is no outage', async ({ open, key }) => {
+    const url = await newDatabase(server);
+    const user = await newUser(url);
+    await sql(url, `ALTER USER ${user.name} CONNECTION LIMIT 0`);
+    const locks = open(at(user.url), { failsafe: 'grant' });
+    await failsWith(locks.tryAcquire(key), 'queue_full', 'too many connections');
+  });
+
   test('a dump that is under way costs no lease, and its copy has the locks', async ({
     open,
     later,

@@ -11,6 +11,7 @@ const FAULTS: Record<string, LastingFault> = {
   '25006': 'read_only',
   '28': 'unauthorized',
   '42501': 'forbidden',
+  '53300': 'queue_full',
   '3D': 'invalid',
   '3F': 'invalid',
   '42': 'invalid',
@@ -23,6 +24,7 @@ const FAULTS_BY_WORDING: [RegExp, LastingFault][] = [
   [/does not support SSL|establishing an SSL connection/, 'invalid'],
   [/SSL (connection is )?required|connection is insecure|pg_hba.*(no encryption|SSL off)/, 'invalid'],
   [/in a hot standby/, 'read_only'],
+  [/^no more connections allowed|max client connections reached/i, 'queue_full'],
 ];
 
 const EXCHANGE = ['$1', '$2', '$3', '$4', '$5', '$6', '$7', 'NULL'];
