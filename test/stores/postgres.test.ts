@@ -242,7 +242,7 @@ withServer('postgres', (server, at) => {
     // This is enough for a compaction.
     for (let count = 0; count < 150; count++)
       await locks.withLock(`${key}${count % 10 && count % 2}`, () => {});
-    await locks.close();
+    await handOverAndClose(locks, open(at(url)), key);
     expect(before).toHaveLength(2);
     expect(await scans()).toEqual(before);
   });

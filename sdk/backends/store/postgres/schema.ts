@@ -9,15 +9,14 @@ export const READ_ONLY = 'The server takes no writes.';
 /** The routines' names end in this. A release that changes one raises it, and leaves the others to older clients. */
 export const VERSION = 2;
 
-/**
- * An update that waited for a row fails at the stricter levels of isolation, and nothing here needs them.
- * A plan that scans a table while it is small would be kept as the table grows.
- */
-const SETTINGS = `IF current_setting('transaction_isolation') <> 'read committed' THEN
+/** An update that waited for a row fails at the stricter levels, and nothing here needs them. */
+const READ_COMMITTED = `IF current_setting('transaction_isolation') <> 'read committed' THEN
     COMMIT;
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-  END IF;
-  SET LOCAL enable_seqscan = off;`;
+  END IF;`;
+
+/** A plan that scans a table while it is small would be kept as the table grows. Every search needs this setting. */
+const NO_SCANS = 'enable_seqscan = off';
 
 /** The schemas that have Herdlock's tables, to follow `SELECT`. Any user may read this, whatever its search path. */
 export const FROM_INSTALLATIONS = `FROM pg_catalog.pg_class JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
@@ -76,20 +75,26 @@ export function wholePage(quotedSchema: string | undefined): string {
 const ROUTINES = `
 -- A stable function sees one state of the tables throughout.
 CREATE OR REPLACE FUNCTION @schema.herdlock_page_${VERSION}(the_log text, since bigint, now_us bigint, dead text)
-RETURNS text LANGUAGE plpgsql STABLE AS $body$
+RETURNS text LANGUAGE plpgsql STABLE SET ${NO_SCANS} AS $body$
 DECLARE
-  is_whole boolean := NOT EXISTS (SELECT FROM @schema.herdlock_lines WHERE log = the_log AND at = since);
+  has_since boolean;
+  lines text;
   the_snapshot text;
 BEGIN
-  IF is_whole THEN
-    SELECT snapshot, snapshot_at INTO the_snapshot, since FROM @schema.herdlock_logs WHERE log = the_log;
+  IF since > 0 THEN
+    SELECT bool_or(at = since), string_agg(line, chr(10) ORDER BY at) FILTER (WHERE at > since) INTO has_since, lines
+      FROM @schema.herdlock_lines WHERE log = the_log AND at >= since;
+    IF has_since THEN
+      RETURN concat_ws(chr(10), format('[%s,false,%s]', now_us, dead), lines);
+    END IF;
   END IF;
-  RETURN concat_ws(chr(10), format('[%s,%s,%s]', now_us, is_whole::text, dead), the_snapshot,
+  SELECT snapshot, snapshot_at INTO the_snapshot, since FROM @schema.herdlock_logs WHERE log = the_log;
+  RETURN concat_ws(chr(10), format('[%s,true,%s]', now_us, dead), the_snapshot,
     (SELECT string_agg(line, chr(10) ORDER BY at) FROM @schema.herdlock_lines WHERE log = the_log AND at > since));
 END $body$;
 
 CREATE OR REPLACE FUNCTION @schema.herdlock_ring_${VERSION}(the_log text, bell text, since bigint)
-RETURNS void LANGUAGE plpgsql AS $body$
+RETURNS void LANGUAGE plpgsql SET ${NO_SCANS} AS $body$
 DECLARE
   next_line text;
   parts text[] := '{}';
@@ -114,7 +119,8 @@ END $body$;
 CREATE OR REPLACE PROCEDURE @schema.herdlock_compact_${VERSION}(the_log text, the_at bigint, the_snapshot text, drop_before bigint)
 LANGUAGE plpgsql AS $body$
 BEGIN
-  ${SETTINGS}
+  ${READ_COMMITTED}
+  SET LOCAL ${NO_SCANS};
   UPDATE @schema.herdlock_logs SET snapshot = the_snapshot, snapshot_at = the_at
     WHERE log = the_log AND snapshot_at < the_at
       AND EXISTS (SELECT FROM @schema.herdlock_lines WHERE log = the_log AND at = the_at);
@@ -127,7 +133,8 @@ CREATE OR REPLACE PROCEDURE @schema.herdlock_sweep_${VERSION}(INOUT swept int) L
 DECLARE
   idle text[];
 BEGIN
-  ${SETTINGS}
+  ${READ_COMMITTED}
+  SET LOCAL ${NO_SCANS};
   idle := ARRAY(SELECT log FROM @schema.herdlock_logs WHERE keep_until < now() LIMIT ${SWEEP_BATCH} FOR UPDATE SKIP LOCKED);
   DELETE FROM @schema.herdlock_lines WHERE log = ANY (idle);
   DELETE FROM @schema.herdlock_logs WHERE log = ANY (idle);
@@ -145,10 +152,7 @@ DECLARE
   stamp text := '';
   dead text := '[]';
 BEGIN
-  ${SETTINGS}
-  IF current_setting('transaction_read_only') = 'on' THEN
-    RAISE read_only_sql_transaction USING MESSAGE = '${READ_ONLY}';
-  END IF;
+  ${READ_COMMITTED}
   IF entry IS NOT NULL THEN
     -- A grant must be on disk before anyone hears of it.
     IF current_setting('synchronous_commit') = 'off' THEN
@@ -165,6 +169,7 @@ BEGIN
     clock_us := extract(epoch FROM clock_timestamp()) * 1000000;
     -- The clock was put back. Time in the log goes on from the last line, whose stamp says when it was written.
     IF old_at > clock_us THEN
+      SET LOCAL ${NO_SCANS};
       new_at := old_at + greatest(1, clock_us - (
         SELECT substring(right(line, 24) FROM '[}],([0-9]+)[]]$')::bigint
           FROM @schema.herdlock_lines WHERE log = the_log AND at = old_at));
@@ -175,6 +180,9 @@ BEGIN
         stamp := ',' || clock_us;
       END IF;
     END IF;
+  ELSIF current_setting('transaction_read_only') = 'on' THEN
+    -- A replica may be behind, so a read fails there as a write does.
+    RAISE read_only_sql_transaction USING MESSAGE = '${READ_ONLY}';
   END IF;
   IF cardinality(ask) > 0 THEN
     -- An open bell holds the advisory lock of its name.
