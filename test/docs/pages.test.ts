@@ -16,8 +16,8 @@ import { scratchFolder } from '../cli/herdlock.ts';
 import { docBlocks } from '../support/doc-blocks.ts';
 import { serve } from '../support/serve.ts';
 
-const pages = ['README.md', ...readdirSync('docs').map((name) => `docs/${name}`)].filter((name) =>
-  name.endsWith('.md'),
+const pages = ['README.md', 'CHANGELOG.md', ...readdirSync('docs').map((name) => `docs/${name}`)].filter(
+  (name) => name.endsWith('.md'),
 );
 const blocks = pages.flatMap((page) => docBlocks(page).map((block) => ({ page, ...block })));
 
