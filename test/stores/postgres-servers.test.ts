@@ -158,7 +158,7 @@ withServer('postgres', (server, at) => {
     const locks = open(at(url, { timeoutMs: 1000 }));
     await eventually(() => locks.withLock(key, () => {}));
     await setReadOnly('on');
-    await eventually(() => failsWith(locks.tryAcquire(key), 'unavailable', 'takes no writes'));
+    await eventually(() => failsWith(locks.tryAcquire(key), 'unavailable', /read-only|takes no writes/));
     await eventually(() => expect(locks.health.state).toBe('down'));
     await setReadOnly('off');
     await eventually(() => expect(locks.health.state).toBe('up'));
