@@ -37,7 +37,7 @@ interface Address {
 interface IoRedis extends Emitter {
   isCluster?: boolean;
   status: string;
-  options: Address & { keyPrefix?: string; sentinels?: unknown; Connector?: unknown };
+  options: Address & { db?: number; keyPrefix?: string; sentinels?: unknown; Connector?: unknown };
   stream?: { unref(): void };
   call(command: string, ...values: string[]): Promise<unknown>;
   evalsha(...values: (string | number)[]): Promise<unknown>;
@@ -82,6 +82,9 @@ function endpointOf({ host = 'localhost', port = 6379, path, tls }: Address = {}
 
 function overIoRedis(client: IoRedis): Client {
   const { options, isCluster = false } = client;
+  // ioredis rejects with "Connection is closed", and gives the cause only to its listeners.
+  let cause: unknown;
+  const explain = (error: unknown) => Promise.reject(cause ?? error);
   return {
     isCluster,
     keyPrefix: String(options.keyPrefix ?? ''),
@@ -93,21 +96,18 @@ function overIoRedis(client: IoRedis): Client {
       return client.status !== 'ready' && client.status !== 'end';
     },
     run: (command, script, keys, values) => client[command](script, keys.length, ...keys, ...values),
-    send: (command, ...values) => client.call(command, ...values),
+    send: (command, ...values) => client.call(command, ...values).catch(explain),
     // A cluster passes each message to all of its nodes, so any one will do for a subscription.
     copy: () =>
       overIoRedis((isCluster ? (client.nodes('master')[0] as IoRedis) : client).duplicate(ONE_CONNECTION)),
     async connect(closed) {
-      // ioredis rejects with "Connection is closed", and gives the cause only to its listeners.
-      let cause: unknown;
       client.on('error', (error) => {
         cause ??= error;
       });
       client.on('end', closed);
-      await client.connect().catch((error) => {
-        throw cause ?? error;
-      });
-      // It only reports a database that cannot be selected, and then goes on in database 0.
+      await client.connect().catch(explain);
+      // It only reports a database that cannot be selected, perhaps too late, and then goes on in database 0.
+      if (options.db) await client.call('SELECT', String(options.db));
       if (cause) throw cause;
       client.stream?.unref();
     },

@@ -16,8 +16,13 @@ const SLOW_HANDSHAKE_MS = 150;
 /** A diagnosis gets this share of `giveUpMs`, so that it ends before the server counts as silent. */
 const DIAGNOSIS_SHARE = 1 / 5;
 
+/** An error from the server begins with a word in capitals. */
+function isReply(error: unknown): boolean {
+  return /^[A-Z]+ /.test(messageOf(error));
+}
+
 function isHangUp(error: unknown): boolean {
-  return /ECONNRESET|EPIPE|closed/.test(`${codeOf(error)} ${messageOf(error)}`);
+  return /ECONNRESET|EPIPE|closed|Disconnects/.test(`${codeOf(error)} ${messageOf(error)}`);
 }
 
 /** A connection that is made whenever there is none. */
@@ -69,7 +74,7 @@ export class OwnSource implements Source {
     if (!endpoint) return connecting;
     const findFault = () => diagnose(endpoint, this.#clock, this.#giveUpMs * DIAGNOSIS_SHARE);
     // A driver that has no login to send may count itself connected before the server has said anything.
-    const ping = () => client.send('PING').catch((error) => isHangUp(error) && Promise.reject(error));
+    const ping = () => client.send('PING').catch((error) => isReply(error) || Promise.reject(error));
     return new Promise((resolve, reject) => {
       const slowMs = endpoint.isTls ? SLOW_HANDSHAKE_MS : Infinity;
       const cancel = this.#clock.after(slowMs, async () => {
