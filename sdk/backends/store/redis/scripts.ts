@@ -4,7 +4,7 @@
  */
 import { createHash } from 'node:crypto';
 import { MAX_RING_BYTES } from '../store.ts';
-import { FORGETTING } from './forgetting.ts';
+import { ENTER_IN_INDEX, FIND_QUIET, INFO } from './forgetting.ts';
 
 export interface Script {
   source: string;
@@ -21,18 +21,12 @@ ${body}`;
 }
 
 /** A replica may be set to take writes, which it keeps to itself. */
-const SERVER = `
-local function info(section, name)
-  local text = redis.pcall('INFO', section)
-  return type(text) == 'string' and string.match(text, name .. ':(%w+)')
-end
-local function isReplica() return info('replication', 'role') == 'slave' end
-local REPLICA = { err = 'READONLY This server is a replica.' }`;
+const REFUSE_REPLICA = `${INFO}
+if info('replication', 'role') == 'slave' then return { err = 'READONLY This server is a replica.' } end`;
 
 /** The first arguments of an exchange are the log, `since`, and then `ask` and `ring` as JSON or nothing. */
 const EXCHANGE = `
 local log, since = ARGV[1], ARGV[2]
-local function listIn(json) return json == '' and {} or cjson.decode(json) end
 local function linesAfter(position)
   return table.concat(redis.call('ZRANGEBYSCORE', key, '(' .. position, '+inf'), '\\n')
 end
@@ -41,14 +35,18 @@ local now = time[1] * 1000000 + time[2]
 
 -- A user who may not use pub/sub still gets locks, so its errors are let pass.
 local function isClosed(bell) return redis.pcall('PUBSUB', 'NUMSUB', bell)[2] == 0 end
-local dead = {}
-for _, bell in ipairs(listIn(ARGV[3])) do
-  if isClosed(bell) then dead[#dead + 1] = '"' .. bell .. '"' end
+local dead = '[]'
+if ARGV[3] ~= '' then
+  local closed = {}
+  for _, bell in ipairs(cjson.decode(ARGV[3])) do
+    if isClosed(bell) then closed[#closed + 1] = '"' .. bell .. '"' end
+  end
+  dead = '[' .. table.concat(closed, ',') .. ']'
 end
-dead = '[' .. table.concat(dead, ',') .. ']'
 
 local function ring()
-  for _, each in ipairs(listIn(ARGV[4])) do
+  if ARGV[4] == '' then return end
+  for _, each in ipairs(cjson.decode(ARGV[4])) do
     local lines = hasLine(each[2]) and linesAfter(each[2]) or ''
     redis.pcall('PUBLISH', each[1], #lines <= ${MAX_RING_BYTES} and log .. lines or log)
   end
@@ -76,21 +74,20 @@ export type UnusualReply = [page: unknown, quietMs: number, isBellElsewhere: num
  * Its second key is the index, if there can be one. Its further arguments are the entry, `keepMs`, the client's own
  * bell or nothing, and the flags. It returns a page, or an `UnusualReply`.
  */
-export const WRITE: Script = script(`${SERVER}${EXCHANGE}
+export const WRITE: Script = script(`${EXCHANGE}
 local index, entry, keepMs, ownBell = KEYS[2], ARGV[5], tonumber(ARGV[6]), ARGV[7]
-local function has(flag) return string.find(ARGV[8], flag, 1, true) end
-local acquires, isFirstWrite = has('${FLAGS.acquires}'), has('${FLAGS.isFirstWrite}')
-local isNewScript = has('${FLAGS.isNewScript}')
+local acquires = string.find(ARGV[8], '${FLAGS.acquires}')
+local isFirstWrite = string.find(ARGV[8], '${FLAGS.isFirstWrite}')
+local isNewScript = string.find(ARGV[8], '${FLAGS.isNewScript}')
 local nowMs = math.floor(now / 1000)
-${FORGETTING}
 
-if isFirstWrite and isReplica() then return REPLICA end
+if isFirstWrite then ${REFUSE_REPLICA} end
 local last = redis.call('ZRANGE', key, -1, -1)[1]
 local previous = positionOf(last)
 local isUpToDate = last and since == previous
 local isWhole = not isUpToDate and not hasLine(since)
 local isBellElsewhere = index and ownBell ~= '' and isClosed(ownBell) and 1 or 0
-local quiet = index and quietMs(not last) or 0
+${FIND_QUIET}
 if quiet > 0 then return { page(isWhole), quiet, isBellElsewhere } end
 
 -- A log that is ahead of the clock goes on at the clock's pace, and for that its lines record the clock.
@@ -105,14 +102,13 @@ redis.call('ZADD', key, score, line)
 -- The extra second spares most writes the update.
 local ttl = keepMs + math.ceil((position - now) / 1000)
 if redis.call('PTTL', key) < ttl then redis.call('PEXPIRE', key, ttl + 1000) end
-if index then enterInIndex(not last) end
+if index then ${ENTER_IN_INDEX} end
 ring()
 local reply = page(isWhole, isUpToDate and line)
 return isBellElsewhere == 0 and reply or { reply, 0, 1 }`);
 
 /** Its write is refused wherever a line would be, and changes nothing. */
-export const PROBE: Script = script(`${SERVER}
-if isReplica() then return REPLICA end
+export const PROBE: Script = script(`${REFUSE_REPLICA}
 return redis.call('ZADD', key, 'XX', 0, 'nothing')`);
 
 /** Its arguments are the position, the snapshot and `dropBefore`. */
