@@ -73,8 +73,9 @@ async function runSeed(seed: number) {
       holding.delete(hold);
       await lease.release();
     } catch (error) {
-      const isExpected =
-        error instanceof LockError && ['timeout', 'unavailable', 'lease_lost'].includes(error.code);
+      // A call whose time runs out before a slow database has found its key busy gets queue_full.
+      const codes = ['timeout', 'unavailable', 'lease_lost', 'queue_full'];
+      const isExpected = error instanceof LockError && codes.includes(error.code);
       if (!isExpected && error !== 'abort') timeline.crash(error);
     } finally {
       cancelAbort();
