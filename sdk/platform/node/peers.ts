@@ -1,3 +1,5 @@
+import { dirname, join } from 'node:path';
+
 /** The oldest release of each optional peer that works. The package accepts any, so that it installs beside anything. */
 const OLDEST: Record<string, string> = {
   pg: '8.11.0',
@@ -18,12 +20,20 @@ export function isInstalled(load: NodeJS.Require, name: string): boolean {
   }
 }
 
+/** A package's `exports` may hide its manifest, so this looks for the file above the package's entry point. */
+function versionOf(load: NodeJS.Require, name: string): string | undefined {
+  for (let path = load.resolve(name); path !== dirname(path); path = dirname(path)) {
+    const file = join(dirname(path), 'package.json');
+    const manifest = isInstalled(load, file) ? load(file) : {};
+    if (manifest.name === name) return manifest.version;
+  }
+  return undefined;
+}
+
 /** Returns a message if the installed release of a peer is too old, and otherwise nothing. */
 export function tooOld(load: NodeJS.Require, name: string): string | undefined {
-  // Only a recent release can hide its manifest, since that takes an `exports` field.
-  if (!isInstalled(load, `${name}/package.json`)) return undefined;
-  const { version } = load(`${name}/package.json`) as { version: string };
+  const version = versionOf(load, name);
   const oldest = OLDEST[name] as string;
-  if (version.localeCompare(oldest, 'en', { numeric: true }) >= 0) return undefined;
+  if (!version || version.localeCompare(oldest, 'en', { numeric: true }) >= 0) return undefined;
   return `${name} ${version} is too old: Herdlock needs ${oldest} or later. Run "npm install ${name}@latest".`;
 }
