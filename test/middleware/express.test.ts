@@ -363,6 +363,21 @@ describe.for([
       expect(await (await get()).json()).toEqual([]);
     });
 
+    test('keeps the key for such a callback if the caller hung up before the promise resolved', async () => {
+      const { locks, log, holders } = slowToRelease();
+      const returning = Promise.withResolvers();
+      const handler = (_, res) => once(res, 'close').then(() => returning.resolve(res));
+      const app = express().get('/', lock(locks, { key, afterHangUpMs: Infinity }, handler));
+      const caller = (await listen(app)).dial();
+      await expect.poll(holders).toBe(1);
+      caller.destroy();
+      const res = await returning.promise;
+      await settle();
+      expect([await holders(), log]).toEqual([1, []]);
+      res.json({});
+      await expect.poll(() => log).toEqual(['released']);
+    });
+
     test('keeps the key for the handlers that it passes the request to', async () => {
       const { locks, log } = slowToRelease();
       const { get } = await serve(
@@ -395,7 +410,7 @@ describe.for([
     });
 
     test.for([
-      ['returns', (_, res) => once(res, 'close')],
+      ['returns from a response that has begun', (_, res) => once(res.writeHead(200), 'close')],
       ['fails in a pipeline', (_, res) => pipeline(new Readable({ read() {} }), res)],
     ])('frees the key at once if it %s after a hang-up', async ([, handler]) => {
       const { locks, log, holders } = slowToRelease();

@@ -90,7 +90,9 @@ export function runHandler(handler: Handler, locked: LockedRequest): Promise<voi
   running?.then(() => {
     isRunning = false;
     hasSettled = true;
-    hasGivenUp = gate.isEnding || hungUp.aborted || !!request.timedout || !!hold.loss();
+    // A hang-up before the response has begun tells nothing: the handler may not have noticed, and left a callback.
+    const isCutOff = hungUp.aborted && gate.hasBegun;
+    hasGivenUp = gate.isEnding || isCutOff || !!request.timedout || !!hold.loss();
     review();
   });
   gate.onChange(review);
