@@ -167,6 +167,34 @@ withServer('mysql', (server, at) => {
     await eventually(async () => expect(await locks.withLock(key, ({ scope }) => scope)).toBe('global'));
   });
 
+  test('a node of a cluster with several writers is refused, and nothing is made on it', async ({
+    open,
+    later,
+    poolAt,
+    adminOf,
+    key,
+  }) => {
+    const [setting, ...flags] = isMariadb
+      ? ['wsrep_on = ON', '--wsrep-on=ON', '--binlog-format=ROW']
+      : [
+          'group_replication_single_primary_mode = OFF',
+          '--plugin-load-add=group_replication.so',
+          '--group-replication-start-on-boot=OFF',
+          '--group-replication-single-primary-mode=OFF',
+        ];
+    const node = await startServer('mysql', [...NO_SYNC.mysql, ...flags]);
+    later(node.stop);
+    const admin = adminOf(node);
+    await admin('CREATE DATABASE migrated', 'USE migrated', ...schema);
+    for (const backend of [at(node.url), over(poolAt(urlIn(node, 'migrated')))]) {
+      const locks = open(backend, { fallback: memory() });
+      await failsWith(locks.acquire(key), 'invalid', setting);
+      await failsWith(locks.inspect(key), 'invalid', setting);
+    }
+    expect(await admin("SHOW DATABASES LIKE 'app%'")).toHaveLength(1);
+    expect(await admin('SELECT 1 FROM herdlock_lines')).toEqual([]);
+  });
+
   test('a replica is refused, and goes on replicating', async ({ open, later, adminOf, key }) => {
     const [primary, replica] = await Promise.all(
       [

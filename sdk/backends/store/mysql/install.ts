@@ -22,6 +22,22 @@ export async function checkWritable(connection: Connection, timeoutMs: number): 
   throw Object.assign(new Error('The server has read_only set.'), { code: 'ER_READ_ONLY_MODE' });
 }
 
+/** Rejects if the server is one of several that take writes. A row's lock puts only one server's writers in order. */
+export async function checkOnlyWriter(connection: Connection, timeoutMs: number): Promise<void> {
+  // Few servers have these settings, and to select one that is missing is an error.
+  const [row] = await run(
+    connection,
+    timeoutMs,
+    `SHOW GLOBAL VARIABLES WHERE (Variable_name = 'wsrep_on' AND Value = 'ON')
+      OR (Variable_name = 'group_replication_single_primary_mode' AND Value = 'OFF')`,
+  );
+  if (!row) return;
+  throw new LockError(
+    'invalid',
+    `The server has ${row.join(' = ')}, so several nodes take writes, and each could grant the same key. Keep the locks on a server outside the cluster.`,
+  );
+}
+
 /** Makes whatever is missing, and returns the version of the procedures to call. */
 export async function install(
   connection: Connection,
@@ -39,6 +55,7 @@ export async function install(
   const useOwn = `USE ${quoted(database)}`;
   // A procedure keeps the mode in which it was made.
   await runAll([useOwn, "SET autocommit = 1, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"]);
+  await checkOnlyWriter(connection, CREATE_TIMEOUT_MS);
   await checkWritable(connection, CREATE_TIMEOUT_MS);
   const [[ownerHex, tableCount] = []] = await query(`SELECT HEX(DATABASE()), COUNT(*)
     FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = 'herdlock_logs'`);

@@ -2,7 +2,7 @@ import type { LockError } from '../../../../src/protocol/lock-error.ts';
 import { codeOf, oneAtATime } from '../driver.ts';
 import type { Bell, BellEvents, Compaction, Exchange, Store } from '../store.ts';
 import { explained, faultOf, isMissing } from './faults.ts';
-import { checkWritable, install } from './install.ts';
+import { checkOnlyWriter, checkWritable, install } from './install.ts';
 import {
   borrow,
   type Connection,
@@ -44,6 +44,7 @@ export class MysqlStore implements Store {
   #version = VERSION;
   /** The bell's idle connection, which also takes queries while the pool has none to give. */
   #spare: Connection | undefined;
+  #isOnlyWriter = false;
 
   constructor({ pool, database, giveUpMs, report }: MysqlSettings) {
     this.#pool = pool;
@@ -179,7 +180,10 @@ export class MysqlStore implements Store {
           this.#spare ? undefined : Promise.reject(error),
         );
       }
-      return await work(borrowed ?? (this.#spare as Connection));
+      const connection = borrowed ?? (this.#spare as Connection);
+      if (!this.#isOnlyWriter) await checkOnlyWriter(connection, this.#giveUpMs);
+      this.#isOnlyWriter = true;
+      return await work(connection);
     } catch (error) {
       if (borrowed && (await this.#isSpent(borrowed, error))) discard(borrowed);
       throw explained(error);
