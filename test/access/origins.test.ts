@@ -40,10 +40,23 @@ test.each([
   `${LISTED}:8443`,
   `${LISTED}.example.org`,
   'null',
-])('%s passes no preflight, reads no reply and opens no socket', async (origin) => {
-  expect(await from(origin, '/v1/release', { method: 'OPTIONS' })).toEqual([403, null]);
-  expect(await from(origin, '/healthz')).toEqual([200, null]);
+])('%s reads one refusal, whatever it asks, and opens no socket', async (origin) => {
+  expect(await from(origin, '/v1/release', { method: 'OPTIONS' })).toEqual([204, origin]);
+  for (const path of ['/healthz', '/v1/status?key=a', '/v1/nowhere']) {
+    for (const token of [service.token, 'wrong']) {
+      expect(await from(origin, path, { token })).toEqual([403, origin]);
+    }
+  }
+  expect(await from(origin, '/v1/acquire-for-me', { method: 'POST' })).toEqual([403, origin]);
   expect(await socketFrom(origin)).toBe(403);
+});
+
+test("the service's own page is served behind a proxy that rewrites Host", async () => {
+  const statusOf = async (site) => {
+    const headers = { origin: 'https://locks.example.com', 'sec-fetch-site': site };
+    return (await (await fetch(`${service.url}/healthz`, { headers })).json()).status;
+  };
+  expect([await statusOf('same-origin'), await statusOf('same-site')]).toEqual(['ok', 'forbidden']);
 });
 
 test("a socket opens from the service's own origin, behind TLS too, and from a client with none", async () => {

@@ -293,8 +293,7 @@ describe.skipIf(skipped)('in Chromium', () => {
         }
         return outcomes;
       },
-      // A browser hides a refused origin behind a network error, which the client retries for the whole timeout.
-      { url: service.url, token, key, timeoutMs: origin === unlisted ? 1000 : 30_000 },
+      { url: service.url, token, key, timeoutMs: 30_000 },
     );
   }
 
@@ -307,7 +306,7 @@ describe.skipIf(skipped)('in Chromium', () => {
       'unauthorized',
     ],
     ['a listed origin hears that the key is not its own', () => listed, { prefix: 'other:' }, 'forbidden'],
-    ['an unlisted origin is refused', () => unlisted, {}, 'unavailable'],
+    ['an unlisted origin is refused', () => unlisted, {}, 'forbidden'],
   ])('the SDK in a page of %s', async (_, origin, claims, outcome) => {
     const token = sign({ prefix: 'page:', ...claims }, service.token);
     expect(await lockFrom(origin(), token, 'page:1')).toEqual([outcome, outcome, outcome]);

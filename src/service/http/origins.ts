@@ -27,16 +27,20 @@ const allow = cors({
   maxAge: 600,
 });
 
-export const checkOrigin: MiddlewareHandler<{ Bindings: { HERDLOCK_ORIGINS?: string } }> = (c, next) => {
-  const origin = c.req.header('origin');
-  if (!origin || isOwn(origin, c.req.url)) return next();
-  // Browsers apply no CORS to a socket, so the service must refuse it. Any other call with a token has to
-  // pass a preflight.
-  const isUpgrade = c.req.header('upgrade') !== undefined;
-  if (isListed(origin, c.env.HERDLOCK_ORIGINS)) return isUpgrade ? next() : allow(c, next);
-  if (!isUpgrade && c.req.method !== 'OPTIONS') return next();
+function refuse(origin: string): never {
   throw new LockError(
     'forbidden',
     `Pages of ${quote(origin)} may not call this service. Add it to HERDLOCK_ORIGINS.`,
   );
+}
+
+export const checkOrigin: MiddlewareHandler<{ Bindings: { HERDLOCK_ORIGINS?: string } }> = (c, next) => {
+  const origin = c.req.header('origin');
+  if (!origin || isOwn(origin, c.req.url)) return next();
+  const isUpgrade = c.req.header('upgrade') !== undefined;
+  // Behind a proxy that rewrites Host, only the browser knows that a page is the service's own.
+  if (!isUpgrade && c.req.header('sec-fetch-site') === 'same-origin') return next();
+  const proceed = isListed(origin, c.env.HERDLOCK_ORIGINS) ? next : () => refuse(origin);
+  // Browsers apply no CORS to a socket. Any other refusal must be readable, or the page takes it for an outage.
+  return isUpgrade ? proceed() : allow(c, proceed);
 };
