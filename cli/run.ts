@@ -13,12 +13,14 @@ import {
   supervise,
   USER_SIGNALS,
 } from './run/supervise.ts';
+import { tenureOf } from './run/tenure.ts';
 import { quoted, say } from './terminal.ts';
 
 export const help = `Usage: herdlock run KEY [OPTIONS] -- COMMAND [ARGUMENT...]
 
 Runs a command under a lock, with no shell, and with HERDLOCK_FENCE set.
 If the lock is lost, the command and its children are stopped.
+Children that outlive the command are stopped before the release.
 
   --limit N          Let N commands hold the key at once; default 1
   --shared           Hold it with other --shared commands, as a reader
@@ -104,16 +106,19 @@ async function acquireWithinWait(
   }
 }
 
-async function runHolding(lease: Lease, job: Omit<Job, 'env' | 'stop'>): Promise<number> {
-  const onLost = (): void => say(`${withFlagNames(lease.signal.reason.message)} Stopping the command.`);
-  lease.signal.addEventListener('abort', onLost);
+async function runHolding(lease: Lease, job: Omit<Job, 'env' | 'tenure'>): Promise<number> {
+  const tenure = await tenureOf(lease, job.killAfterMs);
+  const { ending } = tenure;
+  const onEnding = (): void => say(`${withFlagNames(ending.reason.message)} Stopping the command.`);
+  ending.addEventListener('abort', onEnding);
   const env = { ...process.env, HERDLOCK_FENCE: lease.fence?.toString() };
-  const exitCode = await supervise({ ...job, env, stop: lease.signal }).finally(() =>
-    lease.signal.removeEventListener('abort', onLost),
-  );
-  const reported = lease.signal.aborted;
-  if (await lease.release()) return exitCode;
-  if (!reported) say(`The lock on ${quoted(lease.key)} was lost before the command ended.`);
+  const exitCode = await supervise({ ...job, env, tenure }).finally(() => {
+    ending.removeEventListener('abort', onEnding);
+    tenure.close();
+  });
+  const wasStopped = ending.aborted;
+  if ((await lease.release()) && !wasStopped) return exitCode;
+  if (!wasStopped) say(`The lock on ${quoted(lease.key)} was lost before the command ended.`);
   return EXIT.lost;
 }
 

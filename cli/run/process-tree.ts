@@ -35,6 +35,19 @@ function findMembers({ root, marker }: ProcessTree, known: number[]): number[] {
   return [...members];
 }
 
+/** Suspends every member, also those that start meanwhile, and gives their ids. */
+export function freezeTree(tree: ProcessTree, known: number[]): number[] {
+  const seen = new Set<number>();
+  for (let found = true; found; ) {
+    found = false;
+    for (const pid of findMembers(tree, [tree.root, ...known, ...seen])) {
+      if (!seen.has(pid) && sendSignal(pid, 'SIGSTOP')) found = true;
+      seen.add(pid);
+    }
+  }
+  return [...seen];
+}
+
 /** Sends SIGTERM, and SIGKILL to what is left after `killAfterMs`. Ends when nothing it may signal runs. */
 export async function stopTree(tree: ProcessTree, killAfterMs: number): Promise<void> {
   if (process.platform === 'win32') {

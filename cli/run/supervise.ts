@@ -9,6 +9,8 @@ import { CommandError } from '../exit.ts';
 import { quoted } from '../terminal.ts';
 import { listProcesses } from './process-table.ts';
 import { sendSignal, stopTree } from './process-tree.ts';
+import { suspendTogether } from './suspend.ts';
+import type { Tenure } from './tenure.ts';
 
 export const END_SIGNALS: NodeJS.Signals[] = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'];
 export const USER_SIGNALS: NodeJS.Signals[] = ['SIGUSR1', 'SIGUSR2'];
@@ -46,14 +48,14 @@ export interface Job {
   program: string;
   args: string[];
   env: NodeJS.ProcessEnv;
-  /** Stops the command and all that it started. */
-  stop: AbortSignal;
+  /** Its end stops the command and all that it started. */
+  tenure: Tenure;
   killAfterMs: number;
 }
 
 async function runToEnd(job: Job, guard: ChildProcess): Promise<number> {
   const marker = `HERDLOCK_RUN_${randomBytes(8).toString('hex')}`;
-  guard.stdin?.write(marker);
+  guard.stdin?.write(`${marker}\n`);
   // A group of its own is the surest handle on the command's children. But Node can make one only with a
   // new session, which would cut the command off from the terminal: no Ctrl-Z, no password prompt.
   const ownGroup = !hasTerminal();
@@ -66,30 +68,29 @@ async function runToEnd(job: Job, guard: ChildProcess): Promise<number> {
     throw cannotStart(job.program, error);
   }
   const tree = { root: child.pid, marker };
-  guard.stdin?.write(` ${child.pid}`);
+  guard.stdin?.write(`${child.pid}\n`);
+  const forgetTree = suspendTogether(tree, job.tenure, (atMs) => guard.stdin?.write(`${atMs}\n`));
 
   let stopping: Promise<void> | undefined;
   const stop = (): void => {
     stopping ??= stopTree(tree, job.killAfterMs);
   };
-  let askedToEnd = false;
   let running = true;
   const passOn = (signal: NodeJS.Signals): void => {
     const ends = END_SIGNALS.includes(signal);
-    askedToEnd ||= ends;
     // The command has had this one already, and many programs take a second Ctrl-C as "skip the clean-up".
     if (!running || ((signal === 'SIGINT' || signal === 'SIGQUIT') && hearsKeyboard())) return;
     sendSignal(ends && ownGroup ? -tree.root : tree.root, signal);
   };
   for (const signal of [...END_SIGNALS, ...USER_SIGNALS]) process.on(signal, passOn);
-  job.stop.addEventListener('abort', stop);
+  job.tenure.ending.addEventListener('abort', stop);
 
   const [code, signal] = await once(child, 'exit');
   running = false;
-  job.stop.removeEventListener('abort', stop);
-  // A command that was cut short may have left its workers at work. One that finished meant to leave them.
-  if (askedToEnd || signal) stop();
+  // What the command left in the background would go on working without the lock.
+  stop();
   await stopping;
+  forgetTree();
   return code ?? exitCodeFor(signal);
 }
 
@@ -105,7 +106,7 @@ export async function supervise(job: Job): Promise<number> {
   // A guard that someone has killed is no reason to fail the command.
   guard.stdin.on('error', () => {});
   try {
-    job.stop.throwIfAborted();
+    job.tenure.ending.throwIfAborted();
     return await runToEnd(job, guard);
   } finally {
     guard.kill('SIGKILL');

@@ -42,11 +42,13 @@ test('a command that lost its lock may clean up, but cannot report success', asy
   expect(await run.ended).toMatchObject({ code: 70, stdout: 'started\ncleaned\n' });
 });
 
-test('the command is stopped when the service stays away past the lease', async () => {
+test('the command is stopped before its lease runs out, when the service stays away', async () => {
   const { url, token, stop } = await serve();
   const own = { env: { HERDLOCK_URL: url, HERDLOCK_TOKEN: token } };
-  const { run, pids } = await startFamily('outage', ['--ttl', '3s'], own).finally(stop);
-  expect((await run.ended).code).toBe(70);
+  const { run, pids } = await startFamily('outage', ['--ttl', '6s', '--kill-after', '1500ms'], own).finally(
+    stop,
+  );
+  expect(await run.ended).toMatchObject({ code: 70, stderr: expect.stringContaining('is running out') });
   expect(pids.filter(isRunning)).toEqual([]);
 });
 
@@ -80,11 +82,15 @@ test('a command that dies of a signal gives 128 + n, and its children end before
   expect((await next.ended).stdout).toMatch(/^(Z.*\n)*$/);
 });
 
-test('a daemon that a finished command left on purpose lives on', async () => {
-  const { stdout } = await cli('run', 'daemon', '--', 'sh', '-c', 'sleep 100 >/dev/null 2>&1 & echo $!')
-    .ended;
-  expect(isRunning(Number(stdout))).toBe(true);
-  process.kill(Number(stdout));
+test('what a finished command left in the background ends before the next run', async () => {
+  const script = FAMILY.replace(/wait$/, 'read line; exit 3');
+  const run = cli('run', 'left', '--kill-after', '100ms', '--', 'sh', '-c', script);
+  const pids = (await run.printed(/family (.*)\n/))[1].split(' ');
+  const next = cli('run', 'left', '--', 'ps', '-o', 'stat=', '-p', pids.join(','));
+  await expect.poll(() => status('left')).toMatchObject({ waiting: 1 });
+  run.child.stdin.write('\n');
+  expect((await next.ended).stdout).toMatch(/^(Z.*\n)*$/);
+  expect((await run.ended).code).toBe(3);
 });
 
 test.runIf(process.platform === 'linux')('ps, for systems without /proc, tells the same', () => {

@@ -44,6 +44,37 @@ describe.runIf(hasScript)('on a terminal (needs script from util-linux)', () => 
     expect((await run.ended).stdout).toContain('interrupts: 1');
   });
 
+  /** Presses Ctrl-Z on a command with a child that the keyboard cannot reach. A line of input then types `fg`. */
+  async function suspended(key, ttl) {
+    const SCRIPT = `setsid sh -c "echo family $$ \\$\\$; exec sleep 100" & read line; echo "got $line"`;
+    const run = onTerminal(
+      `set -m; "$NODE" "$CLI" run ${key} --ttl ${ttl} -- sh -c "$SCRIPT"; echo suspended; read; fg; echo "exit $?"`,
+      { SCRIPT },
+    );
+    const pids = (await run.printed(/family (\d+) (\d+)\s/)).slice(1);
+    run.child.stdin.write('\u001a');
+    await run.printed(/suspended/);
+    return { run, pids };
+  }
+
+  test('Ctrl-Z suspends every descendant, and fg continues them under the same lease', async () => {
+    const { run, pids } = await suspended('paused', '1h');
+    const states = () => pids.map((pid) => /\) (\w)/.exec(readFileSync(`/proc/${pid}/stat`, 'utf8'))[1]);
+    await expect.poll(states).toEqual(['T', 'T']);
+    run.child.stdin.write('\n');
+    await expect.poll(states).toEqual(['S', 'S']);
+    run.child.stdin.write('more\n');
+    expect((await run.ended).stdout).toMatch(/got more\s+exit 0/);
+  });
+
+  test('a command that is still suspended when its lease ends never runs again', async () => {
+    const { run, pids } = await suspended('lapsed', '3s');
+    await cli('run', 'lapsed', '--', 'true').ended;
+    await expect.poll(() => pids.filter(isRunning)).toEqual([]);
+    run.child.stdin.write('\nmore\n');
+    expect((await run.ended).stdout).toContain('exit 70');
+  });
+
   test("Ctrl-C ends the shell's loop too", async () => {
     const run = onTerminal(`for n in 1 2; do herdlock run loop -- sh -c "echo round $n; exec sleep 5"; done`);
     await run.printed(/round 1/);
