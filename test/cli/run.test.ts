@@ -28,7 +28,7 @@ test("the manual's cron line does not run in cron's bare environment", async () 
   const cwd = scratchFolder();
   writeFileSync(join(cwd, 'report.sh'), '#!/bin/sh\necho ran\n', { mode: 0o755 });
   const [, line] = /^herdlock (.*?) +# in cron/m.exec(readFileSync('docs/cli.md', 'utf8'));
-  const bare = ['-i', 'PATH=/usr/bin:/bin', `TMPDIR=${cwd}`, process.execPath, CLI];
+  const bare = ['-i', 'PATH=/usr/bin:/bin', `HERDLOCK_TMPDIR=${cwd}`, process.execPath, CLI];
   expect(await start('env', [...bare, ...line.split(' ')], { cwd }).ended).toEqual({
     code: 64,
     stdout: '',

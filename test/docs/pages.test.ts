@@ -90,7 +90,7 @@ test.for(['with no set-up', 'against the service'])("the README's program runs %
     ...process.env,
     HERDLOCK_URL: service?.url,
     HERDLOCK_TOKEN: service?.token,
-    TMPDIR: scratchFolder(),
+    HERDLOCK_TMPDIR: scratchFolder(),
   };
   const { stdout } = await promisify(execFile)(process.execPath, ['--input-type=module', '--eval', code], {
     env,

@@ -104,7 +104,11 @@ for (const { first, second } of bothWays(olds)) {
     onTestFinished,
   }) => {
     const run = (version, ...args) => {
-      const command = version.herdlock(args, { TMPDIR: folder, NODE_ENV: 'development' });
+      const command = version.herdlock(args, {
+        TMPDIR: folder,
+        HERDLOCK_TMPDIR: folder,
+        NODE_ENV: 'development',
+      });
       onTestFinished(command.kill);
       return command;
     };

@@ -1,6 +1,7 @@
 import { chmodSync, chownSync, mkdirSync, readdirSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect } from 'vitest';
+import { expect, vi } from 'vitest';
+import { defaultFolder } from '../../sdk/backends/sqlite/default-file.ts';
 import { herdlock } from '../cli/herdlock.ts';
 import { serve } from '../support/serve.ts';
 import { test } from './file-test.ts';
@@ -19,7 +20,7 @@ const usersFolder = (folder: string) => join(folder, `herdlock-${process.geteuid
 
 async function outcomeOf(launch, folder: string, env = {}, script = TRY) {
   const child = launch(script, null, {
-    TMPDIR: folder,
+    HERDLOCK_TMPDIR: folder,
     HERDLOCK_URL: undefined,
     HERDLOCK_TOKEN: undefined,
     NODE_ENV: undefined,
@@ -40,6 +41,12 @@ test("with nothing set, a user's processes share a private file, and each says s
   expect(await outcomeOf(launch, folder)).toEqual({ outcome: 'busy', stderr });
 });
 
+test('the folder does not depend on TMPDIR', ({ folder, onTestFinished }) => {
+  onTestFinished(() => void vi.unstubAllEnvs());
+  vi.stubEnv('HERDLOCK_TMPDIR', undefined).stubEnv('TMPDIR', folder);
+  expect(defaultFolder()).toBe(usersFolder('/tmp'));
+});
+
 test.for(['', 'test', 'Development ', '"development"\r'])(
   'under NODE_ENV %j the default file is used',
   async (NODE_ENV, { launch, folder }) => {
@@ -52,7 +59,7 @@ test('status and force-release look at the default file only where createLocks u
   folder,
 }) => {
   await outcomeOf(launch, folder);
-  const cli = (name, env) => herdlock([name, 'k'], { env: { TMPDIR: folder, ...env } }).ended;
+  const cli = (name, env) => herdlock([name, 'k'], { env: { HERDLOCK_TMPDIR: folder, ...env } }).ended;
   for (const name of ['status', 'force-release']) {
     expect(await cli(name, { HERDLOCK_TOKEN: 't' })).toEqual({
       code: 64,

@@ -19,7 +19,7 @@ export function fakeMachine(path: string, { hasBells = true } = {}) {
   });
   const bells = new Map<string, () => void>();
   const dead = new Set<number>();
-  const counts = { writes: 0, rowsRead: 0, rings: 0 };
+  const counts = { writes: 0, rowsRead: 0, rings: 0, syncs: 0 };
   let boots = 0;
   let bootedAtMs = -3_600_000;
   let lastPid = 0;
@@ -28,9 +28,11 @@ export function fakeMachine(path: string, { hasBells = true } = {}) {
     prepare(sql: string) {
       if (!handles.includes(this)) handles.push(this);
       const statement = super.prepare(sql);
+      const isSynced = () => super.prepare('PRAGMA synchronous').get().synchronous >= 2;
       return {
         run(...values) {
           if (sql === 'BEGIN IMMEDIATE') counts.writes++;
+          if (sql === 'BEGIN IMMEDIATE' && isSynced()) counts.syncs++;
           return statement.run(...values);
         },
         all(...values) {

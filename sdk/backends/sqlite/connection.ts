@@ -61,6 +61,18 @@ export class Connection {
     }
   }
 
+  /** What `work` commits, and all before it, is on the disk when this returns. A borrowed handle keeps its setting. */
+  synced<T>(work: () => T): T {
+    if (this.#isBorrowed) return work();
+    const level = this.pragma<number>('synchronous');
+    this.exec('PRAGMA synchronous = FULL');
+    try {
+      return work();
+    } finally {
+      this.exec(`PRAGMA synchronous = ${level}`);
+    }
+  }
+
   #commitAfter<T>(work: () => T): T {
     try {
       const result = work();

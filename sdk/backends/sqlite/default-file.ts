@@ -1,6 +1,6 @@
 import { lstatSync, mkdirSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 import { LockError, messageOf } from '../../../src/protocol/lock-error.ts';
 import { quote } from '../../../src/protocol/text.ts';
 import type { Backend } from '../backend.ts';
@@ -45,10 +45,19 @@ export function localBackend(
   return sqliteBackend(fileSource(path, driver), 'host');
 }
 
-/** Not in the home folder, which several hosts may share. On Windows the temporary folder is the user's own. */
+/**
+ * Not in the home folder, which several hosts may share, nor under TMPDIR, which differs between a shell, an editor and
+ * a task runner. On Windows the temporary folder is the user's own.
+ */
+export function defaultFolder(): string {
+  const uid = process.geteuid?.();
+  const parent = process.env.HERDLOCK_TMPDIR || (uid === undefined ? tmpdir() : '/tmp');
+  return resolve(parent, uid === undefined ? 'herdlock' : `herdlock-${uid}`);
+}
+
 function privateFolder(): string {
   const uid = process.geteuid?.();
-  const folder = join(tmpdir(), uid === undefined ? 'herdlock' : `herdlock-${uid}`);
+  const folder = defaultFolder();
   try {
     mkdirSync(folder, { recursive: true, mode: 0o700 });
     const found = lstatSync(folder);
@@ -58,7 +67,7 @@ function privateFolder(): string {
   } catch (error) {
     throw new LockError(
       'invalid',
-      `Cannot keep locks in ${JSON.stringify(folder)}: ${messageOf(error)}. Remove it, or pass a backend to createLocks().`,
+      `Cannot keep locks in ${JSON.stringify(folder)}: ${messageOf(error)}. Remove it, set HERDLOCK_TMPDIR, or pass a backend to createLocks().`,
     );
   }
 }

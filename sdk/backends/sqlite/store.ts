@@ -4,6 +4,7 @@ import type { Command } from '../../../src/core/step.ts';
 import type { Send, World } from '../../../src/core/turn.ts';
 import type { Clock } from '../../../src/leasing/runtime.ts';
 import { KEEP_IDLE_KEY_MS, MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
+import { isAcquire } from '../../../src/protocol/messages.ts';
 import type { Connection } from './connection.ts';
 import { advance } from './file-time.ts';
 import { type Meta, readMeta, writeMeta } from './format.ts';
@@ -49,6 +50,8 @@ export class Store {
   #sweepAtMs = -Infinity;
   /** The file's time at this session's last heartbeat. */
   #heardMs = -Infinity;
+  /** The sockets that wait for a grant with `minHoldMs`, which must be on the disk before they hear of it. */
+  readonly #awaitingHold = new Set<Send['socket']>();
 
   constructor(db: Connection, name: string, host: Host, clock: Clock) {
     this.#db = db;
@@ -67,6 +70,9 @@ export class Store {
     const { serial, ...news } = this.#db.transaction('DEFERRED', () => {
       const { serial, now_ms: nowMs } = this.#present();
       const sends = this.#sessions.mailAfter(this.#name, this.#readSerial);
+      // Its sender did not wait for the disk, so a write of ours must deliver this mail.
+      if (sends.some(({ socket }) => this.#awaitingHold.has(socket)))
+        return { serial: this.#readSerial, sends: [], dueInMs: Infinity, needsWrite: true };
       // A caller is waiting for this mail. The rest can be left to the next look.
       if (sends.length > 0) return { serial, sends, dueInMs: Infinity, needsWrite: false };
       const dueInMs = this.#keys.nextDueMs() - nowMs;
@@ -80,6 +86,21 @@ export class Store {
 
   /** With `isLeaving`, the session's sockets close and its row goes. */
   write(orders: Order[], isLeaving = false): Written {
+    const awaiting = this.#awaitingHold;
+    const mustSync = awaiting.size > 0 || orders.some(({ command }) => outlivesHost(command));
+    if (!mustSync) return this.#commit(orders, isLeaving);
+
+    const written = this.#db.synced(() => this.#commit(orders, isLeaving));
+    if (written.wasUnknown) awaiting.clear();
+    for (const { command } of orders) {
+      if (command.type === 'socket-closed') awaiting.delete(command.socket);
+      else if (command.type === 'request' && outlivesHost(command)) awaiting.add(command.from.socket);
+    }
+    for (const { socket, message } of written.sends) if (message.status !== 'queued') awaiting.delete(socket);
+    return written;
+  }
+
+  #commit(orders: Order[], isLeaving: boolean): Written {
     const heardMs = this.#heardMs;
     let hasBegun = false;
     try {
@@ -167,6 +188,12 @@ export class Store {
       this.#sweepAtMs = this.#clock.nowMs() + Math.max(SWEEP_MS, SWEEP_MS_PER_PEER * peers.length);
     return gone.map(({ name }) => name);
   }
+}
+
+/** Other leases end with their holders in a power cut. A detach shows here as a socket that closes with no release. */
+function outlivesHost(command: Command): boolean {
+  if (command.type !== 'request') return command.type === 'socket-closed';
+  return isAcquire(command.request) && Boolean(command.request.minHoldMs);
 }
 
 function isRelease({ command }: Order): boolean {
