@@ -87,12 +87,12 @@ export default defineConfig([
   { ...sdk, entry: entriesFor('require'), format: 'cjs', platform: 'node' },
   {
     ...worker,
-    entry: { worker: 'src/service/worker.ts' },
+    entry: { worker: 'src/hosts/cloudflare/worker.ts' },
     copy: ['devalue', 'hono', 'ws'].map((name) => ({
       from: `node_modules/${name}/LICENSE`,
       to: `dist/licenses/${name}`,
     })),
     dts: true,
   },
-  { ...worker, entry: { 'serve-worker': 'src/service/local/worker.ts' }, dts: false },
+  { ...worker, entry: { 'serve-worker': 'src/hosts/cloudflare/local/worker.ts' }, dts: false },
 ]);

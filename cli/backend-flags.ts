@@ -1,8 +1,8 @@
 import { existsSync } from 'node:fs';
 import { partsOf } from '../sdk/backends/backend.ts';
+import { databaseAt, isDatabaseUrl } from '../sdk/backends/log/from-url.ts';
 import { localBackend } from '../sdk/backends/sqlite/default-file.ts';
 import { nodeDriver } from '../sdk/backends/sqlite/source.ts';
-import { databaseAt, isDatabaseUrl } from '../sdk/backends/store/from-url.ts';
 import { type Backend, type EdgeOptions, edge } from '../sdk/index.ts';
 import { sqlite } from '../sdk/sqlite.ts';
 import { secretsIn } from '../src/protocol/secrets.ts';

@@ -3,7 +3,7 @@ import { errorOf } from '../src/leasing/errors.ts';
 import { messageOf } from '../src/protocol/lock-error.ts';
 import { isFailure } from '../src/protocol/messages.ts';
 import { readMessage } from '../src/protocol/replies.ts';
-import type { BusyKeys } from '../src/service/board/busy-key.ts';
+import type { BusyKeys } from '../src/server/board/busy-key.ts';
 import { CommandError, EXIT } from './exit.ts';
 import { shortDuration, table } from './table.ts';
 import { quoted } from './terminal.ts';

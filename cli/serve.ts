@@ -3,7 +3,7 @@ import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, statSync, writ
 import { get } from 'node:http';
 import type { Server } from 'node:net';
 import { join, resolve } from 'node:path';
-import { loadPeer } from '../sdk/local-service/installation.ts';
+import { loadPeer } from '../sdk/extras/testing/installation.ts';
 import { printable } from '../src/protocol/text.ts';
 import { CommandError, EXIT, UsageError } from './exit.ts';
 import { readFlags, readPort } from './flags.ts';

@@ -1,7 +1,7 @@
 import { prefix as prefixField } from '../src/protocol/requests.ts';
 import { parse } from '../src/protocol/schema.ts';
 import { secretsIn } from '../src/protocol/secrets.ts';
-import { signToken } from '../src/service/token.ts';
+import { signToken } from '../src/server/token.ts';
 import { UsageError } from './exit.ts';
 import { readDuration, readFlags } from './flags.ts';
 import { readToken } from './read-token.ts';

@@ -1,2 +1,2 @@
-export { lock } from './middleware/express/lock.ts';
-export type { LockOptions } from './middleware/options.ts';
+export { lock } from './extras/middleware/express/lock.ts';
+export type { LockOptions } from './extras/middleware/options.ts';

@@ -1,2 +1,2 @@
-export { lock } from './middleware/hono/lock.ts';
-export type { LockOptions } from './middleware/options.ts';
+export { lock } from './extras/middleware/hono/lock.ts';
+export type { LockOptions } from './extras/middleware/options.ts';

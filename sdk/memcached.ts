@@ -1,1 +1,1 @@
-export { type MemcachedOptions, memcached } from './backends/store/memcached/memcached.ts';
+export { type MemcachedOptions, memcached } from './backends/log/memcached/memcached.ts';

@@ -1,2 +1,2 @@
-export { type MysqlOptions, mysql } from './backends/store/mysql/mysql.ts';
-export { schema } from './backends/store/mysql/schema.ts';
+export { type MysqlOptions, mysql } from './backends/log/mysql/mysql.ts';
+export { schema } from './backends/log/mysql/schema.ts';

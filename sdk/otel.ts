@@ -1,2 +1,2 @@
-export type { InstrumentOptions } from './otel/attributes.ts';
-export { instrument } from './otel/instrument.ts';
+export type { InstrumentOptions } from './extras/otel/attributes.ts';
+export { instrument } from './extras/otel/instrument.ts';

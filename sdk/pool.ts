@@ -1,3 +1,3 @@
-export type { Loan } from './pool/loan.ts';
-export type { PoolOptions } from './pool/options.ts';
-export { createPool, type Pool, type PoolStats } from './pool/pool.ts';
+export type { Loan } from './extras/pool/loan.ts';
+export type { PoolOptions } from './extras/pool/options.ts';
+export { createPool, type Pool, type PoolStats } from './extras/pool/pool.ts';

@@ -1,2 +1,2 @@
-export { type PostgresOptions, postgres } from './backends/store/postgres/postgres.ts';
-export { schema } from './backends/store/postgres/schema.ts';
+export { type PostgresOptions, postgres } from './backends/log/postgres/postgres.ts';
+export { schema } from './backends/log/postgres/schema.ts';

@@ -1,1 +1,1 @@
-export { type RedisOptions, redis } from './backends/store/redis/redis.ts';
+export { type RedisOptions, redis } from './backends/log/redis/redis.ts';

@@ -1,2 +1,2 @@
-export { type TestBackend, testBackend } from './backends/memory/test-backend.ts';
-export { type RunningService, type ServiceOptions, startService } from './local-service/start-service.ts';
+export { type RunningService, type ServiceOptions, startService } from './extras/testing/start-service.ts';
+export { type TestBackend, testBackend } from './extras/testing/test-backend.ts';

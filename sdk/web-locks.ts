@@ -1,2 +1,2 @@
-export type { WebLock, WebLockManager, WebLockOptions } from './web-locks/api.ts';
-export { webLocks } from './web-locks/web-locks.ts';
+export type { WebLock, WebLockManager, WebLockOptions } from './extras/web-locks/api.ts';
+export { webLocks } from './extras/web-locks/web-locks.ts';

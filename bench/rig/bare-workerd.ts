@@ -1,7 +1,7 @@
 import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { createRequire, stripTypeScriptTypes } from 'node:module';
 import { join } from 'node:path';
-import { manifest, serviceVariables } from '../../sdk/local-service/manifest.ts';
+import { manifest, serviceVariables } from '../../sdk/extras/testing/manifest.ts';
 import { type Address, TOKEN } from './address.ts';
 import { type Program, ROOT, startProgram } from './programs.ts';
 

@@ -1,7 +1,7 @@
 /** What a new project depends on: the Herdlock that is running, and the wrangler that it was tested with. */
 import { existsSync, readFileSync } from 'node:fs';
 import { dirname, join, resolve, sep } from 'node:path';
-import { builtFile } from '../../sdk/local-service/installation.ts';
+import { builtFile } from '../../sdk/extras/testing/installation.ts';
 
 interface PackageJson {
   version?: string;

@@ -1,6 +1,6 @@
 /** The files that `herdlock init` writes. */
 import { randomBytes } from 'node:crypto';
-import { manifest } from '../../sdk/local-service/manifest.ts';
+import { manifest } from '../../sdk/extras/testing/manifest.ts';
 import { dependencies } from './dependencies.ts';
 
 export interface ProjectFile {

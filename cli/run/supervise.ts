@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { closeSync, openSync } from 'node:fs';
 import { constants } from 'node:os';
 import { isatty } from 'node:tty';
-import { builtFile } from '../../sdk/local-service/installation.ts';
+import { builtFile } from '../../sdk/extras/testing/installation.ts';
 import { CommandError } from '../exit.ts';
 import { quoted } from '../terminal.ts';
 import { listProcesses } from './process-table.ts';

@@ -1,6 +1,6 @@
 /** What `serve` looks at before it starts, and says if it is amiss. */
 
-import { HOW_TO_RAISE, mostKeys } from '../../src/service/local/file-budget.ts';
+import { HOW_TO_RAISE, mostKeys } from '../../src/hosts/cloudflare/local/file-budget.ts';
 import { CommandError, EXIT } from '../exit.ts';
 import { say } from '../terminal.ts';
 

@@ -1,4 +1,4 @@
-import { manifest } from '../../sdk/local-service/manifest.ts';
+import { manifest } from '../../sdk/extras/testing/manifest.ts';
 
 export const WORKER_FILE = 'serve-worker.js';
 const OBJECTS_FOLDER = 'objects';

@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { DROPPED_ALARMS_FILE } from '../../src/service/local/dropped-alarms.ts';
-import { FILES_PER_OBJECT, fileBudget } from '../../src/service/local/file-budget.ts';
+import { DROPPED_ALARMS_FILE } from '../../src/hosts/cloudflare/local/dropped-alarms.ts';
+import { FILES_PER_OBJECT, fileBudget } from '../../src/hosts/cloudflare/local/file-budget.ts';
 import { KEY_FOLDER } from './config.ts';
 
 const SCHEDULE_FILE = 'metadata.sqlite';

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { readToken } from '../../src/service/token.ts';
+import { readToken } from '../../src/server/token.ts';
 import { sign } from './sign.ts';
 
 const SECRET = 'a-secret-that-another-service-shares';

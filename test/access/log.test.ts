@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { rationed } from '../../src/service/log.ts';
+import { rationed } from '../../src/server/log.ts';
 import { serve } from '../support/serve.ts';
 import { HOUR_MS, newId, routes } from '../support/wire.ts';
 import { sign } from './sign.ts';

@@ -1,8 +1,8 @@
 import { onTestFinished, vi } from 'vitest';
 import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
-import { Board } from '../../src/service/board/board.ts';
-import { Reporter } from '../../src/service/board/reporter.ts';
-import { KeyServer } from '../../src/service/key/key-server.ts';
+import { Board } from '../../src/server/board/board.ts';
+import { Reporter } from '../../src/server/board/reporter.ts';
+import { KeyServer } from '../../src/server/key/key-server.ts';
 import { newId } from '../support/wire.ts';
 
 export const pass = (ms) => vi.advanceTimersByTimeAsync(ms);

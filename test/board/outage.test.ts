@@ -1,7 +1,7 @@
 // What the page says when the service, or the way to it, fails.
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { systemClock } from '../../src/leasing/runtime.ts';
-import { callBoard } from '../../src/service/board/board-stub.ts';
+import { callBoard } from '../../src/server/board/board-stub.ts';
 import { sign } from '../access/sign.ts';
 import { serve } from '../support/serve.ts';
 import { HOUR_MS, newKey, routes } from '../support/wire.ts';

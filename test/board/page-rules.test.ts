@@ -5,9 +5,9 @@ import { KeyState } from '../../src/core/key-state.ts';
 import { report } from '../../src/core/report.ts';
 import { step } from '../../src/core/step.ts';
 import { MAX_HOLDERS } from '../../src/protocol/limits.ts';
-import { forecast } from '../../src/service/board/page/script/admission.browser.js';
-import { readFilter } from '../../src/service/board/page/script/filter.browser.js';
-import { spell, unspell } from '../../src/service/board/page/script/spelling.browser.js';
+import { forecast } from '../../src/server/board/page/script/admission.browser.js';
+import { readFilter } from '../../src/server/board/page/script/filter.browser.js';
+import { spell, unspell } from '../../src/server/board/page/script/spelling.browser.js';
 
 const SEED = 1;
 

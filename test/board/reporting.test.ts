@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { MAX_BOARD_KEYS } from '../../src/service/board/board.ts';
+import { MAX_BOARD_KEYS } from '../../src/server/board/board.ts';
 import { HOUR_MS } from '../support/wire.ts';
 import { deployment, pass } from './deployment.ts';
 

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { unstable_readConfig } from 'wrangler';
-import { manifest } from '../../sdk/local-service/manifest.ts';
+import { manifest } from '../../sdk/extras/testing/manifest.ts';
 import { VERSION } from '../../src/protocol/version.ts';
 
 test('serve and startService run the service as wrangler.toml deploys it', () => {

@@ -8,7 +8,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { WebSocket } from 'ws';
 import { KEY_FOLDER } from '../../cli/serve/config.ts';
 import { createLocks, edge } from '../../sdk/index.ts';
-import { DROPPED_ALARMS_FILE } from '../../src/service/local/dropped-alarms.ts';
+import { DROPPED_ALARMS_FILE } from '../../src/hosts/cloudflare/local/dropped-alarms.ts';
 import { herdlock } from './herdlock.ts';
 import { inBatches, killWorkerd, LONG_MS, named, served, statusesOf } from './served.ts';
 

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { expect, test, vi } from 'vitest';
 import { KeyState } from '../../src/core/key-state.ts';
-import { KeyServer } from '../../src/service/key/key-server.ts';
+import { KeyServer } from '../../src/server/key/key-server.ts';
 
 /**
  * Fills the real KeyServer's queue, one socket to a waiter, and drains it. `steps` counts reads of the

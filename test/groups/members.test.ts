@@ -1,6 +1,6 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { partsOf } from '../../sdk/backends/backend.ts';
-import { testBackend } from '../../sdk/backends/memory/test-backend.ts';
+import { testBackend } from '../../sdk/extras/testing/test-backend.ts';
 import { createLocks, edge, failover, memory, quorum } from '../../sdk/index.ts';
 import { rankFor } from '../../sdk/layers/rendezvous.ts';
 

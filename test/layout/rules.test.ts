@@ -57,14 +57,14 @@ test("a name from package.json's imports stands for the source file of every run
 
 test.each([
   ['cli/a.ts', 'sdk/index.ts'],
-  ['cli/a.ts', 'src/service/a.ts'],
-  ['sdk/index.ts', 'sdk/new-feature/a.ts'],
-  ['sdk/new-feature/a.ts', 'sdk/client/a.ts'],
+  ['cli/a.ts', 'src/server/a.ts'],
+  ['sdk/index.ts', 'sdk/extras/new/a.ts'],
+  ['sdk/extras/new/a.ts', 'sdk/client/a.ts'],
   ['sdk/client/a.ts', 'sdk/layers/a.ts'],
   ['sdk/layers/a.ts', 'sdk/backends/edge/a.ts'],
   ['sdk/backends/edge/a.ts', 'sdk/platform/a.ts'],
   ['sdk/platform/a.ts', 'src/leasing/a.ts'],
-  ['src/service/a.ts', 'src/leasing/a.ts'],
+  ['src/server/a.ts', 'src/leasing/a.ts'],
   ['src/leasing/a.ts', 'src/protocol/a.ts'],
   ['src/core/a.ts', 'src/protocol/a.ts'],
   ['test/a.ts', 'src/core/a.ts'],
@@ -74,9 +74,9 @@ test.each([
 });
 
 test.each([
-  ['sdk/pool/a.ts', 'sdk/local-service/a.ts'],
-  ['sdk/index.ts', 'src/service/a.ts'],
-  ['sdk/platform/a.ts', 'src/service/a.ts'],
+  ['sdk/extras/pool/a.ts', 'sdk/extras/testing/a.ts'],
+  ['sdk/index.ts', 'src/server/a.ts'],
+  ['sdk/platform/a.ts', 'src/server/a.ts'],
 ])('%s and %s may not import each other', (one, other) => {
   expect(importsAgainstTheOrder(importing(one, other))).toEqual([`${one} must not import ${other}.`]);
   expect(importsAgainstTheOrder(importing(other, one))).toEqual([`${other} must not import ${one}.`]);
@@ -97,7 +97,7 @@ test.each(['export const a = 1;', 'export type A = 1;', 'export default 1;', "im
     const modules = project({
       'sdk/index.ts': reExports,
       'sdk/pool.ts': reExports + source,
-      'sdk/pool/a.ts': source,
+      'sdk/extras/pool/a.ts': source,
     });
     expect(entryPointsWithCode(modules)).toEqual(['sdk/pool.ts must hold nothing but re-exports.']);
   },

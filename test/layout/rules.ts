@@ -4,20 +4,20 @@ import type { Module } from './modules.ts';
 type Modules = Map<string, Module>;
 
 const ENTRY_POINTS = 'sdk/*.ts';
-/** Each folder of sdk/ that ORDER does not name is an optional feature. No feature imports another. */
-const FEATURES = 'sdk/*/';
-const SERVICE = 'src/service/';
+/** Each folder in here is an optional feature, or a host of the server. None imports its neighbours. */
+const GROUPS = ['sdk/extras/', 'src/hosts/'];
+const SERVICE = ['src/hosts/', 'src/server/'];
 
 /** A part imports only from itself and from those below it, except that sdk/ never imports the service. */
 const ORDER = [
   'cli/',
   ENTRY_POINTS,
-  FEATURES,
+  'sdk/extras/',
   'sdk/client/',
   'sdk/layers/',
   'sdk/backends/',
   'sdk/platform/',
-  SERVICE,
+  ...SERVICE,
   'src/leasing/',
   'src/core/',
   'src/protocol/',
@@ -29,15 +29,14 @@ interface Part {
 }
 
 function partOf(file: string): Part | undefined {
-  const folder = ORDER.find((name) => file.startsWith(name));
-  if (folder) return { name: folder, level: ORDER.indexOf(folder) };
-  const feature = file.match(/^sdk\/[^/]+\//)?.[0];
-  if (feature) return { name: feature, level: ORDER.indexOf(FEATURES) };
-  if (file.startsWith('sdk/')) return { name: ENTRY_POINTS, level: ORDER.indexOf(ENTRY_POINTS) };
+  const folder = /^sdk\/[^/]+$/.test(file) ? ENTRY_POINTS : ORDER.find((name) => file.startsWith(name));
+  if (!folder) return undefined;
+  const name = GROUPS.includes(folder) ? file.split('/').slice(0, 3).join('/') : folder;
+  return { name, level: ORDER.indexOf(folder) };
 }
 
 function mayImport(from: Part, to: Part | undefined): boolean {
-  if (!to || (from.name.startsWith('sdk/') && to.name === SERVICE)) return false;
+  if (!to || (from.name.startsWith('sdk/') && SERVICE.includes(ORDER[to.level] as string))) return false;
   return to.name === from.name || to.level > from.level;
 }
 
@@ -45,7 +44,7 @@ function mayImport(from: Part, to: Part | undefined): boolean {
 export function importsAgainstTheOrder(modules: Modules): string[] {
   return [...modules].flatMap(([file, { imports }]) => {
     const part = partOf(file);
-    if (!part) return file.startsWith('src/') ? [`${file} is in no folder that the order names.`] : [];
+    if (!part) return /^(src|sdk)\//.test(file) ? [`${file} is in no folder that the order names.`] : [];
     return imports
       .filter((imported) => !mayImport(part, partOf(imported)))
       .map((imported) => `${file} must not import ${imported}.`);

@@ -4,7 +4,7 @@ import { request } from 'node:http';
 import { stripTypeScriptTypes } from 'node:module';
 import { convertV4MiniflareOptions, Miniflare } from 'miniflare';
 import { afterAll, describe, expect, test } from 'vitest';
-import { manifest } from '../../sdk/local-service/manifest.ts';
+import { manifest } from '../../sdk/extras/testing/manifest.ts';
 import { serviceBindings } from '../support/bundle-worker.ts';
 import { docBlocks } from '../support/doc-blocks.ts';
 import { HOUR_MS, newKey } from '../support/wire.ts';

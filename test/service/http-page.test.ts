@@ -5,7 +5,7 @@ import { createServer } from 'node:http';
 import { promisify } from 'node:util';
 import { convertV4MiniflareOptions, Miniflare } from 'miniflare';
 import { expect, onTestFinished, test } from 'vitest';
-import { manifest } from '../../sdk/local-service/manifest.ts';
+import { manifest } from '../../sdk/extras/testing/manifest.ts';
 import { HTTP_CODES } from '../../src/protocol/messages.ts';
 import { curlSpy } from '../support/curl-spy.ts';
 import { docBlocks } from '../support/doc-blocks.ts';

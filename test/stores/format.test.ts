@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { readRows, writeCommand, writeEntry } from '../../sdk/backends/store/log/format.ts';
-import { Replica } from '../../sdk/backends/store/log/replica.ts';
-import { logName } from '../../sdk/backends/store/session.ts';
+import { readRows, writeCommand, writeEntry } from '../../sdk/backends/log/format.ts';
+import { Replica } from '../../sdk/backends/log/replica.ts';
+import { logName } from '../../sdk/backends/log/session.ts';
 import * as limits from '../../src/protocol/limits.ts';
 import { outcomeOf, randomLog } from './random-log.ts';
 

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import promises from 'mysql2/promise';
-import { writeEntry } from '../../sdk/backends/store/log/format.ts';
-import { logName } from '../../sdk/backends/store/session.ts';
+import { writeEntry } from '../../sdk/backends/log/format.ts';
+import { logName } from '../../sdk/backends/log/session.ts';
 import { mysql } from '../../sdk/mysql.ts';
 import { PATIENT_MS } from '../support/lock-test.ts';
 import { test as serverTest } from './server-test.ts';

@@ -7,7 +7,7 @@ import { test, withServer } from './server-test.ts';
 import { PASSWORD } from './servers.ts';
 
 // A URL loads ioredis if it can. Here it is as if only the other driver were installed.
-vi.mock('../../sdk/backends/store/driver.ts', async (original) => {
+vi.mock('../../sdk/backends/log/driver.ts', async (original) => {
   const driver = await original();
   const loadDriver = (names, ...rest) =>
     driver.loadDriver(

@@ -1,8 +1,8 @@
 import pg from 'pg';
 import { expect, test } from 'vitest';
 import { partsOf } from '../../sdk/backends/backend.ts';
-import { loadDriver } from '../../sdk/backends/store/driver.ts';
-import { databaseAt } from '../../sdk/backends/store/from-url.ts';
+import { loadDriver } from '../../sdk/backends/log/driver.ts';
+import { databaseAt } from '../../sdk/backends/log/from-url.ts';
 import { createLocksOn } from '../../sdk/client/client.ts';
 import { platform } from '../../sdk/platform/node.ts';
 import { BACKEND_FOR, PRODUCTS } from './databases.ts';

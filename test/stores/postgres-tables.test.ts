@@ -2,7 +2,7 @@
 import { readFileSync } from 'node:fs';
 import pg from 'pg';
 import { expect } from 'vitest';
-import { storeBackend } from '../../sdk/backends/store/backend.ts';
+import { storeBackend } from '../../sdk/backends/log/backend.ts';
 import { postgres, schema } from '../../sdk/postgres.ts';
 import { crowd, eventually, failsWith } from '../support/lock-checks.ts';
 import { PATIENT_MS } from '../support/lock-test.ts';

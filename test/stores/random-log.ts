@@ -1,11 +1,5 @@
-import {
-  bellName,
-  type Command,
-  readRows,
-  writeCommand,
-  writeEntry,
-} from '../../sdk/backends/store/log/format.ts';
-import { Replica } from '../../sdk/backends/store/log/replica.ts';
+import { bellName, type Command, readRows, writeCommand, writeEntry } from '../../sdk/backends/log/format.ts';
+import { Replica } from '../../sdk/backends/log/replica.ts';
 import { Chance } from '../simulation/world/chance.ts';
 
 const SESSIONS = ['a', 'b', 'c', 'd'];

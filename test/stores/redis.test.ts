@@ -1,6 +1,6 @@
 import { expect } from 'vitest';
-import { writeEntry } from '../../sdk/backends/store/log/format.ts';
-import { logName } from '../../sdk/backends/store/session.ts';
+import { writeEntry } from '../../sdk/backends/log/format.ts';
+import { logName } from '../../sdk/backends/log/session.ts';
 import { quorum } from '../../sdk/index.ts';
 import { eventually, failsWith, lineUp } from '../support/lock-checks.ts';
 import { forgettingTests } from './redis-forgetting.ts';

@@ -1,8 +1,8 @@
 // A store in memory, on the simulation's clock, behind a network that delays, loses and repeats.
-import { storeBackend } from '../../sdk/backends/store/backend.ts';
-import { readRows } from '../../sdk/backends/store/log/format.ts';
-import { Replica } from '../../sdk/backends/store/log/replica.ts';
-import type { Compaction, Exchange, Store } from '../../sdk/backends/store/store.ts';
+import { storeBackend } from '../../sdk/backends/log/backend.ts';
+import { readRows } from '../../sdk/backends/log/format.ts';
+import { Replica } from '../../sdk/backends/log/replica.ts';
+import type { Compaction, Exchange, Store } from '../../sdk/backends/log/store.ts';
 import type { Machine } from '../simulation/world/machine.ts';
 import { EPOCH_MS } from '../simulation/world/surroundings.ts';
 import type { World } from '../simulation/world/world.ts';

@@ -2,10 +2,10 @@ import { join } from 'node:path';
 import { DatabaseSync } from 'node:sqlite';
 import { setTimeout } from 'node:timers/promises';
 import { expect, vi } from 'vitest';
+import { ASSUME_QUEUED_MS } from '../../sdk/extras/web-locks/request-queue.ts';
 import { edge, LockError, memory } from '../../sdk/index.ts';
 import { sqlite } from '../../sdk/sqlite.ts';
 import { testBackend } from '../../sdk/testing.ts';
-import { ASSUME_QUEUED_MS } from '../../sdk/web-locks/request-queue.ts';
 import { webLocks } from '../../sdk/web-locks.ts';
 import { TRANSPORTS, test } from '../sdk/service-test.ts';
 

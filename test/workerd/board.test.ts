@@ -1,8 +1,8 @@
 import { evictDurableObject, runDurableObjectAlarm, runInDurableObject } from 'cloudflare:test';
 import { env } from 'cloudflare:workers';
 import { expect, onTestFinished, test } from 'vitest';
-import { MAX_BOARD_KEYS } from '../../src/service/board/board.ts';
-import service from '../../src/service/worker.ts';
+import service from '../../src/hosts/cloudflare/worker.ts';
+import { MAX_BOARD_KEYS } from '../../src/server/board/board.ts';
 import { HOUR_MS, routes } from '../support/wire.ts';
 import { keyObject } from './key-object.ts';
 

@@ -2,10 +2,10 @@
 import { runInDurableObject } from 'cloudflare:test';
 import { env, exports } from 'cloudflare:workers';
 import { expect, onTestFinished, test } from 'vitest';
+import service from '../../src/hosts/cloudflare/worker.ts';
 import { PASS_PROTOCOL, PROTOCOL } from '../../src/protocol/subprotocols.ts';
-import { RECHECK_AFTER_MS } from '../../src/service/key/admission.ts';
-import { signToken } from '../../src/service/token.ts';
-import service from '../../src/service/worker.ts';
+import { RECHECK_AFTER_MS } from '../../src/server/key/admission.ts';
+import { signToken } from '../../src/server/token.ts';
 import { frames, HOUR_MS, routes } from '../support/wire.ts';
 import { keyObject } from './key-object.ts';
 

@@ -1,7 +1,7 @@
 import { env, exports } from 'cloudflare:workers';
 import { expect, onTestFinished, test } from 'vitest';
-import { signToken } from '../../src/service/token.ts';
-import service from '../../src/service/worker.ts';
+import service from '../../src/hosts/cloudflare/worker.ts';
+import { signToken } from '../../src/server/token.ts';
 import { frames, routes } from '../support/wire.ts';
 import { keyObject } from './key-object.ts';
 

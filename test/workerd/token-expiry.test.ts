@@ -1,6 +1,6 @@
 import { env, exports } from 'cloudflare:workers';
 import { expect, test } from 'vitest';
-import { signToken } from '../../src/service/token.ts';
+import { signToken } from '../../src/server/token.ts';
 import { frames, HOUR_MS, routes } from '../support/wire.ts';
 import { keyObject } from './key-object.ts';
 

@@ -1,7 +1,7 @@
 // The figures in docs/deployment.md for a key that is used once.
 import { env } from 'cloudflare:workers';
 import { expect, test, vi } from 'vitest';
-import { KeyLog } from '../../src/service/key/key-log.ts';
+import { KeyLog } from '../../src/server/key/key-log.ts';
 import { keyObject } from './key-object.ts';
 
 test.for([

@@ -1,7 +1,7 @@
 import { env } from 'cloudflare:workers';
 import { expect, test } from 'vitest';
 import { KEEP_IDLE_KEY_MS, MAX_SILENCE_MS, MAX_WATCHES } from '../../src/protocol/limits.ts';
-import { signToken } from '../../src/service/token.ts';
+import { signToken } from '../../src/server/token.ts';
 import { HOUR_MS } from '../support/wire.ts';
 import { keyObject } from './key-object.ts';
 

@@ -1,6 +1,6 @@
 import type { MultiLease } from '../../../sdk/client/lease.ts';
 import { MIN_ROUTER_TTL_MS } from '../../../src/protocol/limits.ts';
-import type { HeldAll } from '../../../src/service/http/several-keys.ts';
+import type { HeldAll } from '../../../src/server/http/several-keys.ts';
 import { type Service, TOKEN } from '../world/service.ts';
 import type { Stage } from './call.ts';
 import type { Client } from './cast.ts';

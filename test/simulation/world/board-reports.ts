@@ -1,8 +1,8 @@
 import type { KeyState } from '../../../src/core/key-state.ts';
 import type { Effects } from '../../../src/core/turn.ts';
 import type { Cancel } from '../../../src/leasing/runtime.ts';
-import { Reporter } from '../../../src/service/board/reporter.ts';
-import type { KeyWatcher } from '../../../src/service/key/key-server.ts';
+import { Reporter } from '../../../src/server/board/reporter.ts';
+import type { KeyWatcher } from '../../../src/server/key/key-server.ts';
 import type { Surroundings } from './surroundings.ts';
 
 const BOARD_TIMEOUT_MS = 5000;

@@ -1,6 +1,6 @@
 import type { Cancel } from '../../../src/leasing/runtime.ts';
 import type { KeyRequest, Reply } from '../../../src/protocol/messages.ts';
-import { type KeyHost, KeyServer } from '../../../src/service/key/key-server.ts';
+import { type KeyHost, KeyServer } from '../../../src/server/key/key-server.ts';
 import type { Input, Turn } from '../checks/turn.ts';
 import { BoardReports } from './board-reports.ts';
 import type { ServerEnd } from './server-end.ts';

@@ -1,4 +1,4 @@
-import type { ServerSocket } from '../../../src/service/key/key-sockets.ts';
+import type { ServerSocket } from '../../../src/server/key/key-sockets.ts';
 
 export const [OPEN, CLOSED] = [1, 3];
 const MAX_ATTACHMENT_BYTES = 16_384;

@@ -1,5 +1,5 @@
 import type { KeyRequest } from '../../../src/protocol/messages.ts';
-import { createRouter, type Env } from '../../../src/service/http/router.ts';
+import { createRouter, type Env } from '../../../src/server/http/router.ts';
 import { Ledger, type LedgerNews } from '../checks/ledger.ts';
 import { KeyObject } from './key-object.ts';
 import { Machine } from './machine.ts';

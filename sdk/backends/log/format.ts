@@ -1,0 +1,179 @@
+/**
+ * How a log is written down. Each row is one JSON array, in ASCII:
+ *
+ *     a line      [position, previous position or 0, [dead bells], entry]
+ *     a snapshot  [position, null, [], state after the line at that position]
+ *
+ * A position is a time in microseconds. If the server's clock has been put back, so that a line's position is over a
+ * second ahead of it, the line ends with what the clock read. The next position is then as much later as the clock is.
+ *
+ * What a log means is as much a part of the format as how it is spelled: two clients that replayed it by different
+ * rules could both hold the key. So a change to what `step` or `Replica` decides needs a new `FORMAT`, with the
+ * old rules kept for old lines. test/stores/format-1.txt pins them.
+ */
+import type { Holder, Waiter } from '../../../src/core/key-state.ts';
+import { LockError } from '../../../src/protocol/lock-error.ts';
+import type { Json, KeyRequest } from '../../../src/protocol/messages.ts';
+import type { RecentEnd } from './recent-ends.ts';
+
+export const FORMAT = 1;
+
+/** A request on one of the author's channels, or the end of a channel. */
+export type Command = [channel: number, ref: number, request: KeyRequest] | [channel: number];
+
+export interface Entry {
+  format: number;
+  /** The author's session. */
+  from: string;
+  /** The author knows its own line by this. */
+  serial: number;
+  /** Which of the author's bells is open, counted from 1. It is 0 while the author polls. */
+  bell: number;
+  /** An entry with no command shows that its author is alive, and lets deadlines pass. */
+  run: Command[];
+}
+
+/** When a session last wrote, as a position, and which bell it had. */
+export interface Presence {
+  heardAt: number;
+  bell: number;
+}
+
+/** A piece of work that was announced as done, and the sockets that were waiting for it. */
+export interface Completion {
+  sockets: string[];
+  value?: Json;
+}
+
+export interface SavedState {
+  format: number;
+  lastFence: number;
+  usedAtMs: number;
+  holders: Holder[];
+  waiters: Waiter[];
+  ends: RecentEnd[];
+  sessions: [name: string, presence: Presence][];
+  completions: Completion[];
+  marks: number[];
+}
+
+export interface Line {
+  position: number;
+  previous: number;
+  dead: string[];
+  entry: Entry;
+  bytes: number;
+  /** How far the log's time is ahead of the server's clock. */
+  leadMs: number;
+}
+
+export interface Snapshot {
+  position: number;
+  saved: SavedState;
+}
+
+export interface Rows {
+  snapshot?: Snapshot;
+  lines: Line[];
+}
+
+export interface Page extends Rows {
+  /** The store's clock. */
+  nowMs: number;
+  /** The log has no line at `since`, so the page has all of it, from its snapshot if it has one. */
+  isWhole: boolean;
+  dead: string[];
+}
+
+/** Only these reach the log, so that a field that the protocol gains cannot change the format by accident. */
+const REQUEST_FIELDS = new Set([
+  ...[
+    'op',
+    'id',
+    'waitMs',
+    'limit',
+    'weight',
+    'shared',
+    'ttlMs',
+    'graceMs',
+    'minHoldMs',
+    'maxQueue',
+    'owner',
+  ],
+  ...['done', 'value', 'unused', 'fence', 'forMs'],
+]);
+
+/** With nothing but ASCII in it, a row means the same under any encoding or collation. */
+function toAscii(value: unknown): string {
+  return JSON.stringify(value).replace(
+    /[\u007f-\uffff]/g,
+    (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+}
+
+export function socketName(session: string, channel: number): string {
+  return `${session}.${channel}`;
+}
+
+export function sessionOf(socket: string): string {
+  return socket.slice(0, socket.indexOf('.'));
+}
+
+export function bellName(session: string, bell: number): string {
+  return `herdlock-${session}-${bell}`;
+}
+
+export function writeCommand(command: Command): string {
+  if (command.length === 1) return toAscii(command);
+  const [channel, ref, request] = command;
+  const fields = Object.entries(request).filter(([name]) => REQUEST_FIELDS.has(name));
+  return toAscii([channel, ref, Object.fromEntries(fields)]);
+}
+
+/** `commands` come from `writeCommand`. */
+export function writeEntry(from: string, serial: number, bell: number, commands: string[]): string {
+  return `{"format":${FORMAT},"from":"${from}","serial":${serial},"bell":${bell},"run":[${commands.join()}]}`;
+}
+
+export function writeSnapshot({ position, saved }: Snapshot): string {
+  return toAscii([position, null, [], saved]);
+}
+
+export function damaged(): LockError {
+  return new LockError('invalid', "This key's log is damaged. Stop its clients, and delete the log.");
+}
+
+export function readRows(rows: string[]): Rows {
+  const read: Rows = { lines: [] };
+  for (const row of rows) {
+    if (row === '') continue;
+    const [position, previous, dead, body, clockUs = position] = parseRow(row);
+    const leadMs = (position - clockUs) / 1000;
+    if (previous === null) read.snapshot = { position, saved: body as SavedState };
+    else read.lines.push({ position, previous, dead, entry: body as Entry, bytes: row.length, leadMs });
+  }
+  return read;
+}
+
+/** A page is the row `[the clock in µs, whether it is whole, [dead bells]]`, and then rows of the log. */
+export function readPage(text: string): Page {
+  const [head = '', ...rows] = text.split('\n');
+  const [nowUs, isWhole, dead] = JSON.parse(head);
+  return { nowMs: nowUs / 1000, isWhole, dead, ...readRows(rows) };
+}
+
+function parseRow(row: string): [number, number | null, string[], Entry | SavedState, number?] {
+  let parsed: ReturnType<typeof parseRow>;
+  try {
+    parsed = JSON.parse(row);
+  } catch {
+    throw damaged();
+  }
+  const format = parsed?.[3]?.format;
+  if (format === FORMAT) return parsed;
+  if (!(Number.isInteger(format) && format > FORMAT)) throw damaged();
+  throw new LockError(
+    'invalid',
+    `This key's log has format ${format}, and this release of Herdlock reads up to format ${FORMAT}. Upgrade it.`,
+  );
+}

@@ -1,0 +1,87 @@
+import type { Send } from '../../../src/core/turn.ts';
+import { CLOSED } from '../../../src/leasing/transport.ts';
+import { isAcquire, isHeld, type KeyRequest, type Ref, type Reply } from '../../../src/protocol/messages.ts';
+import { LocalChannel } from '../local-channel.ts';
+import type { Replica } from './replica.ts';
+
+export interface ChannelOwner {
+  submit(channel: StoreChannel, ref: number, request: KeyRequest): void;
+  /** `mustTell` means that the log may still show the channel as holding or waiting. */
+  remove(channel: StoreChannel, mustTell: boolean): void;
+}
+
+/** One acquisition's way to a log. The rules know it as a socket. */
+export class StoreChannel extends LocalChannel {
+  readonly number: number;
+  readonly socket: string;
+  /** The acquisition's id, once it has sent a request. */
+  id = '';
+  /** The acquire that has a place in the queue. */
+  waitRef: Ref | undefined;
+  holds = false;
+  readonly #owner: ChannelOwner;
+  #acquireRef: Ref | undefined;
+  #isClosed = false;
+
+  constructor(owner: ChannelOwner, number: number, socket: string) {
+    super();
+    this.#owner = owner;
+    this.number = number;
+    this.socket = socket;
+  }
+
+  close(settled: boolean): void {
+    if (this.#isClosed) return;
+    this.#isClosed = true;
+    this.answerAll(CLOSED);
+    this.#owner.remove(this, !settled && this.id !== '');
+  }
+
+  override receive(send: Pick<Send, 'ref' | 'message'>): void {
+    const { ref, message } = send;
+    if (message.status === 'queued') {
+      if (ref === this.#acquireRef) this.waitRef = ref;
+    } else if (message.status === 'lost') this.holds = false;
+    else {
+      if (ref === this.#acquireRef) this.#acquireRef = undefined;
+      if (ref === this.waitRef) this.waitRef = undefined;
+      this.holds ||= isHeld(message);
+    }
+    super.receive(send);
+  }
+
+  /**
+   * Works out from the state what this channel has missed. That is needed after lines that the client never
+   * saw, because a snapshot replaced them or the store lost them, and after it was taken for dead.
+   */
+  catchUp(replica: Replica): void {
+    const { holders, queue, endedIds } = replica.state;
+    const { id, waitRef } = this;
+    const holder = holders.get(id);
+    if (waitRef !== undefined) {
+      if (!queue.get(id)) this.receive({ ref: waitRef, message: this.#endOfWait(replica) });
+    } else if (this.holds && (!holder || holder.ended)) {
+      const reason = endedIds.get(id) === 'forced' ? 'forced' : 'expired';
+      this.receive({ message: { status: 'lost', id, reason } });
+    } else if (this.holds && holder?.socket === null) this.notify({ type: 'needs-socket' });
+  }
+
+  protected submit(request: KeyRequest, ref: number): void {
+    if ('id' in request) this.id = request.id;
+    if (isAcquire(request)) this.#acquireRef = ref;
+    if (this.#isClosed) this.answerAll(CLOSED);
+    else this.#owner.submit(this, ref, request);
+  }
+
+  #endOfWait({ state, completions }: Replica): Reply {
+    const holder = state.holders.get(this.id);
+    // A grant that is valid for no time is renewed before it is used.
+    if (holder && !holder.ended) {
+      return { status: 'locked', id: holder.id, fence: holder.fence, ttlMs: holder.ttlMs, validForMs: 0 };
+    }
+    const completion = completions.find(({ sockets }) => sockets.includes(this.socket));
+    if (completion) return { status: 'done', value: completion.value };
+    // A call that has time left joins the queue again.
+    return { status: 'timeout', message: 'The wait ended while this client was out of touch. Try again.' };
+  }
+}

@@ -1,0 +1,59 @@
+import type { Context, Env, MiddlewareHandler, Next, ValidationTargets } from 'hono';
+import { callback, parse } from '../../../../src/protocol/schema.ts';
+import type { Locks } from '../../../client/locks.ts';
+import { REFUSAL } from '../answers.ts';
+import { createGuard } from '../guard.ts';
+import type { LeaseFor, OptionsFor, RequestKey } from '../options.ts';
+import { type Answer, type Handler, LockedRequest } from './locked-request.ts';
+
+// biome-ignore lint/suspicious/noExplicitAny: this is Hono's default for a context whose bindings are not declared.
+type Undeclared = any;
+type WithLease<Key> = { Variables: { lease: LeaseFor<Key> } };
+/** The types of the application and of its validators do not reach a handler that is passed to `lock`. */
+type AnyEnv = { Bindings: Undeclared; Variables: Record<string, Undeclared> };
+type AnyInput = { in: Undeclared; out: Record<keyof ValidationTargets, Undeclared> };
+type EnvWithLease<E, Key> = (Env extends E ? AnyEnv : E) & WithLease<Key>;
+
+/**
+ * Runs `handler` under a request's key, until it has returned and its body is written. Without a handler, it does
+ * the same for the rest of the route. The lease is `c.var.lease`.
+ */
+export function lock<E extends Env = Undeclared, Key extends RequestKey = string>(
+  locks: Locks,
+  options: OptionsFor<Context<E>, Key>,
+): MiddlewareHandler<WithLease<Key>>;
+export function lock<
+  E extends Env = Undeclared,
+  Key extends RequestKey = string,
+  Result extends Answer = Response,
+>(
+  locks: Locks,
+  options: OptionsFor<Context<E>, Key>,
+  handler: (c: Context<EnvWithLease<E, Key>, Undeclared, AnyInput>, next: Next) => Result | Promise<Result>,
+): (c: unknown, next: Next) => Promise<Result>;
+/** For a handler whose own type names the application's environment, and no lease. */
+export function lock<E extends Env, Result extends Answer>(
+  locks: Locks,
+  options: OptionsFor<Context<E>, RequestKey>,
+  handler: (c: Context<E, Undeclared, AnyInput>, next: Next) => Result | Promise<Result>,
+): (c: unknown, next: Next) => Promise<Result>;
+export function lock(locks: Locks, options: OptionsFor<Context, RequestKey>, given?: unknown): Handler {
+  const guard = createGuard(locks, options);
+  const handler = given === undefined ? undefined : parse(callback<Handler>(), given, 'handler');
+
+  return (c, next) =>
+    new Promise((resolve, reject) => {
+      const locked = new LockedRequest(c, resolve);
+      guard(c, locked.hungUp.signal, (hold) => locked.handle(hold, handler, next))
+        .then(
+          (outcome) => {
+            if (outcome === 'skipped') return handler ? handler(c, next) : next();
+            if (outcome === 'refused') return c.body(REFUSAL.body, REFUSAL.status, REFUSAL.headers);
+            return locked.finish();
+          },
+          (error) => locked.fail(error),
+        )
+        .then(resolve, reject)
+        .finally(locked.unlisten);
+    });
+}

@@ -1,0 +1,112 @@
+import { onAbort } from '../../../src/leasing/runtime.ts';
+import { locksField } from '../../../src/protocol/locks-field.ts';
+import { field, optional, parse, readOptions, record } from '../../../src/protocol/schema.ts';
+import type { Hooks } from '../../client/client.ts';
+import type { SingleflightOptions } from '../../client/flight.ts';
+import type { Lease, MultiLease } from '../../client/lease.ts';
+import type { ForAnyResult, Locks } from '../../client/locks.ts';
+import type { AcquireOptions } from '../../client/options.ts';
+import type { LockEvent } from '../../layers/events.ts';
+import type { InstrumentOptions } from './attributes.ts';
+import { instruments } from './metrics.ts';
+import { Wait } from './phases.ts';
+
+type AnyLease = Lease | MultiLease;
+type Work = (lease: AnyLease) => unknown;
+type Options = SingleflightOptions<unknown> | undefined;
+
+const instrumentOptions = record({
+  key: optional(
+    field<InstrumentOptions['key']>(
+      'false or a function',
+      (input) => input === false || typeof input === 'function',
+    ),
+  ),
+});
+
+const settingsOf = new WeakMap<Locks, InstrumentOptions>();
+
+/** Makes the client report spans and metrics to OpenTelemetry's global providers, and returns the same client. */
+export function instrument(locks: Locks, given?: InstrumentOptions): Locks {
+  parse(locksField, locks, 'locks');
+  const settings = readOptions(instrumentOptions, given);
+  const earlier = settingsOf.get(locks);
+  if (earlier) {
+    // Keys stay hidden whichever of two calls asks for it.
+    Object.assign(earlier, settings);
+    return locks;
+  }
+  settingsOf.set(locks, settings);
+  (locks as Locks & Hooks)['~listeners'].push(countEvent);
+
+  const { acquire, tryAcquire, acquireAll, acquireForAny, resume, withLock, singleflight } = locks;
+  return Object.assign(locks, {
+    acquire: traceTaking(acquire, settings),
+    tryAcquire: traceTaking(tryAcquire, settings),
+    acquireAll: traceTaking(acquireAll, settings),
+    acquireForAny: traceTaking(acquireForAny, settings),
+    // A ticket is a secret, so it must not stand where the key does.
+    resume: (ticket: string, options?: AcquireOptions) =>
+      traceTaking(() => resume(ticket, options), settings)(undefined, options),
+    withLock: traceWithLock(withLock, settings),
+    singleflight: traceSingleflight(singleflight, settings),
+  });
+}
+
+function countEvent({ type }: LockEvent): void {
+  if (type === 'lost') instruments().losses.add(1);
+  if (type === 'fallback' || type === 'failsafe') instruments().fallbacks.add(1, { 'herdlock.to': type });
+}
+
+/** For the calls that hand a lease over to their caller. */
+function traceTaking<K>(
+  call: (keys: K, options?: AcquireOptions) => Promise<AnyLease | ForAnyResult | null>,
+  settings: InstrumentOptions,
+) {
+  return async (keys: K, options?: AcquireOptions) => {
+    const wait = new Wait(keys, settings);
+    const result = await wait.watch(call(keys, options), options?.signal);
+    const lease = result && ('status' in result ? result.status === 'locked' && result.lease : result);
+    if (!lease) wait.end(result ? 'done' : 'busy');
+    else {
+      const hold = wait.granted(lease);
+      // A holder need not release a lease that was lost, or whose client was closed.
+      onAbort(lease.signal, () => hold.end());
+    }
+    return result;
+  };
+}
+
+function traceWithLock(withLock: Locks['withLock'], settings: InstrumentOptions) {
+  return async (keys: string, work: Work, options?: AcquireOptions) => {
+    const wait = new Wait(keys, settings);
+    return wait.watch(withLock(keys, traceWork(work, wait), options), options?.signal);
+  };
+}
+
+function traceWork(work: Work, wait: Wait): Work {
+  return wrap(work, (lease) => wait.granted(lease).run(() => work(lease)));
+}
+
+function traceSingleflight(singleflight: Locks['singleflight'], settings: InstrumentOptions) {
+  return async (key: string, work: Work, options?: Options) => {
+    const wait = new Wait(key, settings);
+    let outcome = 'done';
+    const noting = (name: 'cached' | 'stale') =>
+      wrap(options?.[name], async () => {
+        const found = await options?.[name]?.();
+        if (found !== null && found !== undefined) outcome = name;
+        return found;
+      });
+    const noted = options?.cached || options?.stale;
+    const given = noted ? { ...options, cached: noting('cached'), stale: noting('stale') } : options;
+    const result = await wait.watch(singleflight(key, traceWork(work, wait), given), options?.signal);
+    wait.end(outcome);
+    return result;
+  };
+}
+
+/** Leaves what is not a function as it is, so that the client refuses it in its own words. */
+function wrap<F>(original: F, replacement: F): F {
+  return typeof original === 'function' ? replacement : original;
+}

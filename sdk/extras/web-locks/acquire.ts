@@ -1,0 +1,56 @@
+/** The three ways to get a lease for a request. None of them lets it pass an earlier request that it would exclude. */
+import { FINAL_REPLY_MS } from '../../../src/leasing/runtime.ts';
+import type { Lease } from '../../client/lease.ts';
+import type { Locks } from '../../client/locks.ts';
+import { notSupported, type Request } from './api.ts';
+import { ASSUME_QUEUED_MS, areCompatible, comes, type Entry, type RequestQueue } from './request-queue.ts';
+
+interface Attempt {
+  locks: Locks;
+  key: string;
+  request: Request;
+  entry: Entry;
+  queue: RequestQueue;
+}
+
+/**
+ * A lease can come out of turn, as when waiters reconnect in another order. Readers are admitted together, so a
+ * reader first allows the earlier readers' replies a moment to arrive.
+ */
+async function isInTurn({ mode }: Request, entry: Entry): Promise<boolean> {
+  return entry.isAtFront() || (mode === 'shared' && comes(entry.atFront, FINAL_REPLY_MS));
+}
+
+export async function acquireInTurn({ locks, key, request, entry }: Attempt): Promise<Lease> {
+  const { mode, signal } = request;
+  const options = { shared: mode === 'shared', waitMs: Infinity, signal, onQueued: entry.queued };
+  await comes(entry.mayAsk, Infinity, signal);
+  const lease = await locks.acquire(key, options);
+  if (await isInTurn(request, entry)) return lease;
+  await lease.release();
+  await comes(entry.atFront, Infinity, signal);
+  return locks.acquire(key, options);
+}
+
+/** Returns `null` only if the backend found the key busy, or if an earlier request that excludes this one waits. */
+export async function acquireIfAvailable({ locks, key, request, entry }: Attempt): Promise<Lease | null> {
+  // An earlier try always ends by itself. If this one overtook it, each could make the other give up on a free key.
+  const earlierTry = [...entry.ahead()].findLast(([earlier]) => earlier.ifAvailable);
+  await Promise.all([comes(entry.mayAsk, ASSUME_QUEUED_MS), earlierTry?.[1].left]);
+  const lease = await locks.tryAcquire(key, { shared: request.mode === 'shared' });
+  if (!lease || (await isInTurn(request, entry))) return lease;
+  if ([...entry.ahead()].every(([earlier]) => areCompatible(earlier, request))) return lease;
+  await lease.release();
+  return null;
+}
+
+export async function acquireByForce({ locks, key, entry, queue }: Attempt): Promise<Lease> {
+  await comes(entry.mayAsk, ASSUME_QUEUED_MS);
+  if (!entry.isAtFront() || (await locks.inspect(key)).waiting > 0) {
+    throw notSupported('steal cannot go ahead of the requests that are waiting for this lock.');
+  }
+  await locks.forceRelease(key);
+  // A holder that is on no socket would not hear of it until its next renewal.
+  for (const takeAway of queue.held.values()) takeAway();
+  return locks.acquire(key, { waitMs: Infinity, onQueued: entry.queued });
+}
