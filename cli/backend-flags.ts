@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { partsOf } from '../sdk/backends/backend.ts';
 import { databaseAt, isDatabaseUrl } from '../sdk/backends/log/from-url.ts';
 import { localBackend } from '../sdk/backends/sqlite/default-file.ts';
-import { nodeDriver } from '../sdk/backends/sqlite/source.ts';
+import { nodeDriver } from '../sdk/backends/sqlite/driver.ts';
 import { type Backend, type EdgeOptions, edge } from '../sdk/index.ts';
 import { sqlite } from '../sdk/sqlite.ts';
 import { secretsIn } from '../src/protocol/secrets.ts';

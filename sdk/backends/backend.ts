@@ -1,11 +1,12 @@
+import type { KeeperFor } from '../../src/leasing/key-client.ts';
 import type { Locker } from '../../src/leasing/locker.ts';
-import { LockError } from '../../src/protocol/lock-error.ts';
+import type { LockError } from '../../src/protocol/lock-error.ts';
 import { field, isRecord } from '../../src/protocol/schema.ts';
 import type { Platform } from '../platform/platform.ts';
 
 /** Where locks are kept. `edge()`, `memory()` and `sqlite()` make one. Any number of clients may share it. */
 export interface Backend {
-  /** Only the type has this. A unique symbol would differ between the types for `import` and for `require`. */
+  /** A unique symbol would differ between the types for `import` and for `require`. */
   readonly '~herdlock': 'backend';
 }
 
@@ -15,40 +16,33 @@ export interface BackendParts {
   name?: string;
   /** Where it keeps locks. Two backends that have a place in common contend. The default is its name, or itself. */
   places?: unknown[];
-  /** Whether its locker is a `TransportLocker` whose keys can recall a lease, as `keepMs` needs. */
-  recalls?: boolean;
   /**
    * It must do no I/O and start no timer, because a Worker may call it at module scope.
    * `emit` is told if the backend works without something that it should have.
+   * `keeperFor` is for a backend whose keys can recall a lease, as `keepMs` needs.
    */
-  connect(host: Platform, emit?: (event: { type: 'degraded'; error: LockError }) => void): Locker;
+  connect(
+    host: Platform,
+    emit?: (event: { type: 'degraded'; error: LockError }) => void,
+    keeperFor?: KeeperFor,
+  ): Locker;
 }
 
 /**
  * A backend may come from another copy of the package than the client does. Change this name with any change to
  * `Locker`, `Grant` or `Platform` that such a pair would not survive.
  */
-const PARTS = '~parts2';
+const PARTS = '~parts3';
 
 export function defineBackend(parts: BackendParts): Backend {
-  // Version 0.1.0 reads `name` and calls `connect`.
-  const backend = {
-    name: parts.name,
-    connect: refuseMix,
-    [PARTS]: { places: [parts.name ?? parts], ...parts },
-  };
-  return backend as unknown as Backend;
+  return { '~herdlock': 'backend', [PARTS]: { places: [parts.name ?? parts], ...parts } } as Backend;
 }
 
 export function partsOf(backend: Backend): BackendParts & { places: unknown[] } {
-  return (backend as { [PARTS]?: BackendParts & { places: unknown[] } })[PARTS] ?? refuseMix();
-}
-
-function refuseMix(): never {
-  throw new LockError('invalid', 'The backend and createLocks are from different versions. Use one.');
+  return Reflect.get(backend, PARTS);
 }
 
 export const backendField = field<Backend>(
-  'a backend, as made by edge(), memory() or sqlite()',
-  (input) => isRecord(input) && typeof input.connect === 'function',
+  'a backend, as made by edge(), memory() or sqlite() of this version of Herdlock',
+  (input) => isRecord(input) && PARTS in input,
 );

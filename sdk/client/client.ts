@@ -1,5 +1,7 @@
-import { isDone, type Locker } from '../../src/leasing/locker.ts';
+import type { KeeperFor } from '../../src/leasing/key-client.ts';
+import { isDone } from '../../src/leasing/locker.ts';
 import { withPrefix } from '../../src/leasing/prefix.ts';
+import type { Clock } from '../../src/leasing/runtime.ts';
 import { flag, milliseconds } from '../../src/protocol/fields.ts';
 import { LockError } from '../../src/protocol/lock-error.ts';
 import { callback, optional, parse, readOptions, record } from '../../src/protocol/schema.ts';
@@ -43,10 +45,13 @@ const locksOptions = record({
 });
 
 /** The parts that a bundler picks by runtime, so that no runtime carries code that it cannot use. */
-interface RuntimeParts {
-  defaultBackend?(): Backend | undefined;
+export interface RuntimeParts {
   sharedFlights?(client: ClientContext): JoinFlight;
-  withKeeping?(inner: Locker, host: Platform): Locker;
+  keeping?(clock: Clock): KeeperFor;
+  /** Returns the backend for a database's URL, and nothing for any other. `name` is how the user gave the URL. */
+  databaseAt?(url: string, name: string): Backend | undefined;
+  /** Returns the backend for development, or throws and says why it is not to be used. */
+  localBackend?(): Backend;
 }
 
 /** What a client has for `herdlock/otel` and `herdlock/web-locks`. It is no part of the public API. */
@@ -59,7 +64,8 @@ export interface Hooks {
 export function createLocksOn(
   host: Platform,
   given?: LocksOptions,
-  { defaultBackend, sharedFlights, withKeeping }: RuntimeParts = {},
+  { sharedFlights, keeping }: RuntimeParts = {},
+  defaultBackend?: () => Backend | undefined,
 ): Locks {
   const {
     backend = defaultBackend?.(),
@@ -88,9 +94,9 @@ export function createLocksOn(
   const emitUnprefixed: Emit = (event) => emit({ ...event, key: event.key?.slice(prefix.length) });
 
   // The layers, from the backend outwards. A call goes through them in the opposite order.
-  const healthLayer = withHealth(backendParts.connect(host, emit), host, emit);
+  const healthLayer = withHealth(backendParts.connect(host, emit, keeping?.(host.clock)), host, emit);
   const fallbackLayer = withFallback(
-    withMinScope((backendParts.recalls && withKeeping?.(healthLayer, host)) || healthLayer),
+    withMinScope(healthLayer),
     fallbackParts?.connect(host, emit),
     host,
     emitUnprefixed,

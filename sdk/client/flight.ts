@@ -55,7 +55,7 @@ export function onDeadline<T>(
 }
 
 /** A flight with one caller. */
-export function flyAlone<T>(client: ClientContext, call: Call<T>): Promise<Outcome<T>> {
+export function runUnshared<T>(client: ClientContext, call: Call<T>): Promise<Outcome<T>> {
   const stop = new Abort();
   const unlisten = onAbort(call.options.signal, (reason) => stop.abort(reason));
   let cancelDeadline: Cancel | undefined;

@@ -5,10 +5,10 @@ import { requestFor } from './acquire.ts';
 import type { ClientContext } from './context.ts';
 import {
   type Call,
-  flyAlone,
   type Lookup,
   lookUp,
   type Outcome,
+  runUnshared,
   type SingleflightOptions,
 } from './flight.ts';
 import { acquireFields } from './options.ts';
@@ -48,7 +48,7 @@ export async function singleflight<T>(
 
   const call = { key, work, options, deadlineMs: client.host.clock.nowMs() + options.waitMs };
   // A nested call flies alone, since the key's flight may be waiting for the very lease that it runs under.
-  const outcome = await (join && !client.chain?.holderOf(key) ? join(call) : flyAlone(client, call));
+  const outcome = await (join && !client.chain?.holderOf(key) ? join(call) : runUnshared(client, call));
   if ('result' in outcome) return outcome.result;
 
   const { refused } = outcome;

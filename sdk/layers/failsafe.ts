@@ -36,6 +36,7 @@ function emptyGrant({ ttlMs = DEFAULT_TTL_MS }: Terms): Grant {
     ttlMs,
     validUntilMs: Infinity,
     partlyHeldUntilMs: Infinity,
+    isAged: false,
     lost: new Abort(),
     async renew() {},
     stopRenewing() {},

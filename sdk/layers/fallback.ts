@@ -14,7 +14,9 @@ export function withFallback(
   if (!fallback) return backend;
   const both = withSecondLock(backend, fallback, runtime);
   return layer(both, {
-    scope: covers(backend.scope, fallback.scope) ? backend.scope : fallback.scope,
+    get scope() {
+      return covers(backend.scope, fallback.scope) ? backend.scope : fallback.scope;
+    },
 
     async acquire(request, wait) {
       fallback.checkTerms?.(request.terms);

@@ -27,8 +27,10 @@ export function withHealth(inner: Locker, host: Platform, emit?: Emit): Locker &
 
   // A Worker's requests can share neither a probe nor a timer.
   const { clock, sharesIo } = host;
-  let underWay: Promise<boolean> | undefined;
+  let underWay: Promise<LockError | undefined> | undefined;
   let health: Health = Object.freeze({ state: 'up', since: clock.wallMs() });
+  /** What the last probe found, and the last failure of a call. */
+  let problem: LockError | undefined;
   let cause: LockError | undefined;
   let failedProbes = 0;
   let probedAtMs = -Infinity;
@@ -37,25 +39,27 @@ export function withHealth(inner: Locker, host: Platform, emit?: Emit): Locker &
   let isClosed = false;
 
   /** Returns the result of the probe under way, of a new one if one is due, or else of the last. */
-  async function probe(): Promise<boolean> {
+  async function probe(): Promise<LockError | undefined> {
     const isDue = clock.nowMs() >= nextProbeAtMs && !isClosed;
-    return underWay ?? (isDue ? probeNow() : health.state === 'up');
+    return underWay ?? (isDue ? probeNow() : problem);
   }
 
-  function probeNow(): Promise<boolean> {
+  function probeNow(): Promise<LockError | undefined> {
     cancelNextProbe?.();
     nextProbeAtMs = clock.nowMs() + LOST_PROBE_MS;
-    const probing = inner.probe().then((isUp) => {
+    const probing = inner.probe().then((found) => {
       underWay = undefined;
-      if (!isClosed) record(isUp);
-      return isUp;
+      if (!isClosed) record(found);
+      return found;
     });
     if (sharesIo) underWay = probing;
     host.keepAlive(probing);
     return probing;
   }
 
-  function record(isUp: boolean): void {
+  function record(found: LockError | undefined): void {
+    const isUp = !found;
+    problem = found;
     // A success is followed by a pause too, or calls on one broken key would probe as fast as they fail.
     const pauseMs = backOffMs(host, isUp ? 0 : failedProbes, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
     failedProbes = isUp ? 0 : failedProbes + 1;
@@ -67,23 +71,21 @@ export function withHealth(inner: Locker, host: Platform, emit?: Emit): Locker &
     const state = isUp ? 'up' : 'down';
     if (state === health.state) return;
     health = Object.freeze({ state, since: clock.wallMs() });
-    emit?.(isUp ? { type: 'up' } : { type: 'down', error: cause });
+    emit?.(isUp ? { type: 'up' } : { type: 'down', error: cause ?? found });
   }
 
   const locker = layer(inner, {
     async acquire(request, wait) {
-      if (health.state === 'down' && !wait.evenIfDown) {
+      // A backend that is set up wrongly is down too, but that is no outage. Each call must meet the mistake itself.
+      if (problem?.code === 'unavailable' && !wait.evenIfDown) {
         void probe();
         if (sharesIo || clock.nowMs() - probedAtMs < STALE_PROBE_MS) {
-          throw new MarkedDown(
-            'unavailable',
-            `The backend is marked down. ${cause?.message ?? 'A probe failed.'}`,
-          );
+          throw new MarkedDown('unavailable', `The backend is marked down. ${(cause ?? problem).message}`);
         }
       }
       try {
         const outcome = await inner.acquire(request, wait);
-        if (wait.evenIfDown && !isClosed) record(true);
+        if (wait.evenIfDown && !isClosed) record(undefined);
         return outcome;
       } catch (error) {
         if (isOutage(error, wait)) {
@@ -100,10 +102,5 @@ export function withHealth(inner: Locker, host: Platform, emit?: Emit): Locker &
       return inner.close();
     },
   });
-  return {
-    ...locker,
-    health() {
-      return health;
-    },
-  };
+  return Object.assign(locker, { health: () => health });
 }

@@ -92,13 +92,18 @@ export class Members {
   }
 
   /** It settles as soon as enough have answered, so a silent member does not delay it. */
-  probe(): Promise<boolean> {
+  probe(): Promise<LockError | undefined> {
     return new Promise((resolve) => {
+      const problems: LockError[] = [];
       let up = 0;
       const probes = this.all.map(async ({ locker }) => {
-        if ((await locker.probe()) && ++up === this.need) resolve(true);
+        const problem = await locker.probe();
+        if (problem) problems.push(problem);
+        else if (++up === this.need) resolve(undefined);
       });
-      void Promise.all(probes).then(() => resolve(false));
+      void Promise.all(probes).then(() =>
+        resolve(problems.find(({ code }) => code !== 'unavailable') ?? this.tooFew(problems)),
+      );
     });
   }
 

@@ -3,6 +3,8 @@ import { hostname } from 'node:os';
 import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
 import { USER_AGENT } from '../../src/protocol/version.ts';
 import { keepAlive } from './node/keep-alive.ts';
+import { pool } from './node/pool.ts';
+import { ownsConnections } from './node/proxies.ts';
 import { openSocket } from './node/sockets.ts';
 import type { Platform } from './platform.ts';
 import { processEnv } from './process-env.ts';
@@ -33,6 +35,7 @@ export const platform: Platform = {
   keepAlive,
   sharesIo: true,
   fetch: (url, init) => fetch(url, init),
+  pool: () => (ownsConnections() ? pool : undefined),
   openSocket,
   userAgent: USER_AGENT,
   defaultOwner: defaultOwner(),

@@ -5,7 +5,7 @@ import { listenTo } from './standard-socket.ts';
 
 /**
  * Opens a socket where no header can be set. A URL or a subprotocol reaches the service's logs, so the token
- * buys a short-lived pass over HTTP. A service that issues no passes gets no socket, and is used over HTTP.
+ * buys a short-lived pass over HTTP.
  */
 export function openWithPass(url: string, token: string, events: SocketEvents, fetch: Fetch): RawSocket {
   if (!globalThis.WebSocket) throw new Error('This runtime has no WebSocket.');

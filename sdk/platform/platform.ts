@@ -1,6 +1,28 @@
-import type { Runtime } from '../../src/leasing/runtime.ts';
+import type { Runtime, Signal } from '../../src/leasing/runtime.ts';
 
 export type Fetch = (url: string, init: RequestInit) => Promise<Response>;
+
+export interface HttpRequest {
+  method: string;
+  headers: Record<string, string>;
+  body?: string;
+}
+
+export interface HttpResponse {
+  status: number;
+  text: string;
+  retryAfter: string | null | undefined;
+}
+
+/** It follows no redirect, and drops its connection if the signal aborts. */
+export type SendHttp = (url: string, request: HttpRequest, signal: Signal) => Promise<HttpResponse>;
+
+/** HTTP connections that are the SDK's own. */
+export interface ConnectionPool {
+  send: SendHttp;
+  /** Closes the idle connections to this URL's origin, so that the next request connects afresh. */
+  dropIdle(url: string): void;
+}
 
 export interface SocketEvents {
   opened(): void;
@@ -27,9 +49,10 @@ export type AsyncStorageClass = new <Store>() => AsyncStorage<Store>;
 
 /** What differs between Node, browsers and Workers. `#platform` picks one by export condition. */
 export interface Platform extends Runtime {
-  /** False in Workers, where requests must share no promise, socket or timer. */
   sharesIo: boolean;
   fetch: Fetch;
+  /** Returns the connections to use in place of `fetch`, where there are any. */
+  pool?(): ConnectionPool | undefined;
   /** Whether `cache: 'no-store'` would only do this request harm. */
   omitsCacheOption?(init: RequestInit): boolean;
   /** An `OpenSocket` that may use the client's `fetch` first. Absent where sockets are opened through `fetch`. */

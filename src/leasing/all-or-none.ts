@@ -1,7 +1,7 @@
 import { hasCode, LockError } from '../protocol/lock-error.ts';
 import type { Grant, WaitOptions } from './locker.ts';
-import { DRIFT_MARGIN_MS, MAX_EXPIRED_GRANTS } from './renewing-grant.ts';
 import { Abort, type Cancel, onAbort, type Runtime, waitBriefly } from './runtime.ts';
+import { MAX_EXPIRED_GRANTS } from './validity.ts';
 
 /** One try at taking several grants. */
 export interface Attempt {
@@ -52,8 +52,7 @@ export async function allOrNone<T>(
 
 /** Renews the grants that aged while the caller waited for others, so that it starts with most of its TTL. */
 export async function renewAged(grants: Grant[], runtime: Runtime): Promise<void> {
-  const nowMs = runtime.clock.nowMs();
-  const aged = grants.filter((grant) => grant.validUntilMs - nowMs < 0.75 * grant.ttlMs - DRIFT_MARGIN_MS);
+  const aged = grants.filter((grant) => grant.isAged);
   // A renewal that fails leaves a lease that is still good, or one whose signal has aborted.
   if (aged.length > 0) await waitBriefly(runtime, Promise.allSettled(aged.map((grant) => grant.renew())));
 }

@@ -1,10 +1,9 @@
 import { LockError, type LockErrorCode } from '../protocol/lock-error.ts';
-import { isFailure } from '../protocol/messages.ts';
+import { isFailure, type Reply } from '../protocol/messages.ts';
 import { duration } from '../protocol/text.ts';
-import type { ChannelReply } from './transport.ts';
 
 /** What a caller is told of a reply that it did not hope for. */
-export function errorOf(reply: ChannelReply): LockError {
+export function errorOf(reply: Reply): LockError {
   if (!isFailure(reply)) return new LockError('unavailable', `Unexpected reply "${reply.status}".`);
   const renamed: Record<string, LockErrorCode> = {
     not_held: 'lease_lost',

@@ -53,6 +53,10 @@ export class GrantSet implements Grant {
     return Math.max(...this.parts.map((part) => part.partlyHeldUntilMs));
   }
 
+  get isAged(): boolean {
+    return this.parts.filter((part) => !part.isAged && !part.lost.aborted).length < this.#need;
+  }
+
   get lost(): Signal {
     // Reading a part's signal makes that part check its deadline.
     for (const part of this.parts) void part.lost;

@@ -31,6 +31,12 @@ export interface LockRequest {
   autoRenew?: boolean;
 }
 
+/** Makes a backend look unreachable to a call that asks for a wider scope than it has. It returns the request. */
+export function checkScope({ scope }: Pick<Locker, 'scope'>, request: LockRequest): LockRequest {
+  if (covers(scope, request.minScope)) return request;
+  throw new LockError('unavailable', `The backend's scope is narrower than minScope "${request.minScope}".`);
+}
+
 export interface WaitOptions {
   /** On the runtime's monotonic clock. A deadline that has passed still allows one try that does not wait. */
   deadlineMs: number;
@@ -65,6 +71,8 @@ export interface Grant {
   readonly validUntilMs: number;
   /** Until when some part of it is held. A grant made of several can be lost while a part lives on. */
   readonly partlyHeldUntilMs: number;
+  /** Whether so much of its time has passed that it should be renewed before work starts. */
+  readonly isAged: boolean;
   /** Aborts with a `lease_lost` error, whose `cause` is `'forced'` after a forced release. */
   readonly lost: Signal;
   /** Whether it is a nested call's use of another holder's grant. */
@@ -115,15 +123,17 @@ export interface Locker {
    */
   watch(key: string, listener: ReportListener, signal: Signal): Promise<never>;
   forceRelease(key: string, fence?: number): Promise<number>;
-  /** Returns whether the backend answers. It never rejects. */
-  probe(): Promise<boolean>;
+  /** Returns what is wrong with the backend, or nothing if it can be written to. It never rejects. */
+  probe(): Promise<LockError | undefined>;
   close(): Promise<void>;
 }
 
 /** Makes a layer: a locker that has its `own` members, and passes every other call to `inner`. */
 export function layer(inner: Locker, own: Partial<Locker>): Locker {
-  return {
-    scope: inner.scope,
+  const passed: Locker = {
+    get scope() {
+      return inner.scope;
+    },
     checkTerms: inner.checkTerms,
     acquire(request, wait) {
       return inner.acquire(request, wait);
@@ -146,8 +156,8 @@ export function layer(inner: Locker, own: Partial<Locker>): Locker {
     close() {
       return inner.close();
     },
-    ...own,
   };
+  return Object.defineProperties(passed, Object.getOwnPropertyDescriptors(own));
 }
 
 /** The fallback failed while the backend was up. That is no outage, and must not lead to the failsafe. */

@@ -1,107 +1,100 @@
 import { LockError } from '../protocol/lock-error.ts';
-import { type Held, isHeld, type LossReason, type ReleaseOptions } from '../protocol/messages.ts';
+import {
+  type Failure,
+  type Held,
+  isHeld,
+  type LossReason,
+  type ReleaseOptions,
+  type RenewRequest,
+  type Terms,
+} from '../protocol/messages.ts';
+import type { Acquisition, NoticeListener } from './acquisition.ts';
+import { CLOSED } from './connector.ts';
+import type { BackendContext } from './context.ts';
 import { errorOf } from './errors.ts';
 import type { Grant, Scope, Ticket } from './locker.ts';
-import { sendWithRetries, type TimedReply } from './retry.ts';
-import { Abort, backOffMs, type Cancel, type Runtime, type Signal } from './runtime.ts';
-import { type Channel, isUnreachable, type Unreachable } from './transport.ts';
+import type { PendingRequest, TimedReply } from './pending-request.ts';
+import { sendRelease } from './release.ts';
+import type { Renewable } from './renewer.ts';
+import { Abort, type Signal } from './runtime.ts';
+import { DRIFT_MARGIN_MS, validUntil } from './validity.ts';
 
-/** A call gives up, however long it may wait, once this many grants have run out before it could use them. */
-export const MAX_EXPIRED_GRANTS = 10;
-
-/** How long a release that failed may hold up `close()`, or the process's exit. */
-const RELEASE_RETRY_MS = 2000;
-
-export const DRIFT_MARGIN_MS = 20;
-
-/**
- * Until when a lease surely lasts, on the client's own clock. The key counts `validForMs` from when it
- * received the message, which cannot be before it was sent, so no two clocks are compared.
- */
-export function validUntil(sentAtMs: number, { validForMs }: Held): number {
-  const DRIFT_MARGIN_SHARE = 0.05;
-
-  return sentAtMs + validForMs * (1 - DRIFT_MARGIN_SHARE) - DRIFT_MARGIN_MS;
-}
-
-/** What a grant needs of the locker that made it. */
-export interface GrantContext {
-  readonly scope: Scope;
-  readonly runtime: Runtime;
-  readonly timeoutMs: number;
-  readonly closed: boolean;
-  openChannel(key: string, id: string): Channel;
-  /** Keeps the process alive, and the locker open, until `work` ends. */
-  finishFirst(work: Promise<unknown>): void;
-}
+/** A lease on HTTP moves to a socket after this long, so that it hears of a forced release at once. */
+const LINK_AFTER_MS = 1000;
+const GRACE_LINK_AFTER_MS = 50;
+/** Renewals are brought forward to a multiple of this, so that those of many leases fall together. */
+const GATHER_MS = 100;
+const SHORTEST_PAUSE_MS = 10;
 
 /**
- * A lease on one key. It renews itself when half of its TTL is left, and retries until its deadline.
+ * A lease on one key. It renews itself when half of its TTL is left, and goes on trying until its deadline.
  * Once it has counted itself lost, it never comes back.
  */
-export class RenewingGrant implements Grant {
+export class RenewingGrant implements Grant, NoticeListener, Renewable {
   readonly scope: Scope;
   readonly fence: number;
   ttlMs: number;
   validUntilMs = -Infinity;
-  readonly #context: GrantContext;
-  readonly #ticket: Ticket;
-  readonly #channel: Channel;
+  protected readonly acquisition: Acquisition;
+  protected readonly context: BackendContext;
+  protected autoRenew = true;
+  readonly #terms: Terms;
   readonly #lost = new Abort();
   /** A lease is `expired` by this client's clock, though the key may hold it still. It is `gone` once the key says so. */
   #state: 'held' | 'expired' | 'gone' | 'released' = 'held';
   #released: Promise<boolean> | undefined;
-  #autoRenew = true;
-  #failedRenewals = 0;
-  #cancelTimer: Cancel | undefined;
-  #renewalError: LockError | undefined;
+  #renewAtMs = Infinity;
+  /** When to put the lease on a link that would tell of its loss. */
+  #linkAtMs = Infinity;
+  /** The renewal in the background, while it is unanswered. */
+  #renewal: PendingRequest | undefined;
+  #lastFailure: Failure | undefined;
 
-  constructor(context: GrantContext, ticket: Ticket, channel: Channel, held: Held, sentAtMs: number) {
-    this.scope = context.scope;
-    this.fence = held.fence;
-    this.ttlMs = held.ttlMs;
-    this.#context = context;
-    this.#ticket = ticket;
-    this.#channel = channel;
-    this.#extend(held, sentAtMs);
-    channel.onNotice((notice) => {
-      if (notice.type === 'lost') this.#lose('gone', notice.reason);
-      else if (notice.type === 'needs-socket')
-        void (this.#autoRenew ? this.#renewInBackground() : this.#moveToSocket());
-    });
+  constructor(acquisition: Acquisition, terms: Terms, { fence, ttlMs }: Held) {
+    this.scope = acquisition.context.scope;
+    this.fence = fence;
+    this.ttlMs = ttlMs;
+    this.acquisition = acquisition;
+    this.context = acquisition.context;
+    this.#terms = terms;
+  }
+
+  start(held: Held, sentAtMs: number): this {
+    this.acquisition.listener = this;
+    this.extend(held, sentAtMs);
+    return this;
   }
 
   get partlyHeldUntilMs(): number {
     return this.validUntilMs;
   }
 
+  get isAged(): boolean {
+    return this.leftMs() < 0.75 * this.ttlMs - DRIFT_MARGIN_MS;
+  }
+
   get lost(): Signal {
-    this.#isHeld();
+    this.isHeld();
     return this.#lost;
   }
 
   async renew(ttlMs?: number): Promise<void> {
-    if (this.#isHeld()) {
-      const request = { op: 'renew', id: this.#ticket.id, ttlMs } as const;
-      const { runtime, timeoutMs } = this.#context;
+    if (this.isHeld()) {
+      const message = this.renewal({ ttlMs });
       // The caller must hear of a failure while the lease still has time to do something about it.
-      const options = { timeoutMs: Math.min(timeoutMs, this.#leftMs() / 4) };
-      this.#applyRenewal(await sendWithRetries(this.#channel, request, runtime, options));
-      if (this.#renewalError && this.#isHeld()) throw this.#renewalError;
+      const patienceMs = Math.min(this.context.timeoutMs, this.leftMs() / 4);
+      const answer = await this.acquisition.send(message, { patienceMs }).answer;
+      this.renewed(answer, message);
+      if (this.isHeld() && answer.reply !== CLOSED && !isHeld(answer.reply)) throw errorOf(answer.reply);
     }
-    if (this.#isHeld()) return;
-    throw this.#lost.reason ?? new LockError('lease_lost', 'The lease was released or detached.');
-  }
-
-  /** Undoes `stopRenewing`. The first renewal comes when half of the time that is left has passed. */
-  startRenewing(): void {
-    this.#autoRenew = true;
-    this.#renewAfter(this.#leftMs() / 2);
+    if (!this.isHeld())
+      throw this.#lost.reason ?? new LockError('lease_lost', 'The lease was released or detached.');
   }
 
   stopRenewing(): void {
-    this.#autoRenew = false;
-    this.#renewAfter(Infinity);
+    this.autoRenew = false;
+    this.#renewal?.end(CLOSED);
+    this.plan();
   }
 
   release(options: ReleaseOptions = {}): Promise<boolean> {
@@ -110,129 +103,139 @@ export class RenewingGrant implements Grant {
   }
 
   detach(): Ticket[] {
-    if (this.#isHeld()) this.#channel.close(false);
-    this.#stop('released');
-    this.#released ??= Promise.resolve(false);
-    return [this.#ticket];
+    const { id, client } = this.acquisition;
+    this.leave(false);
+    return [{ key: client.key, id, fence: this.fence, terms: this.#terms }];
   }
 
-  #applyRenewal({ reply, sentAtMs }: Omit<TimedReply, 'inDoubt'>): void {
-    if (!this.#isHeld()) return;
+  wake(): void {
+    if (!this.isHeld()) return;
+    const { routes } = this.acquisition.client;
+    const nowMs = this.context.runtime.clock.nowMs();
+    if (this.#linkAtMs <= nowMs && routes) this.#linkAtMs = routes.socketAtMs(this.acquisition);
+    if (this.#linkAtMs <= nowMs || (this.autoRenew && this.#renewAtMs <= nowMs)) {
+      if (!this.#renewal) void this.#renewInBackground();
+      // The lease is running short, so this cannot wait to learn whether the first copy is lost.
+      else if (this.#renewAtMs <= nowMs) this.#renewal.hurry();
+      this.#linkAtMs = Infinity;
+      this.#renewAtMs = nowMs + Math.max(SHORTEST_PAUSE_MS, this.leftMs() / 2);
+    }
+    this.plan();
+  }
+
+  onLost(reason: LossReason): void {
+    this.#lose('gone', reason);
+  }
+
+  onUnlinked(): void {
+    // With a grace, the key has started to count. So this does not wait for sockets to have had their rest.
+    if (this.acquisition.hasGrace && !this.#renewal && this.isHeld()) void this.#renewInBackground();
+    else this.#linkAtMs = -Infinity;
+    this.plan();
+  }
+
+  /** Returns the request that renews this lease. */
+  protected renewal(fields: Pick<RenewRequest, 'ttlMs' | 'forMs'>, _isInBackground = false): RenewRequest {
+    return { op: 'renew', id: this.acquisition.id, ...fields };
+  }
+
+  /** Whether a reply is about this lease. Another fence means that it ended, and a late copy of its acquire was granted. */
+  protected isOwn({ fence }: Held): boolean {
+    return fence === this.fence;
+  }
+
+  protected renewed({ reply, sentAtMs }: TimedReply, sent: RenewRequest): void {
+    if (!this.isHeld() || reply === CLOSED) return;
     if (reply.status === 'not_held') this.#lose('gone', reply.reason);
-    else if (!isHeld(reply)) this.#renewalError = errorOf(reply);
-    // Another fence means that the lease ended and a late copy of its acquire was granted since.
-    else if (reply.fence !== this.fence) this.#lose('expired', 'expired');
-    else this.#extend(reply, sentAtMs);
+    else if (isHeld(reply) && !this.isOwn(reply)) this.#lose('expired', 'expired');
+    else if (isHeld(reply) && !sent.forMs) this.extend(reply, sentAtMs);
+    else {
+      if (!isHeld(reply)) this.#lastFailure = reply as Failure;
+      this.#planLink();
+      this.plan();
+    }
   }
 
-  #extend(held: Held, sentAtMs: number): void {
-    this.#renewalError = undefined;
+  protected extend(held: Held, sentAtMs: number): void {
+    this.#lastFailure = undefined;
     this.ttlMs = held.ttlMs;
     this.validUntilMs = Math.max(this.validUntilMs, validUntil(sentAtMs, held));
-    this.#failedRenewals = 0;
-    this.#renewAfter(this.#leftMs() - this.ttlMs / 2);
+    const halfwayMs = this.validUntilMs - this.ttlMs / 2;
+    const gatheredMs = this.ttlMs < 32 * GATHER_MS ? halfwayMs : halfwayMs - (halfwayMs % GATHER_MS);
+    this.renewAt(gatheredMs);
+    this.#planLink();
+    this.plan();
   }
 
-  /** One timer serves the next renewal or the deadline, whichever comes first. */
-  #renewAfter(ms: number): void {
-    this.#cancelTimer?.();
+  protected renewAt(atMs: number): void {
+    this.#renewAtMs = Math.max(atMs, this.context.runtime.clock.nowMs() + SHORTEST_PAUSE_MS);
+  }
+
+  protected plan(): void {
     if (this.#state !== 'held') return;
-    const { clock } = this.#context.runtime;
-    const leftMs = this.#leftMs();
-    const dueMs = Math.max(10, ms);
-    this.#cancelTimer =
-      this.#autoRenew && dueMs < leftMs
-        ? clock.after(dueMs, () => this.#renewInBackground())
-        : clock.after(leftMs, () => this.#lose('expired'));
+    const renewAtMs = this.autoRenew ? this.#renewAtMs : Infinity;
+    this.context.renewer.wakeAt(this, Math.min(this.validUntilMs, renewAtMs, this.#linkAtMs));
   }
 
-  async #renewInBackground(): Promise<void> {
-    if (!this.#isHeld()) return;
-    const { runtime } = this.#context;
-    // This renewal may never be answered, so the next one is planned now.
-    this.#renewAfter(this.#leftMs() / 2);
-    const sentAtMs = runtime.clock.nowMs();
-    const reply = await this.#channel.send({ op: 'renew', id: this.#ticket.id }, this.validUntilMs);
-    this.#applyRenewal({ reply, sentAtMs });
-    if (isHeld(reply)) return;
-    const pauseMs = backOffMs(runtime, this.#failedRenewals++, 20, 2000);
-    this.#renewAfter(Math.min(pauseMs, this.#leftMs() / 2));
-  }
-
-  /** A lease that does not renew itself asks only for the time that it has already. */
-  async #moveToSocket(): Promise<void> {
-    if (!this.#isHeld()) return;
-    const reply = await this.#channel.send({
-      op: 'renew',
-      id: this.#ticket.id,
-      forMs: Math.ceil(this.#leftMs()),
-    });
-    if (reply.status === 'not_held') this.#lose('gone', reply.reason);
-  }
-
-  #leftMs(): number {
-    return this.validUntilMs - this.#context.runtime.clock.nowMs();
+  protected leftMs(): number {
+    return this.validUntilMs - this.context.runtime.clock.nowMs();
   }
 
   /** After a pause, the deadline may have passed before its timer has run. So every use checks the clock. */
-  #isHeld(): boolean {
-    if (this.#leftMs() <= 0) this.#lose('expired');
+  protected isHeld(): boolean {
+    if (this.#state === 'held' && this.leftMs() <= 0) this.#lose('expired');
     return this.#state === 'held';
+  }
+
+  /** Stops looking after the lease, and sends nothing. */
+  protected leave(isSettled: boolean): void {
+    this.#stop('released');
+    this.#released ??= Promise.resolve(false);
+    this.acquisition.close(isSettled);
+  }
+
+  #planLink(): void {
+    const { isLinked, hasGrace } = this.acquisition;
+    const afterMs = hasGrace ? GRACE_LINK_AFTER_MS : LINK_AFTER_MS;
+    const canLink = !isLinked && this.context.sockets?.source.connector;
+    this.#linkAtMs = canLink ? this.context.runtime.clock.nowMs() + afterMs : Infinity;
+  }
+
+  async #renewInBackground(): Promise<void> {
+    // A lease that does not renew itself only wants a link. It asks for the time that it has already, and just once.
+    const message = this.renewal(this.autoRenew ? {} : { forMs: Math.ceil(this.leftMs()) }, true);
+    const options = this.autoRenew ? { dueAtMs: this.validUntilMs } : { patienceMs: 0 };
+    this.#renewal = this.acquisition.send(message, options);
+    const answer = await this.#renewal.answer;
+    this.#renewal = undefined;
+    this.renewed(answer, message);
   }
 
   #lose(state: 'expired' | 'gone', reason?: LossReason): void {
     if (this.#state !== 'held') return;
+    const failure = this.#renewal?.patience.failure ?? this.#lastFailure;
     this.#stop(state);
-    this.#channel.close(state === 'gone');
+    this.acquisition.close(state === 'gone');
     const message =
       reason === 'forced'
         ? 'The lease was released by force.'
-        : `The lease ran out before a renewal was confirmed. ${this.#renewalError?.message ?? 'Raise ttlMs if pauses are this long.'}`;
+        : `The lease ran out before a renewal was confirmed. ${failure?.message ?? 'Raise ttlMs if pauses are this long.'}`;
     this.#lost.abort(new LockError('lease_lost', message, { cause: reason ?? 'expired' }));
   }
 
   #stop(state: 'expired' | 'gone' | 'released'): void {
     this.#state = state;
-    this.stopRenewing();
+    this.context.renewer.delete(this);
   }
 
-  async #release(options: ReleaseOptions): Promise<boolean> {
-    const held = this.#isHeld();
-    if (this.#state === 'gone' && !options.unused) return false;
+  #release(options: ReleaseOptions): Promise<boolean> {
+    const { acquisition, validUntilMs } = this;
+    const wasHeld = this.isHeld();
+    if (this.#state === 'gone' && !options.unused) return Promise.resolve(false);
     this.#stop('released');
-    // Work that outlived its lease must not be announced as done.
-    const { reply, inDoubt } = await this.#sendRelease(
-      held ? options : { unused: options.unused },
-      held && this.#channel,
-    );
-    // After a repeat, a bare `not_held` may only mean that the first copy got through.
-    return held && !(reply.status === 'not_held' && (reply.reason || !inDoubt));
-  }
-
-  async #sendRelease(options: ReleaseOptions, open: Channel | false, retries = 0): Promise<TimedReply> {
-    const context = this.#context;
-    const { key, id } = this.#ticket;
-    const channel = open || context.openChannel(key, id);
-    const answer = await sendWithRetries(channel, { op: 'release', id, ...options }, context.runtime, {
-      timeoutMs: retries === 1 ? Math.min(context.timeoutMs, RELEASE_RETRY_MS) : 0,
-      overloadMs: context.timeoutMs,
-    });
-    const { status } = answer.reply;
-    channel.close(status === 'released' || status === 'not_held');
-
-    // The caller goes on now. Retrying in the background spares the waiters the rest of the TTL.
-    const { clock } = context.runtime;
-    if ((isUnreachable(answer.reply) || status === 'queue_full') && clock.nowMs() < this.validUntilMs) {
-      const { kind, retryAtMs = 0 } = answer.reply as Unreachable;
-      if (retries === 0 && !kind) context.finishFirst(this.#sendRelease(options, false, 1));
-      else
-        clock.after(
-          Math.max(retryAtMs - clock.nowMs(), backOffMs(context.runtime, retries, 100, 10_000)),
-          () => {
-            if (!context.closed) void this.#sendRelease(options, false, retries + 1);
-          },
-        );
-    }
-    return answer;
+    if (wasHeld) return sendRelease(acquisition, options, validUntilMs);
+    // The key may hold the lease still. But work that outlived it must not be announced as done.
+    const reopened = acquisition.client.open(acquisition.id);
+    return sendRelease(reopened, { unused: options.unused }, validUntilMs).then(() => false);
   }
 }

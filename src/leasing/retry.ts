@@ -1,103 +1,102 @@
-/** The rule for giving up on a backend, and the loop that applies it to a request that does not wait. */
-import type { KeyRequest } from '../protocol/messages.ts';
-import { backOffMs, type Runtime, type Signal, sleep } from './runtime.ts';
-import { type Channel, type ChannelReply, CLOSED, isUnreachable, type Unreachable } from './transport.ts';
+import type { Unreachable } from './connector.ts';
+import { backOffMs, type Runtime, Timer } from './runtime.ts';
+
+/** A request, as the back-off sees it. */
+export interface Retried {
+  /** How much of a connection it takes. */
+  readonly weight: number;
+  readonly patience: { spareMs(): number; pausedMs(): number };
+  dispatch(): void;
+}
 
 const FIRST_PAUSE_MS = 20;
-const LONGEST_PAUSE_MS = 500;
-/** A request that does not wait is given up after this many connections have stalled under it. */
-export const MAX_STALLS = 3;
+const LONGEST_PAUSE_MS = 2000;
+
+/** The pause that a backend asked for. It is plain data, so a Worker's requests can share it. */
+export class RetryAfter {
+  /** How many pauses in a row have been asked for. */
+  count = 0;
+  /** The failure that asked for the last one. */
+  failure: Unreachable | undefined;
+
+  leftMs(nowMs: number): number {
+    return Math.max(0, (this.failure?.retryAtMs ?? 0) - nowMs);
+  }
+
+  note(failure: Unreachable, nowMs: number): void {
+    if (!failure.retryAtMs) return;
+    if (this.leftMs(nowMs) === 0) this.count++;
+    this.failure = failure;
+  }
+}
 
 /**
- * A call gives up only when it has been failing for `timeoutMs`: a try that was sent that long after the first
- * failure must fail too. Until then it retries, at once the first time and then after growing, jittered pauses.
- * The transport sees to it that a retry goes another way if one way has failed.
+ * The one back-off. Requests that failed wait here, and are sent again in rounds, after pauses that grow.
+ * While nothing answers, a round sends just one connection's worth, which looks for the backend on behalf of all.
+ * The rest follow as soon as anything is answered.
  */
-export class Retries {
-  /** How many connections have stalled while the key answered on others. */
-  stalls = 0;
-  readonly #timeoutMs: number;
+export class Retry {
   readonly #runtime: Runtime;
-  #failingSinceMs: number | undefined;
-  #failedAtMs = -Infinity;
-  #pauses = 0;
+  readonly #timer: Timer;
+  readonly #waiting = new Set<Retried>();
+  #rounds = 0;
+  #roundAtMs = -Infinity;
+  #wasAnswered = false;
+  #isHoldingBack = false;
 
-  constructor(timeoutMs: number, runtime: Runtime) {
-    this.#timeoutMs = timeoutMs;
+  constructor(runtime: Runtime) {
     this.#runtime = runtime;
+    this.#timer = new Timer(runtime.clock, () => this.#round());
   }
 
-  /** The key has answered, so a later failure starts the count again. */
-  answered(): void {
-    this.#failingSinceMs = undefined;
+  /** Whether tries are failing and nothing is being answered, so that a request that can wait may as well join them. */
+  get isFailing(): boolean {
+    return this.#waiting.size > 0 && this.#rounds > 1 && !this.#wasAnswered;
   }
 
-  /**
-   * Returns how long to pause before the next try, or nothing if the call should give up. A pause that the other
-   * side asked for is waited out, however long, if it ends before the call's `deadlineMs`.
-   */
-  pauseAfter(failure: Unreachable, sentAtMs: number, deadlineMs = 0): number | undefined {
-    const { kind, retryAtMs } = failure;
-    const nowMs = this.#runtime.clock.nowMs();
-    // A request may have joined a connection late in its silence, and then the call has not had its time yet.
-    const silentMs = nowMs - Math.min(sentAtMs, this.#failingSinceMs ?? Infinity);
-    if (failure === CLOSED || (kind === 'silent' && silentMs >= this.#timeoutMs)) return undefined;
-    if (kind === 'stalled') {
-      this.stalls++;
-      this.answered();
-    } else if (this.#failingSinceMs === undefined) this.#failingSinceMs = nowMs;
-    else if (sentAtMs >= this.#failingSinceMs + this.#timeoutMs) return undefined;
-
-    const lastTryAtMs = (this.#failingSinceMs ?? nowMs) + this.#timeoutMs;
-    if (retryAtMs) {
-      const atMs = retryAtMs < deadlineMs ? retryAtMs : Math.min(retryAtMs, lastTryAtMs);
-      return Math.max(0, atMs - nowMs) + backOffMs(this.#runtime, 2, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
-    }
+  add(request: Retried): void {
+    const quietMs = this.#runtime.clock.nowMs() - this.#roundAtMs;
     // The pauses go on growing across answers, or a connection that keeps dropping would be reopened in a spin.
-    if (nowMs - this.#failedAtMs > 2 * LONGEST_PAUSE_MS) this.#pauses = 0;
-    this.#failedAtMs = nowMs;
-    if (this.#pauses++ === 0) return 0;
-    const pauseMs = backOffMs(this.#runtime, this.#pauses - 2, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
-    return Math.max(0, Math.min(pauseMs, lastTryAtMs - nowMs));
+    if (this.#waiting.size === 0 && quietMs > LONGEST_PAUSE_MS)
+      [this.#rounds, this.#wasAnswered] = [0, false];
+    this.#waiting.add(request);
+    this.#plan([request]);
   }
-}
 
-export interface TimedReply {
-  reply: ChannelReply;
-  /** When the copy of the request that was answered was sent, or some earlier time. */
-  sentAtMs: number;
-  /** Whether some other copy of the request may have taken effect, or still may. */
-  inDoubt: boolean;
-}
+  delete(request: Retried): void {
+    if (this.#waiting.size > 0 && this.#waiting.delete(request) && this.#waiting.size === 0)
+      this.#timer.cancel();
+  }
 
-export interface RetryOptions {
-  /** How long to retry while the backend is unreachable. With 0, the default, there is one retry. */
-  timeoutMs?: number;
-  /** How long to retry while the key is overloaded. By default that is an answer like any other. */
-  overloadMs?: number;
-  /** Ends the retries, and the call rejects with its reason. */
-  signal?: Signal;
-}
+  answered(): void {
+    this.#wasAnswered = true;
+    if (this.#isHoldingBack && this.#waiting.size > 0) this.#timer.runWithin(0);
+  }
 
-/** Sends a request that is safe to repeat. */
-export async function sendWithRetries(
-  channel: Channel,
-  request: KeyRequest,
-  runtime: Runtime,
-  { timeoutMs = 0, overloadMs, signal }: RetryOptions = {},
-): Promise<TimedReply> {
-  let retries: Retries | undefined;
-  for (;;) {
-    const sentAtMs = runtime.clock.nowMs();
-    const reply = await channel.send(request);
-    const timed = { reply, sentAtMs, inDoubt: retries !== undefined };
-    const isOverloaded = reply.status === 'queue_full' && overloadMs !== undefined;
-    if (!isOverloaded && !isUnreachable(reply)) return timed;
-    retries ??= new Retries(isOverloaded ? overloadMs : timeoutMs, runtime);
-    const pauseMs = retries.pauseAfter(reply as Unreachable, sentAtMs);
-    if (pauseMs === undefined || retries.stalls > MAX_STALLS) return timed;
-    // An overloaded key gets a pause even before the first retry.
-    if (pauseMs > 0 || isOverloaded) await sleep(runtime.clock, pauseMs || FIRST_PAUSE_MS, signal);
-    signal?.throwIfAborted();
+  #round(): void {
+    let room = this.#wasAnswered ? Infinity : 1;
+    const due = [...this.#waiting].filter((request) => request.patience.pausedMs() === 0);
+    this.#rounds++;
+    this.#roundAtMs = this.#runtime.clock.nowMs();
+    this.#wasAnswered = this.#isHoldingBack = false;
+    for (const request of due) {
+      this.#isHoldingBack = room <= 0;
+      if (this.#isHoldingBack) break;
+      room -= request.weight;
+      if (this.#waiting.delete(request)) request.dispatch();
+    }
+    this.#plan(this.#waiting);
+  }
+
+  /** A pause never takes more than a quarter of the time that any request can spare. */
+  #plan(requests: Iterable<Retried>): void {
+    const pauseMs =
+      this.#rounds && backOffMs(this.#runtime, this.#rounds - 1, FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
+    let soonestMs = Infinity;
+    for (const { patience } of requests) {
+      const ownPauseMs = Math.min(pauseMs, Math.max(FIRST_PAUSE_MS, patience.spareMs() / 4));
+      soonestMs = Math.min(soonestMs, patience.pausedMs() + ownPauseMs);
+    }
+    this.#timer.runWithin(soonestMs);
   }
 }

@@ -17,6 +17,8 @@ export interface Runtime {
   randomBytes(length: number): Uint8Array;
   /** Keeps the process, or a Worker's request, alive until `work` settles. */
   keepAlive(work: Promise<unknown>): void;
+  /** Whether calls may share a promise, a socket or a timer. A Worker's requests must not. */
+  sharesIo?: boolean;
 }
 
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
@@ -124,13 +126,52 @@ export const FINAL_REPLY_MS = 250;
  * Waits for a clean-up, so that the caller finds the key free afterwards. It does not wait long, because a
  * silent network must not hold up an abort. The clean-up goes on regardless.
  */
-export function waitBriefly(runtime: Runtime, cleanUp: Promise<unknown>): Promise<void> {
+export async function waitBriefly(runtime: Runtime, cleanUp: Promise<unknown>): Promise<void> {
   runtime.keepAlive(cleanUp);
+  await within(runtime.clock, FINAL_REPLY_MS, cleanUp);
+}
+
+/** Waits at most `ms` for the work, and returns whether it has ended by then, in any way. */
+export function within(clock: Clock, ms: number, work: Promise<unknown>): Promise<boolean> {
   return new Promise((resolve) => {
-    const cancel = runtime.clock.after(FINAL_REPLY_MS, resolve);
-    void cleanUp
-      .catch(() => {})
-      .then(cancel)
-      .then(resolve);
+    const cancel = clock.after(ms, () => resolve(false));
+    const end = () => {
+      cancel();
+      resolve(true);
+    };
+    work.then(end, end);
   });
+}
+
+/** A timer that several parties may ask for. It runs once, at the earliest time that any of them named. */
+export class Timer {
+  readonly #clock: Clock;
+  readonly #run: () => void;
+  #atMs = Infinity;
+  #cancel: Cancel | undefined;
+
+  constructor(clock: Clock, run: () => void) {
+    this.#clock = clock;
+    this.#run = run;
+  }
+
+  runWithin(ms: number): void {
+    this.runBy(this.#clock.nowMs() + ms);
+  }
+
+  runBy(atMs: number): void {
+    if (atMs >= this.#atMs) return;
+    this.#cancel?.();
+    this.#atMs = atMs;
+    this.#cancel = this.#clock.after(atMs - this.#clock.nowMs(), () => {
+      this.#atMs = Infinity;
+      this.#run();
+    });
+  }
+
+  cancel(): void {
+    this.#cancel?.();
+    this.#cancel = undefined;
+    this.#atMs = Infinity;
+  }
 }

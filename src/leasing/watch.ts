@@ -1,7 +1,14 @@
 import { hasCode } from '../protocol/lock-error.ts';
+import type { Failure } from '../protocol/messages.ts';
+import type { BackendContext } from './context.ts';
+import { errorOf } from './errors.ts';
 import type { Locker, ReportListener } from './locker.ts';
-import { backOffMs, type Runtime, type Signal, sleep } from './runtime.ts';
-import type { Transport } from './transport.ts';
+import { Abort, backOffMs, onAbort, type Signal, sleep } from './runtime.ts';
+
+/** Each pause is between half of this and all of it, so that the watches of a key spread out. */
+const POLL_MS = 1000;
+/** How often a backend that failed to push is given another try. */
+const POLLS_PER_TRY = 30;
 
 /** Reads a key's report for a watch. It returns whether the backend answered, and rejects if a retry cannot help. */
 export async function poll(
@@ -18,36 +25,78 @@ export async function poll(
   }
 }
 
-/** Listens while the transport pushes, and polls otherwise. After a break, the first poll that is answered reconnects. */
+/** Listens while the backend pushes, and polls otherwise. After a break, the first poll that is answered reconnects. */
 export async function pushOrPoll(
-  transport: Transport,
-  locker: Locker & { runtime: Runtime },
+  context: BackendContext,
+  locker: Pick<Locker, 'inspect'>,
   key: string,
   listener: ReportListener,
   signal: Signal,
 ): Promise<never> {
-  // Each pause is between half of this and all of it, so that the watches of a key spread out.
-  const POLL_MS = 1000;
-  // How often a transport that failed to push is given another try.
-  const POLLS_PER_TRY = 30;
-
-  const { runtime } = locker;
+  const { runtime } = context;
   for (;;) {
     signal.throwIfAborted();
     let pollsLeft = POLLS_PER_TRY;
-    await transport.watch?.(
-      key,
-      (report) => {
-        pollsLeft = 1;
-        listener(report);
-      },
-      signal,
-    );
+    const refusal = await listen(context, key, signal, (report) => {
+      pollsLeft = 1;
+      listener(report);
+    });
+    // The key has too many watches. The poll that follows any other end finds out whether the user must hear of it.
+    if (refusal?.status === 'queue_full') throw errorOf(refusal);
     while (pollsLeft > 0) {
       await sleep(runtime.clock, backOffMs(runtime, 0, POLL_MS, POLL_MS), signal);
-      // An outage may be why the transport did not push, so its end is a reason to try again.
+      // An outage may be why the backend did not push, so its end is a reason to try again.
       if (await poll(locker, key, listener)) pollsLeft--;
       else pollsLeft = 1;
     }
   }
+}
+
+/** Passes on what the key pushes, until the link closes or falls silent. It returns the key's last word, if any. */
+async function listen(
+  { connector, sockets, liveness }: BackendContext,
+  key: string,
+  signal: Signal,
+  listener: ReportListener,
+): Promise<Failure | undefined> {
+  const source = sockets?.source.connector ?? connector;
+  // A watch can poll, so like a holder it leaves room for the waiters.
+  const unreserve = source.watch && sockets?.reserve('holder');
+  if (!source.watch || (sockets && !unreserve)) return undefined;
+
+  const over = new Abort();
+  const unlisten = onAbort(signal, () => over.abort());
+  // The first status is due at once, and a pong after each ping.
+  let dueSinceMs: number | undefined;
+  const link = source.watch(key, {
+    onMessage(message) {
+      if (message.status !== 'ok') over.abort(message);
+      else if (!over.aborted)
+        listener({ holders: message.holders, waiting: message.waiting, waiters: message.waiters });
+      dueSinceMs = undefined;
+    },
+    onPong() {
+      dueSinceMs = undefined;
+    },
+    onClose: () => over.abort(),
+  });
+  liveness.expect({
+    check(isHeartbeat) {
+      if (over.aborted) return false;
+      if (dueSinceMs !== undefined && (liveness.isLost(dueSinceMs) || liveness.isSilent(dueSinceMs)))
+        over.abort();
+      else if (dueSinceMs === undefined && isHeartbeat) {
+        dueSinceMs = liveness.nowMs();
+        link.ping?.();
+      }
+      return true;
+    },
+  });
+  dueSinceMs = liveness.nowMs();
+
+  const last = await new Promise((resolve) => onAbort(over, resolve));
+  unlisten();
+  unreserve?.();
+  link.close(true);
+  return last as Failure | undefined;
 }

@@ -2,5 +2,3 @@
 export const PROTOCOL = 'herdlock.v1';
 /** The client offers this too, with a pass after it. */
 export const PASS_PROTOCOL = 'pass.';
-/** Clients of 0.1.0 offer this in place of a pass, with their token in base64url after it. */
-export const TOKEN_PROTOCOL = 'bearer.';

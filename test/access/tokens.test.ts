@@ -44,8 +44,6 @@ async function tryEveryRoute(token, key) {
     (path) => path.startsWith('/v1/') && path !== '/v1/token',
   );
   expect(Object.keys(replies).map((route) => `/v1/${route}`)).toEqual(listed);
-  const offer = `bearer.${Buffer.from(token).toString('base64url')}`;
-  expect(await handshake(service.url, key, {}, ['herdlock.v1', offer])).toBe(replies.socket.code);
   return Object.values(replies).map(({ code }) => code);
 }
 

@@ -1,8 +1,6 @@
 import { execFile } from 'node:child_process';
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import { promisify } from 'node:util';
-import { describe, expect } from 'vitest';
-import { releases } from '../releases/releases.ts';
+import { expect } from 'vitest';
 import { eventually } from '../support/lock-checks.ts';
 import { PATIENT_MS } from '../support/lock-test.ts';
 import { test } from './service-test.ts';
@@ -25,15 +23,21 @@ test('1,200 held keys leave an application under `ulimit -n 1024` its own files'
   expect(Number(stdout)).toBeLessThan(500);
 });
 
-test('a key that has a socket does not pass the acquires that wait for a slot', async ({ proxied, key }) => {
+test('a burst waits in the client, where a key that has a socket does not pass it, and a renewal does', async ({
+  proxied,
+  key,
+}) => {
   const asked: string[] = [];
   let gate: PromiseWithResolvers<void> | undefined;
   async function spy(url, init) {
-    if (url.endsWith('/acquire-for-me')) asked.push(JSON.parse(init.body).key);
-    await gate?.promise;
+    if (url.endsWith('/acquire-for-me')) {
+      asked.push(JSON.parse(init.body).key);
+      await gate?.promise;
+    }
     return fetch(url, init);
   }
   const locks = proxied({ fetch: spy, timeoutMs: PATIENT_MS });
+  const held = await locks.acquire(`${key}-held`);
   const use = (name: string) => locks.withLock(name, () => {});
   await eventually(async () => {
     asked.length = 0;
@@ -42,45 +46,42 @@ test('a key that has a socket does not pass the acquires that wait for a slot', 
   });
 
   gate = Promise.withResolvers();
-  const others = Array.from({ length: 70 }, (_, at) => key + at);
-  const calls = others.map(use);
-  await eventually(() => expect(asked).toHaveLength(64));
-  calls.push(use(key));
-  await nextTurn();
+  const calls = Array.from({ length: 70 }, (_, at) => use(key + at));
+  let hasPassed = false;
+  calls.push(
+    locks.withLock(key, () => {
+      hasPassed = true;
+    }),
+  );
+  await held.renew();
+  expect([asked.length < 70, hasPassed]).toEqual([true, false]);
   gate.resolve();
   await Promise.all(calls);
-  expect(asked).toEqual([...others, key]);
+  expect(asked).toHaveLength(70);
 });
 
-describe.for([{ name: 'this service', serve: undefined }, ...(await releases())])('on $name', ({ serve }) => {
-  test('leases with no socket are renewed together, and each hears its own answer', async ({
-    proxied,
-    direct,
-    key,
-    onTestFinished,
-  }) => {
-    const old = await serve?.();
-    onTestFinished(() => old?.stop());
-    const address = old && { url: old.url, token: old.token };
-    const operator = old ? proxied(address) : direct;
-    const renewals: { id?: string; leases?: unknown[] }[] = [];
-    function spy(url, init) {
-      if (url.endsWith('/renew')) renewals.push(JSON.parse(init.body));
-      return fetch(url, init);
-    }
-    const locks = proxied({ ...address, transport: 'http', fetch: spy, timeoutMs: PATIENT_MS });
-    const leases = await Promise.all(
-      Array.from({ length: 20 }, (_, at) => locks.acquire(key + at, { ttlMs: 12_000 })),
-    );
-    await operator.forceRelease(`${key}3`);
+test('leases with no socket are renewed together, and each hears its own answer', async ({
+  proxied,
+  direct,
+  key,
+}) => {
+  const renewals: { id?: string; leases?: unknown[] }[] = [];
+  function spy(url, init) {
+    if (url.endsWith('/renew')) renewals.push(JSON.parse(init.body));
+    return fetch(url, init);
+  }
+  const locks = proxied({ transport: 'http', fetch: spy, timeoutMs: PATIENT_MS });
+  const leases = await Promise.all(
+    Array.from({ length: 20 }, (_, at) => locks.acquire(key + at, { ttlMs: 12_000 })),
+  );
+  await direct.forceRelease(`${key}3`);
 
-    await eventually(() => expect(leases[3].signal.reason).toMatchObject({ code: 'lease_lost' }));
-    await eventually(async () => {
-      const statuses = await Promise.all(leases.toSpliced(3, 1).map((lease) => operator.inspect(lease.key)));
-      for (const { holders } of statuses)
-        expect(holders[0].heldMs + holders[0].expiresInMs).toBeGreaterThan(14_000);
-    });
-    expect(leases.filter(({ signal }) => signal.aborted)).toHaveLength(1);
-    expect(renewals.some(({ leases }) => leases?.length > 1)).toBe(true);
+  await eventually(() => expect(leases[3].signal.reason).toMatchObject({ code: 'lease_lost' }));
+  await eventually(async () => {
+    const statuses = await Promise.all(leases.toSpliced(3, 1).map((lease) => direct.inspect(lease.key)));
+    for (const { holders } of statuses)
+      expect(holders[0].heldMs + holders[0].expiresInMs).toBeGreaterThan(14_000);
   });
+  expect(leases.filter(({ signal }) => signal.aborted)).toHaveLength(1);
+  expect(renewals.some(({ leases }) => leases?.length > 1)).toBe(true);
 });

@@ -1,6 +1,5 @@
 import { expect, test, vi } from 'vitest';
 import * as one from '../../sdk/index.ts';
-import { releases } from '../releases/releases.ts';
 import { served } from '../service/served.ts';
 import { PATIENT_MS } from '../support/lock-test.ts';
 
@@ -26,10 +25,7 @@ test('instanceof still tells a subclass, and a stranger, from LockError', () => 
   for (const value of [stranger, undefined, 'text']) expect(value instanceof one.LockError).toBe(false);
 });
 
-test.for(await releases())(
-  'a backend and a client from $name and from today are refused by name',
-  ({ sdk }) => {
-    expect(() => one.createLocks({ backend: sdk.memory() })).toThrow(/different versions/);
-    expect(() => sdk.createLocks({ backend: one.memory() })).toThrow(/different versions/);
-  },
-);
+test('a backend from a version that this one cannot use is refused by name', () => {
+  const backend = { '~herdlock': 'backend', '~parts2': {} };
+  expect(() => one.createLocks({ backend })).toThrow(/of this version/);
+});

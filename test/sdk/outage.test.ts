@@ -139,7 +139,6 @@ describe.concurrent.each(TRANSPORTS)('over %s', (transport) => {
 const ONE_KEY_FAILS = {
   'answers 500': async () => Response.json({ status: 'internal', message: 'Broken.' }, { status: 500 }),
   "answers as somebody else's API": async () => Response.json({ ok: true }),
-  'never answers': () => new Promise(() => {}),
 };
 
 for (const [how, reply] of Object.entries(ONE_KEY_FAILS)) {
@@ -161,6 +160,18 @@ for (const [how, reply] of Object.entries(ONE_KEY_FAILS)) {
     expect(events).toMatchObject([{ type: 'fallback', key: 'broken' }]);
   });
 }
+
+test.concurrent('a key that never answers, on a service that does, is no outage', async ({
+  proxied,
+  events,
+  key,
+}) => {
+  const hangingOneKey = (url, init) =>
+    init.body?.includes('hung') ? new Promise(() => {}) : fetch(url, init);
+  const locks = proxied({ transport: 'http', timeoutMs: 2000, fetch: hangingOneKey }, { fallback: memory() });
+  await failsWith(locks.tryAcquire('hung'), 'queue_full');
+  expect([(await locks.acquire(key)).scope, events]).toEqual(['global', []]);
+});
 
 test('processes that share a fallback never overlap while the service comes and goes', async ({
   proxy,

@@ -42,16 +42,7 @@ test('every /v1 route asks for the token before anything else, and none takes it
   }
 });
 
-test.for([NEW, OLD, `${NEW}\n`])(
-  'a socket takes %j as a subprotocol, and does not echo it',
-  async (token) => {
-    const client = await open(newKey(), offer(token).reverse(), {});
-    expect(client.socket.protocol).toBe('herdlock.v1');
-    expect(await client.ask('acquire-for-me')).toMatchObject({ status: 'locked' });
-  },
-);
-
-test.for([[[]], [['herdlock.v1']], [offer('wrong')], [['herdlock.v1', 'bearer.!']]])(
+test.for([[[]], [['herdlock.v1']], [offer(NEW)], [['herdlock.v1', 'pass.!']]])(
   'a socket that offers %j is unauthorized',
   async ([protocols]) => {
     await expect(open(newKey(), protocols, {})).rejects.toThrow('401');

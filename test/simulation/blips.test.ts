@@ -80,7 +80,7 @@ describe.each(TRANSPORTS)('over %s', (transport) => {
   });
 });
 
-test('a slow service is taken for dead connections only once, though the calls come in bursts', async () => {
+test('the calls to a slow service are sent once, and share one probe', async () => {
   const { timeline, faults, client, finish, count } = scene('http');
   const { locks } = client();
   async function requestsInBurst() {
@@ -92,8 +92,7 @@ test('a slow service is taken for dead connections only once, though the calls c
   await requestsInBurst();
   faults.plan('late reply', /./, { times: Infinity, ms: 700 });
   await requestsInBurst();
-  // Each call is checked once.
-  for (let burst = 0; burst < 5; burst++) expect(await requestsInBurst()).toBe(20);
+  for (let burst = 0; burst < 5; burst++) expect(await requestsInBurst()).toBe(11);
 });
 
 test('the loss of a socket does not add to a blip that begins later', async () => {
@@ -124,7 +123,11 @@ describe.each([true, false])('after one reply with a long Retry-After, where sha
       return { status: 503, headers: new Headers({ 'retry-after': '12' }), text: async () => '' };
     };
     const backend = world.edge(service, { transport: 'http' });
-    return { ...set, limit, locks: world.sdk.createLocksOn({ ...platform, fetch }, { backend, ...options }) };
+    return {
+      ...set,
+      limit,
+      locks: world.sdk.createLocksOn({ ...platform, fetch, pool: undefined }, { backend, ...options }),
+    };
   }
 
   test('a call that has the time waits the pause out, and sends nothing meanwhile', async () => {

@@ -55,7 +55,7 @@ describe.each(TRANSPORTS)('over %s', (transport) => {
   });
 });
 
-test('when the service cannot renew them all, it keeps as many leases as it can', async () => {
+test('a thousand leases outlast a round trip of over a second', async () => {
   const { world, timeline, client, finish } = scene('http');
   const { locks } = client();
   const leases = [];
@@ -63,11 +63,9 @@ test('when the service cannot renew them all, it keeps as many leases as it can'
     leases.push(...(await finish(Promise.all(keys(100).map((key) => locks.acquire(`${round}:${key}`))))));
     await timeline.pass(400);
   }
-  // Eight requests of sixteen, at 1.2 s each, are about a hundred renewals a second. The leases need two hundred.
   world.latencyMs = 1000;
   await timeline.pass(60_000);
-  expect(lostOf(leases)).toBeGreaterThan(0);
-  expect(lostOf(leases)).toBeLessThan(750);
+  expect(lostOf(leases)).toBe(0);
 });
 
 test('a key that hangs does not cost the other leases in its batches', async () => {

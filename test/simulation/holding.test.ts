@@ -22,7 +22,8 @@ describe.each(TRANSPORTS)('over %s', (transport) => {
     const { timeline, faults, client, finish, ledger } = scene(transport);
     faults.plan('late alarm', /^/, { ms: 60_000 });
     const lease = await finish(client().locks.acquire('k', { ttlMs: 1000, autoRenew: false }));
-    for (const kind of ['late request', 'late frame']) faults.plan(kind, /renew/, { ms: 1200 });
+    for (const kind of ['late request', 'late frame'])
+      faults.plan(kind, /renew/, { ms: 1200, times: Infinity });
     await expect(finish(lease.renew())).rejects.toMatchObject({ code: 'lease_lost' });
     await timeline.pass(1000);
     expect(ledger('k').holders).toBe(0);

@@ -5,7 +5,6 @@ import { Cast, type Client, STEADY_TTL_MS, TIMEOUTS_MS } from './workload/cast.t
 import { acquireAllByHand } from './workload/plain-http.ts';
 import { mildStrikes, strikeMachines } from './workload/storm.ts';
 import { FAULT_RATES, MILD_FAULT_RATES } from './world/faults.ts';
-import type { Sdk } from './world/sdk.ts';
 import type { Tally } from './world/timeline.ts';
 import { World } from './world/world.ts';
 
@@ -21,8 +20,8 @@ const STORM_SECONDS = 12;
 const AFTERMATH_MS = 130_000;
 
 /** Runs callers through a storm, stops the faults, and sees that everything drains. */
-export async function runSeed(seed: number, traced = false, sdk?: Sdk): Promise<Run> {
-  const world = new World(seed, traced, sdk);
+export async function runSeed(seed: number, traced = false): Promise<Run> {
+  const world = new World(seed, traced);
   const { timeline } = world;
   const run: Run = { seed, tally: timeline.tally, trace: timeline.lines };
   const { log } = console;

@@ -139,9 +139,7 @@ test.each(['acquire', 'singleflight'])(
     const options = { waitMs: 500 };
     const asking =
       call === 'acquire' ? locks.acquire('k', options) : locks.singleflight('k', () => 1, options);
-    // A single flight's caller leaves before the repeated request has found the key busy.
-    const code = call === 'acquire' ? 'timeout' : 'queue_full';
-    await expect(finish(asking)).rejects.toMatchObject({ code });
+    await expect(finish(asking)).rejects.toMatchObject({ code: 'timeout' });
     // Three timeouts, by when silence would have shown, and the last words.
     expect(timeline.nowMs).toBeLessThan(6600);
   },

@@ -21,7 +21,7 @@ const CONNECT = `const make = (await importSdk(input.product + '.ts'))[input.pro
   const locks = createLocks({ backend: make({ url: input.url, timeoutMs: ${PATIENT_MS} }) });`;
 
 for (const product of PRODUCTS) {
-  const hasBell = product !== 'memcached';
+  const hasWakeUp = product !== 'memcached';
   const isDurable = product === 'postgres' || product === 'mysql';
 
   withServer(product, (server, at) => {
@@ -94,7 +94,7 @@ for (const product of PRODUCTS) {
       expect(await stopped.heard('lost')).toBe(true);
     });
 
-    if (hasBell) {
+    if (hasWakeUp) {
       test('a killed waiter, and a killed holder with graceMs, do not cost their TTL', async ({
         open,
         launch,
@@ -118,8 +118,8 @@ for (const product of PRODUCTS) {
         expect((await last).key).toBe(key);
       });
 
-      // A holder neither polls nor has a heartbeat, so only its bell can tell it of a forced release.
-      test('a bell that is cut is opened again', async ({ open, proxyTo, key }) => {
+      // A holder neither polls nor has a heartbeat, so only its wake-up connection can tell it of a forced release.
+      test('a wake-up connection that is cut is opened again', async ({ open, proxyTo, key }) => {
         const proxy = await proxyTo(server);
         const lease = await open(at(proxy.url)).acquire(key);
         const { connections } = proxy.counts;

@@ -1,8 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { readRows, writeCommand, writeEntry } from '../../sdk/backends/log/format.ts';
+import { logName, readRows, writeCommand, writeEntry } from '../../sdk/backends/log/format.ts';
 import { Replica } from '../../sdk/backends/log/replica.ts';
-import { logName } from '../../sdk/backends/log/session.ts';
 import * as limits from '../../src/protocol/limits.ts';
 import { outcomeOf, randomLog } from './random-log.ts';
 

@@ -1,6 +1,6 @@
 import { Memcache } from 'memcache';
 import { expect } from 'vitest';
-import { logName } from '../../sdk/backends/log/session.ts';
+import { logName } from '../../sdk/backends/log/format.ts';
 import { createLocksOn } from '../../sdk/client/client.ts';
 import { failover } from '../../sdk/index.ts';
 import { memcached } from '../../sdk/memcached.ts';

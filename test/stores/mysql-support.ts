@@ -1,7 +1,6 @@
 import { readFileSync } from 'node:fs';
 import promises from 'mysql2/promise';
-import { writeEntry } from '../../sdk/backends/log/format.ts';
-import { logName } from '../../sdk/backends/log/session.ts';
+import { logName, writeEntry } from '../../sdk/backends/log/format.ts';
 import { mysql } from '../../sdk/mysql.ts';
 import { PATIENT_MS } from '../support/lock-test.ts';
 import { test as serverTest } from './server-test.ts';

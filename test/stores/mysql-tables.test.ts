@@ -3,7 +3,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import { expect } from 'vitest';
-import { logName } from '../../sdk/backends/log/session.ts';
+import { logName } from '../../sdk/backends/log/format.ts';
 import { schema } from '../../sdk/mysql.ts';
 import { crowd, eventually, failsWith, NOBODY } from '../support/lock-checks.ts';
 import { addUser, FIRST_SCHEMA, isMariadb, over, test, urlIn, writeAsFirstRelease } from './mysql-support.ts';

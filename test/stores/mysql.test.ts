@@ -1,7 +1,7 @@
 import callbacks from 'mysql2';
 import promises from 'mysql2/promise';
 import { expect } from 'vitest';
-import { logName } from '../../sdk/backends/log/session.ts';
+import { logName } from '../../sdk/backends/log/format.ts';
 import { schema } from '../../sdk/mysql.ts';
 import { abortOf, eventually, failsWith } from '../support/lock-checks.ts';
 import { over, urlIn } from './mysql-support.ts';

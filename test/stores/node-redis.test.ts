@@ -21,7 +21,11 @@ withServer('redis', (server, at) => {
   forgettingTests(NODE_REDIS, server, at);
   setUpTests(NODE_REDIS, server, at);
 
-  test('with only the redis package, a URL locks, reconnects and is rung', async ({ open, proxyTo, key }) => {
+  test('with only the redis package, a URL locks, reconnects and is notified', async ({
+    open,
+    proxyTo,
+    key,
+  }) => {
     const proxy = await proxyTo(server);
     const lease = await open(at(proxy.url)).acquire(key);
     const { connections } = proxy.counts;

@@ -21,10 +21,10 @@ const sqlIn = ({ message }) => /: ((?:CREATE|GRANT|DO) .*)$/.exec(message)[1];
 function oldClient(pool) {
   const call = async (text, values) => (await pool.query({ text, values, rowMode: 'array' })).rows[0]?.[0];
   const store = {
-    exchange: ({ log, since, entry, ask, ring, keepMs }) =>
+    exchange: ({ log, since, entry, ask, notify, keepMs }) =>
       call('CALL herdlock_exchange_1($1, $2, $3, $4, $5, $6, $7, NULL)', [
         ...[log, since, entry, ask],
-        ...[ring.map(({ bell }) => bell), ring.map((each) => each.since), keepMs],
+        ...[notify.map(({ wakeUp }) => wakeUp), notify.map((each) => each.since), keepMs],
       ]),
     compact: ({ log, position, snapshot, dropBefore }) =>
       call('CALL herdlock_compact_1($1, $2, $3, $4)', [log, position, snapshot, dropBefore]),

@@ -2,9 +2,9 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import pg from 'pg';
 import { expect } from 'vitest';
+import { logName } from '../../sdk/backends/log/format.ts';
 import { Connections } from '../../sdk/backends/log/postgres/connections.ts';
 import { PostgresStore } from '../../sdk/backends/log/postgres/postgres-store.ts';
-import { logName } from '../../sdk/backends/log/session.ts';
 import { eventually, failsWith } from '../support/lock-checks.ts';
 import { PATIENT_MS } from '../support/lock-test.ts';
 import { newDatabase, newUser, over, poolAt, program, sql, toolEnvironment } from './postgres-setups.ts';
@@ -46,25 +46,25 @@ withServer('postgres', (server, at) => {
     ['that fill several notifications', Array(90).fill(200), true],
     ['unless one is too long for a notification', [3000, 3000, 9000, 10], false],
     ['unless there are too many', Array(30).fill(3000), false],
-  ])('a ring carries whole lines %s', async ([, sizes, areCarried], { later, key }) => {
+  ])('a notification carries whole lines %s', async ([, sizes, areCarried], { later, key }) => {
     const pool = poolFor(later);
     const store = new PostgresStore(
       new Connections({ main: pool, listen: pool, own: [] }, PATIENT_MS),
       undefined,
       () => {},
     );
-    const [bell, log, parts] = [`bell-${sizes.length}`, logName(key), []];
+    const [wakeUp, log, parts] = [`bell-${sizes.length}`, logName(key), []];
     const ended = Promise.withResolvers();
-    const rang = (name, lines) => (name === log ? parts.push(lines) : ended.resolve());
-    later((await store.openBell(bell, { rang, closed() {} })).close);
+    const notified = (name, lines) => (name === log ? parts.push(lines) : ended.resolve());
+    later((await store.openWakeUp(wakeUp, { notified, closed() {} })).close);
 
-    const read = { log, since: 0, entry: null, ask: [], ring: [], keepMs: 0 };
+    const read = { log, since: 0, entry: null, ask: [], notify: [], keepMs: 0 };
     for (const size of sizes) await store.exchange({ ...read, entry: `"${'a'.repeat(size)}"` });
-    const ring = [{ bell, since: 0 }];
-    const lines = (await store.exchange({ ...read, ring })).split('\n').slice(1);
-    await store.exchange({ ...read, ring, log: logName('the end') });
+    const notify = [{ wakeUp, since: 0 }];
+    const lines = (await store.exchange({ ...read, notify })).split('\n').slice(1);
+    await store.exchange({ ...read, notify, log: logName('the end') });
     await ended.promise;
-    // An empty ring makes the client read the log.
+    // An empty notification makes the client read the log.
     expect(parts.flatMap((part) => part.split('\n').slice(1))).toEqual(areCarried ? lines : []);
     expect(parts.length > 1).toBe(areCarried);
   });

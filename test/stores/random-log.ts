@@ -1,4 +1,10 @@
-import { bellName, type Command, readRows, writeCommand, writeEntry } from '../../sdk/backends/log/format.ts';
+import {
+  type Command,
+  readRows,
+  wakeUpName,
+  writeCommand,
+  writeEntry,
+} from '../../sdk/backends/log/format.ts';
 import { Replica } from '../../sdk/backends/log/replica.ts';
 import { Chance } from '../simulation/world/chance.ts';
 
@@ -73,7 +79,7 @@ export function randomLog(seed: number, length: number): string[] {
       chance.pick([0, 1, 1, 1, 2]),
       commands.map(writeCommand),
     );
-    const dead = chance.hits(0.1) ? [bellName(chance.pick(SESSIONS), 1)] : [];
+    const dead = chance.hits(0.1) ? [wakeUpName(chance.pick(SESSIONS), 1)] : [];
     rows.push(
       `[${(previous || 1_800_000_000_000_000) + gapUs},${previous},${JSON.stringify(dead)},${entry}]`,
     );

@@ -1,6 +1,6 @@
 // Every lease here lasts an hour, so no renewal finds anything out.
 import { expect } from 'vitest';
-import { logName } from '../../sdk/backends/log/session.ts';
+import { logName } from '../../sdk/backends/log/format.ts';
 import { memory } from '../../sdk/index.ts';
 import { abortOf, eventually, failsWith, lineUp, untilCrowd } from '../support/lock-checks.ts';
 import { adminAt, another, movableAddress, over, replicaOf } from './redis-support.ts';

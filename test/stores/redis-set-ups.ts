@@ -1,6 +1,6 @@
 import { chmodSync } from 'node:fs';
 import { expect } from 'vitest';
-import { logName } from '../../sdk/backends/log/session.ts';
+import { logName } from '../../sdk/backends/log/format.ts';
 import { memory } from '../../sdk/index.ts';
 import { makeCertificate } from '../support/certificates.ts';
 import { abortOf, eventually, failsWith, untilCrowd } from '../support/lock-checks.ts';

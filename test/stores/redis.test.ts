@@ -1,6 +1,5 @@
 import { expect } from 'vitest';
-import { writeEntry } from '../../sdk/backends/log/format.ts';
-import { logName } from '../../sdk/backends/log/session.ts';
+import { logName, writeEntry } from '../../sdk/backends/log/format.ts';
 import { quorum } from '../../sdk/index.ts';
 import { eventually, failsWith, lineUp } from '../support/lock-checks.ts';
 import { forgettingTests } from './redis-forgetting.ts';

@@ -33,14 +33,14 @@ export class SimulatedDatabase {
   openStores = 0;
   readonly logs = new Map<string, Log>();
   readonly #world: World;
-  readonly #bells = new Map<string, { ring(log: string, lines: string): void; cut(): void }>();
+  readonly #wakeUps = new Map<string, { notify(log: string, lines: string): void; cut(): void }>();
 
   constructor(world: World) {
     this.#world = world;
   }
 
-  /** Makes a client in this process. Without a bell, it polls. A borrowed pool is the application's own. */
-  client(machine: Machine, hasBell = true, isBorrowed = false) {
+  /** Makes a client in this process. Without a wake-up connection, it polls. A borrowed pool is the application's own. */
+  client(machine: Machine, hasWakeUp = true, isBorrowed = false) {
     const open = (): Store => {
       this.openStores++;
       const openedAtMs = this.#world.timeline.nowMs;
@@ -49,7 +49,7 @@ export class SimulatedDatabase {
         exchange: (exchange) =>
           isLost() ? new Promise(() => {}) : this.#call(machine, () => this.#exchange(exchange)),
         compact: (compaction) => this.#call(machine, () => this.#compact(compaction)),
-        openBell: hasBell ? (name, events) => this.#openBell(machine, name, events) : undefined,
+        openWakeUp: hasWakeUp ? (name, events) => this.#openWakeUp(machine, name, events) : undefined,
         close: async () => this.openStores--,
       };
     };
@@ -61,7 +61,7 @@ export class SimulatedDatabase {
   }
 
   cutABell(): void {
-    if (this.#bells.size > 0) this.#world.chance.pick([...this.#bells.values()]).cut();
+    if (this.#wakeUps.size > 0) this.#world.chance.pick([...this.#wakeUps.values()]).cut();
   }
 
   #strikes(fault: string): boolean {
@@ -89,16 +89,16 @@ export class SimulatedDatabase {
     });
   }
 
-  async #openBell(machine: Machine, name: string, events) {
+  async #openWakeUp(machine: Machine, name: string, events) {
     const close = () => {
-      this.#bells.delete(name);
+      this.#wakeUps.delete(name);
       machine.connections.delete(close);
     };
     const tell = (run: () => void) => this.#strikes('lost ring') || this.#travel(() => machine.deliver(run));
     await this.#call(machine, () => {});
     machine.connections.add(close);
-    this.#bells.set(name, {
-      ring: (log, lines) => tell(() => events.rang(log, lines)),
+    this.#wakeUps.set(name, {
+      notify: (log, lines) => tell(() => events.notified(log, lines)),
       cut() {
         close();
         tell(events.closed);
@@ -107,13 +107,13 @@ export class SimulatedDatabase {
     return { close };
   }
 
-  #exchange({ log: name, since, entry, ask, ring, keepMs }: Exchange): string {
+  #exchange({ log: name, since, entry, ask, notify, keepMs }: Exchange): string {
     const { nowMs } = this.#world.timeline;
     const nowUs = Math.floor((EPOCH_MS + nowMs) * 1000);
     if (this.logs.get(name)?.keepUntilMs < nowMs) this.logs.delete(name);
     const log = this.logs.get(name) ?? { lines: [], all: [], keepUntilMs: 0 };
     const after = (from: number) => log.lines.filter(({ position }) => position > from).map(({ row }) => row);
-    const dead = JSON.stringify(ask.filter((bell) => !this.#bells.has(bell)));
+    const dead = JSON.stringify(ask.filter((wakeUp) => !this.#wakeUps.has(wakeUp)));
     const isWhole = !log.lines.some(({ position }) => position === since);
     if (entry !== null) {
       const previous = log.lines.at(-1)?.position ?? 0;
@@ -124,10 +124,10 @@ export class SimulatedDatabase {
       log.keepUntilMs = Math.max(log.keepUntilMs, nowMs + keepMs);
       this.logs.set(name, log);
     }
-    for (const { bell, since: from } of ring) {
+    for (const { wakeUp, since: from } of notify) {
       const lines = after(from).join('\n');
       this.bytes += lines.length;
-      this.#bells.get(bell)?.ring(name, lines);
+      this.#wakeUps.get(wakeUp)?.notify(name, lines);
     }
     const rows = isWhole ? [log.snapshot?.row ?? '', ...after(log.snapshot?.position ?? 0)] : after(since);
     const page = [`[${nowUs},${isWhole},${dead}]`, ...rows].join('\n');

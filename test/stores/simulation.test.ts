@@ -11,9 +11,9 @@ function scene(seed = 1) {
   const world = new World(seed);
   const database = new SimulatedDatabase(world);
   const { timeline } = world;
-  function client(hasBell = true, isBorrowed = false) {
+  function client(hasWakeUp = true, isBorrowed = false) {
     const machine = world.addMachine();
-    return { machine, locks: database.client(machine, hasBell, isBorrowed) };
+    return { machine, locks: database.client(machine, hasWakeUp, isBorrowed) };
   }
   /** Returns how long the call took from now, in virtual time. */
   async function timeOf(call: Promise<unknown>) {
@@ -283,15 +283,15 @@ test('on top of dead connections, a blip is no outage whenever it comes', async 
   expect(gaveUp).toEqual([]);
 });
 
-test('a database that stays silent is given up after a timeout and a half', async () => {
+test('a database that stays silent is given up within a timeout and a half', async () => {
   const { client, timeOf } = scene();
   const { locks, machine } = client();
   await timeOf(locks.withLock('key', () => {}));
   machine.silentUntilMs = Infinity;
   const failing = expect(locks.tryAcquire('key')).rejects.toMatchObject({ code: 'unavailable' });
   const tookMs = await timeOf(failing);
-  expect(tookMs).toBeGreaterThanOrEqual(3000);
-  expect(tookMs).toBeLessThan(3400);
+  expect(tookMs).toBeGreaterThanOrEqual(2500);
+  expect(tookMs).toBeLessThan(3000);
 });
 
 test.each([200, 2700, 3200, 5200])(

@@ -52,7 +52,7 @@ test('a watch hears nothing more once its secret is removed', async () => {
   await watching.closed;
 });
 
-/** An attachment with one waiter, as release 0.1.0 wrote it. */
+/** An attachment with one waiter, in format 1. */
 const formatOne = (key, name, nowMs) => ({
   name,
   key,
@@ -178,16 +178,6 @@ test('a socket in format 1 keeps its place in the queue, and is sent back to the
   lock.clock.nowMs += RECHECK_AFTER_MS;
   socket.sendRaw({ op: 'acquire-for-me', ref: 1 });
   expect(await socket.closed).toMatchObject({ code: 1012 });
-});
-
-test('an attachment still has all that release 0.1.0 reads after a rollback', async () => {
-  const lock = deployed(KEPT);
-  await lock.post('acquire-for-me');
-  const socket = await lock.openWith(KEPT);
-  socket.sendRaw({ op: 'acquire-for-me', ref: 7, id: 'a-waiter-from-format-one' });
-  await socket.next();
-  const [attachment] = await lock.attachments();
-  expect(attachment).toMatchObject({ format: 2, ...formatOne(lock.key, attachment.name, lock.clock.nowMs) });
 });
 
 test.for(['its own frame', 'another call'])(

@@ -1,14 +1,19 @@
-import { TransportLocker } from '../../../src/leasing/transport-locker.ts';
+import { BackendClient } from '../../../src/leasing/backend-client.ts';
 import { milliseconds, text } from '../../../src/protocol/fields.ts';
 import { LockError } from '../../../src/protocol/lock-error.ts';
 import { field, isRecord, oneOf, optional, record } from '../../../src/protocol/schema.ts';
-import type { Fetch, OpenSocket } from '../../platform/platform.ts';
+import type { Fetch, OpenSocket, SendHttp } from '../../platform/platform.ts';
+import { sendThrough } from '../../platform/send-through.ts';
 import { uncached } from '../../platform/uncached.ts';
 import { type Backend, defineBackend } from '../backend.ts';
-import { edgeTransport } from './edge-transport.ts';
 import { socketsThrough } from './fetch-socket.ts';
-import { RecentKeys } from './recent-keys.ts';
-import { type TokenFunction, tokenField } from './tokens.ts';
+import { httpConnector } from './http-connector.ts';
+import { socketConnector } from './socket-connector.ts';
+import { type TokenFunction, Tokens, tokenField } from './tokens.ts';
+
+const DEFAULT_TIMEOUT_MS = 2000;
+/** Over HTTP, each takes a connection. It is enough for the most keys that one call may take. */
+const MAX_UNANSWERED = 64;
 
 /** Loose enough for the `fetch` of Node, of Workers and of miniflare, whose types all differ. */
 type AnyFetch = (url: string, init: never) => Promise<unknown>;
@@ -57,8 +62,6 @@ const edgeOptions = record({
 
 /** The Herdlock service. */
 export function edge(options: EdgeOptions): Backend {
-  const DEFAULT_TIMEOUT_MS = 2000;
-
   const given = edgeOptions.read(options, 'The argument of edge()', 'edge(): ');
   const { fetch: via, token, transport = 'auto', timeoutMs = DEFAULT_TIMEOUT_MS } = given;
   if (!given.url && !via)
@@ -71,27 +74,25 @@ export function edge(options: EdgeOptions): Backend {
   return defineBackend({
     name: given.name ?? (given.url && url),
     places: [given.name ?? (given.url ? url : via), ...(via ? [] : [url])],
-    recalls: transport !== 'http',
-    connect(host) {
+    connect(host, _emit, keeperFor) {
       const fetch = uncached(ownFetch ?? host.fetch, host);
+      const throughFetch = sendThrough(fetch);
+      const pool = () => (ownFetch ? undefined : host.pool?.());
+      const send: SendHttp = (to, request, signal) => (pool()?.send ?? throughFetch)(to, request, signal);
       const direct = given.url && host.openSocket;
       const openSocket: OpenSocket = direct
         ? (to, token, events) => direct(to, token, events, fetch)
         : socketsThrough(fetch, host.userAgent);
-      const heard = new RecentKeys(host.clock, 2 * Math.max(timeoutMs, 1000));
-      const endpoint = {
-        host,
-        url,
-        token: typeof token === 'string' ? token : '',
-        transport,
-        timeoutMs,
-        fetch,
-        openSocket,
-        heard,
-      };
-      return new TransportLocker(
-        edgeTransport(endpoint, typeof token === 'string' ? undefined : token),
-        'global',
+      const endpoint = { host, url, send, tokens: new Tokens(host, timeoutMs, token) };
+      const sockets = transport === 'http' ? undefined : socketConnector(endpoint, openSocket);
+      return new BackendClient(
+        {
+          scope: 'global',
+          connector: httpConnector(endpoint, () => pool()?.dropIdle(url)),
+          sockets: { connector: sockets, isPreferred: transport === 'websocket' },
+          remote: { name: url, timeoutMs, maxUnanswered: MAX_UNANSWERED },
+          keeperFor: sockets && keeperFor,
+        },
         host,
       );
     },

@@ -1,6 +1,6 @@
+import { BackendClient } from '../../../src/leasing/backend-client.ts';
 import type { Locker, Scope } from '../../../src/leasing/locker.ts';
 import type { Runtime } from '../../../src/leasing/runtime.ts';
-import { TransportLocker } from '../../../src/leasing/transport-locker.ts';
 import { milliseconds, text } from '../../../src/protocol/fields.ts';
 import { LockError } from '../../../src/protocol/lock-error.ts';
 import { optional } from '../../../src/protocol/schema.ts';
@@ -18,6 +18,8 @@ export interface StoreOptions {
 export const storeFields = { timeoutMs: optional(milliseconds(1)), name: optional(text(1, 1024)) };
 
 const DEFAULT_TIMEOUT_MS = 2000;
+/** They share a few connections, so a renewal may have to wait behind this many acquires. */
+const MAX_UNANSWERED = 256;
 /** A driver drops a connection that has been silent for this long after the engine has given up on it. */
 const DRIVER_MARGIN_MS = 1000;
 
@@ -49,7 +51,14 @@ export function storeBackend(kind: StoreKind, options: StoreOptions): Backend {
       const open = () => kind.open(2 * timeoutMs + DRIVER_MARGIN_MS, host, report);
       const label = kind.address ?? name ?? kind.product;
       const session = new Session({ open, isBorrowed: kind.isBorrowed, label, timeoutMs }, host);
-      const locker = new TransportLocker(session, kind.scope, host);
+      const locker = new BackendClient(
+        {
+          scope: kind.scope,
+          connector: session,
+          remote: { name: label, timeoutMs, maxUnanswered: MAX_UNANSWERED },
+        },
+        host,
+      );
       return kind.wrap?.(locker) ?? locker;
     },
   });

@@ -11,6 +11,7 @@
  * rules could both hold the key. So a change to what `step` or `Replica` decides needs a new `FORMAT`, with the
  * old rules kept for old lines. test/stores/format-1.txt pins them.
  */
+import { createHash } from 'node:crypto';
 import type { Holder, Waiter } from '../../../src/core/key-state.ts';
 import { LockError } from '../../../src/protocol/lock-error.ts';
 import type { Json, KeyRequest } from '../../../src/protocol/messages.ts';
@@ -111,6 +112,11 @@ function toAscii(value: unknown): string {
   );
 }
 
+/** A store sees only this digest, so no key is too long for it, or means anything to its query language. */
+export function logName(key: string): string {
+  return createHash('sha256').update(key).digest('base64url').slice(0, 32);
+}
+
 export function socketName(session: string, channel: number): string {
   return `${session}.${channel}`;
 }
@@ -119,7 +125,7 @@ export function sessionOf(socket: string): string {
   return socket.slice(0, socket.indexOf('.'));
 }
 
-export function bellName(session: string, bell: number): string {
+export function wakeUpName(session: string, bell: number): string {
   return `herdlock-${session}-${bell}`;
 }
 

@@ -1,24 +1,23 @@
 import { parse } from '../../../src/protocol/schema.ts';
 import type { Backend } from '../backend.ts';
-import { isMeantFor, MEMCACHED, MYSQL, POSTGRES, REDIS, urlField } from './database-url.ts';
-import { memcached } from './memcached/memcached.ts';
-import { mysql } from './mysql/mysql.ts';
-import { postgres } from './postgres/postgres.ts';
-import { redis } from './redis/redis.ts';
+import { lazyBackend } from '../lazy-backend.ts';
+import { addressOf, isMeantFor, MEMCACHED, MYSQL, POSTGRES, REDIS, urlField } from './database-url.ts';
 
-const BACKENDS = [
-  { schemes: POSTGRES, make: postgres },
-  { schemes: MYSQL, make: mysql },
-  { schemes: REDIS, make: redis },
-  { schemes: MEMCACHED, make: memcached },
+const DATABASES = [
+  { schemes: POSTGRES, load: async () => (await import('./postgres/postgres.ts')).postgres },
+  { schemes: MYSQL, load: async () => (await import('./mysql/mysql.ts')).mysql },
+  { schemes: REDIS, load: async () => (await import('./redis/redis.ts')).redis },
+  { schemes: MEMCACHED, load: async () => (await import('./memcached/memcached.ts')).memcached },
 ];
 
 export function isDatabaseUrl(url: string): boolean {
-  return BACKENDS.some(({ schemes }) => isMeantFor(url, schemes));
+  return DATABASES.some(({ schemes }) => isMeantFor(url, schemes));
 }
 
 /** Returns the backend for a database's URL, and nothing for any other. `name` is how the user gave the URL. */
-export function databaseAt(url: string, name: string): Backend | undefined {
-  const found = BACKENDS.find(({ schemes }) => isMeantFor(url, schemes));
-  return found?.make({ url: parse(urlField(found.schemes), url, name) });
+export function databaseAt(given: string, name: string): Backend | undefined {
+  const found = DATABASES.find(({ schemes }) => isMeantFor(given, schemes));
+  if (!found) return undefined;
+  const url = parse(urlField(found.schemes), given, name);
+  return lazyBackend(addressOf(url, found.schemes), async () => (await found.load())({ url }));
 }

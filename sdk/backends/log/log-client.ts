@@ -1,104 +1,124 @@
 import { report } from '../../../src/core/report.ts';
 import type { Send } from '../../../src/core/turn.ts';
+import { CLOSED, type LinkEvents, unreachable } from '../../../src/leasing/connector.ts';
 import { type Cancel, type Clock, sleep } from '../../../src/leasing/runtime.ts';
-import { type ChannelReply, unreachable } from '../../../src/leasing/transport.ts';
 import { DEFAULT_TTL_MS, MAX_DURATION_MS } from '../../../src/protocol/limits.ts';
-import { hasCode } from '../../../src/protocol/lock-error.ts';
-import { isAcquire, type KeyRequest } from '../../../src/protocol/messages.ts';
-import { damaged, type Line, type Page, readPage, readRows, socketName, writeEntry } from './format.ts';
-import { type ChannelOwner, StoreChannel } from './log-link.ts';
-import { KeyChannels } from './log-links.ts';
-import { type Batch, type Letter, Outbox } from './outbox.ts';
-import * as foresight from './prediction.ts';
-import { Replica } from './replica.ts';
+import { type Failure, isAcquire, type KeyRequest } from '../../../src/protocol/messages.ts';
+import { type Line, type Page, readPage, readRows, socketName, writeEntry } from './format.ts';
+import { LogLink, type LogLinkOwner } from './log-link.ts';
+import { LogLinks } from './log-links.ts';
+import { type LogListener, LogReader } from './log-reader.ts';
+import { type Batch, Outbox, type Outgoing } from './outbox.ts';
+import * as prediction from './prediction.ts';
 import { type Exchange, Postponed } from './store.ts';
-import type { Connection } from './stores.ts';
-import type { BellKeeper } from './wake-up-keeper.ts';
+import type { Stores } from './stores.ts';
+import type { WakeUpKeeper } from './wake-up-keeper.ts';
 
-/** What a follower needs of its session. */
-export interface FollowerContext {
+/** What a log's client needs of its session. */
+export interface LogSession {
   readonly name: string;
   readonly clock: Clock;
-  readonly connection: Connection;
-  readonly bell: BellKeeper;
+  readonly timeoutMs: number;
+  readonly isClosed: boolean;
+  readonly stores: Stores;
+  readonly wakeUp: WakeUpKeeper;
   /** Returns a number that the session has not used before. */
   nextNumber(): number;
-  wentIdle(follower: Follower): void;
+  /** Makes `close` wait for the work, whatever its outcome. */
+  track(work: Promise<unknown>): void;
+  wrote(): void;
+  wentIdle(client: LogClient): void;
 }
 
 /** An exchange under way. */
-interface Flight extends Batch {
-  asked: Set<string>;
-  rung: Set<string>;
+interface RoundTrip extends Batch, prediction.Contacts {
   startedAtMs: number;
-  /** Whether its line has been played, which answers its requests. */
+  /** Whether its entry has been played, which answers its requests. */
   wasPlayed: boolean;
+  /** Whether it is taken for lost, so that the next exchange does not wait for it. */
+  isOverdue: boolean;
 }
 
-const OVERTAKEN = unreachable('The log was compacted before the reply was read.', 'stalled');
+const OVERTAKEN = unreachable('The log was compacted before the reply was read.');
 
 /** One client's dealings with one key: it writes the client's requests to the log, and replays the log to answer them. */
-export class Follower implements ChannelOwner {
+export class LogClient implements LogLinkOwner, LogListener {
   readonly log: string;
-  readonly #session: FollowerContext;
-  readonly #channels = new KeyChannels();
+  readonly #session: LogSession;
+  readonly #links = new LogLinks();
   readonly #outbox = new Outbox();
+  readonly #reader = new LogReader(this);
   /** By serial. */
-  readonly #flights = new Map<number, Flight>();
-  #replica = new Replica();
-  /** Lines that were pushed ahead of the reply that comes before them. */
-  #early: Line[] = [];
-  #hasMissedNews = false;
+  readonly #trips = new Map<number, RoundTrip>();
+  #awaitingPong: LogLink[] = [];
   #isFlushPlanned = false;
-  /** The store's clock less ours. It errs low, so a timer is never early. */
+  /** The log's clock less ours. It errs low, so a timer is never early. */
   #offsetMs = 0;
   #wroteAtMs = 0;
-  /** The last of this client's lines to be played, and a time on our clock before it was stamped. */
+  /** The last of this client's entries to be played, and a time on our clock before it was stamped. */
   #ownLine = { position: Infinity, startedAtMs: 0 };
   #cancelTimer: Cancel | undefined;
 
-  constructor(log: string, session: FollowerContext) {
+  constructor(log: string, session: LogSession) {
     this.log = log;
     this.#session = session;
   }
 
-  openChannel(): StoreChannel {
+  openLink(events: LinkEvents): LogLink {
     const number = this.#session.nextNumber();
-    const channel = new StoreChannel(this, number, socketName(this.#session.name, number));
-    this.#channels.add(channel);
-    return channel;
+    const link = new LogLink(this, events, number, socketName(this.#session.name, number));
+    this.#links.add(link);
+    return link;
   }
 
-  submit(channel: StoreChannel, ref: number, request: KeyRequest): void {
+  submit(link: LogLink, ref: number, request: KeyRequest): void {
+    if (this.#session.isClosed) {
+      link.answerAll(CLOSED);
+      return;
+    }
     if (isAcquire(request)) {
       this.#outbox.expectLease(Math.max(request.ttlMs ?? DEFAULT_TTL_MS, request.minHoldMs ?? 0));
     } else if (request.op === 'renew') {
-      const known = this.#replica.state.holders.get(request.id);
-      this.#outbox.expectLease(request.ttlMs ?? (channel.holds && known ? known.ttlMs : MAX_DURATION_MS));
+      const known = this.#reader.replica.state.holders.get(request.id);
+      this.#outbox.expectLease(request.ttlMs ?? (link.holds && known ? known.ttlMs : MAX_DURATION_MS));
     }
-    this.#outbox.request(channel, ref, request);
+    this.#outbox.request(link, ref, request);
     this.#goOn();
   }
 
-  remove(channel: StoreChannel, mustTell: boolean): void {
-    this.#channels.delete(channel);
-    if (mustTell) this.#outbox.end(channel);
+  /** A waiter's own heartbeats and polls test the connection. So a ping is answered unless one of those is stuck. */
+  ping(link: LogLink): void {
+    this.#awaitingPong.push(link);
+    if (!this.#isExchanging) queueMicrotask(() => this.#pong());
+  }
+
+  remove(link: LogLink, mustTell: boolean): void {
+    this.#links.delete(link);
+    if (mustTell) this.#outbox.end(link);
     this.#goOn();
   }
 
-  /** Writes a line if this client may be holding or waiting, so that the log has its present bell. */
+  /** Takes the exchanges under way for lost. It returns when the oldest of them began, or `Infinity`. */
+  stopWaiting(): number {
+    const trips = [...this.#trips.values()].filter(({ isOverdue }) => !isOverdue);
+    for (const trip of trips) trip.isOverdue = true;
+    this.#goOn();
+    return trips[0]?.startedAtMs ?? Infinity;
+  }
+
+  /** Writes an entry if this client may be holding or waiting, so that the log names its present wake-up connection. */
   announce(): void {
-    if (this.#channels.isEmpty) return;
+    if (this.#links.isEmpty) return;
     this.#outbox.want('write');
     this.#goOn();
   }
 
-  rang(text: string): void {
-    if (this.#channels.isEmpty) return;
+  notified(text: string): void {
+    if (this.#links.isEmpty) return;
     try {
       const { lines } = readRows(text.split('\n'));
       if (lines.length === 0) this.#outbox.want('read');
-      else if (!this.#follow(lines)) this.#early.push(...lines);
+      else this.#reader.takePushed(lines);
     } catch {
       // A read meets the same fault, and has callers to report it to.
       this.#outbox.want('read');
@@ -106,238 +126,216 @@ export class Follower implements ChannelOwner {
     this.#goOn();
   }
 
-  /** Starts whatever is due. It waits for the end of the present task, so that calls made together share a line. */
+  play(line: Line): void {
+    const { name, wakeUp, stores } = this.#session;
+    const { replica } = this.#reader;
+    const { from, serial } = line.entry;
+    const trip = from === name ? this.#trips.get(serial) : undefined;
+    if (line.dead.length > 0 && line.dead.includes(replica.wakeUpOf(name) ?? '')) {
+      this.#reader.hasMissedNews = true;
+      if (line.dead.includes(wakeUp.name ?? '')) wakeUp.replace();
+    }
+    if (!trip) {
+      for (const send of replica.apply(line)) this.#deliver(send);
+      return;
+    }
+
+    const before = {
+      first: replica.state.queue.first,
+      wasUnknown: replica.sessions.get(name)?.bell !== line.entry.bell,
+    };
+    const sends = replica.apply(line);
+    trip.wasPlayed = true;
+    this.#ownLine = { position: line.position, startedAtMs: trip.startedAtMs };
+    for (const send of sends) this.#deliverOwn(send, trip);
+    for (const session of prediction.affectedSessions(replica, name, before, sends))
+      if (session !== name && !trip.notified.has(session) && replica.wakeUpOf(session))
+        this.#outbox.notify(session);
+    if (!replica.isAtMark || !stores.current.compact) return;
+    // A compaction that fails is made up for by the next.
+    const compaction = {
+      log: this.log,
+      position: line.position,
+      snapshot: replica.snapshot(),
+      dropBefore: replica.keptFrom,
+    };
+    this.#session.track(stores.current.compact(compaction));
+  }
+
+  caughtUp(): void {
+    this.#links.catchUp(this.#reader.replica);
+  }
+
+  get #isExchanging(): boolean {
+    for (const { isOverdue } of this.#trips.values()) if (!isOverdue) return true;
+    return false;
+  }
+
+  /** Starts whatever is due. It waits for the end of the present task, so that calls made together share an entry. */
   #goOn(): void {
     if (this.#isFlushPlanned) return;
     this.#isFlushPlanned = true;
-    this.#session.connection.track(Promise.resolve().then(() => this.#flush()));
+    this.#session.track(Promise.resolve().then(() => this.#flush()));
   }
 
   #flush(): void {
     this.#isFlushPlanned = false;
     this.#cancelTimer?.();
-    if (this.#flights.size === 0 && this.#early.splice(0).length > 0) this.#outbox.want('read');
-    let batch: Batch | undefined;
+    if (this.#session.isClosed) return;
     // One exchange at a time keeps the client's calls in order. But a whole queue is waiting for a release.
-    if (this.#flights.size > 0) {
-      batch = this.#outbox.takeUrgent(({ request }) => foresight.handsOver(this.#replica, request));
-    } else if (this.#outbox.isDue) batch = this.#outbox.take();
-    else if (!this.#channels.isEmpty) this.#setTimer();
+    if (this.#isExchanging) {
+      const urgent = this.#outbox.takeUrgent(({ request }) =>
+        prediction.handsOver(this.#reader.replica, request),
+      );
+      if (urgent) this.#session.track(this.#send(urgent));
+      return;
+    }
+    if (this.#reader.dropEarly()) this.#outbox.want('read');
+    if (this.#outbox.isDue) this.#session.track(this.#send(this.#outbox.take()));
+    else if (!this.#links.isEmpty) this.#setTimer();
     else {
+      this.#trips.clear();
       this.#outbox.forgetLeases();
       this.#session.wentIdle(this);
     }
-    if (batch) this.#session.connection.track(this.#fly(batch));
   }
 
-  async #fly(batch: Batch): Promise<void> {
-    const { bell, connection, clock } = this.#session;
+  async #send(batch: Batch): Promise<void> {
+    const { wakeUp, stores, clock, timeoutMs } = this.#session;
     const serial = this.#session.nextNumber();
-    const startedAtMs = clock.nowMs();
-    const flight: Flight = { ...batch, asked: new Set(), rung: new Set(), startedAtMs, wasPlayed: false };
-    this.#flights.set(serial, flight);
+    const contacts = { asked: new Set<string>(), notified: new Set<string>() };
+    const trip: RoundTrip = {
+      ...batch,
+      ...contacts,
+      startedAtMs: clock.nowMs(),
+      wasPlayed: false,
+      isOverdue: false,
+    };
+    this.#trips.set(serial, trip);
     try {
-      const mayHold = batch.letters.some(
+      const mayHold = batch.messages.some(
         ({ request }) => request && (isAcquire(request) || request.op === 'renew'),
       );
-      const opening = mayHold && bell.ensure(connection.timeoutMs / 4);
+      const opening = mayHold && wakeUp.ensure(timeoutMs / 4);
       if (opening) await opening;
       if (batch.writes) this.#wroteAtMs = clock.nowMs();
-      const nowMs = await this.#exchange(flight, serial);
-      if (batch.writes && !flight.wasPlayed) this.#fail(batch.letters, OVERTAKEN);
-      this.#answerLookers(batch, nowMs);
+      const nowMs = await this.#exchange(trip, serial);
+      if (batch.writes && !trip.wasPlayed) this.#fail(batch.messages, OVERTAKEN);
+      this.#answerInspections(batch, nowMs);
     } catch (error) {
-      const failure = connection.failureOf(error);
-      this.#fail([...batch.letters, ...batch.lookers], failure);
-      this.#channels.failWaits(failure);
+      const failure = stores.failureOf(error);
+      this.#fail([...batch.messages, ...batch.inspections], failure);
+      if (!trip.isOverdue) this.#links.failWaits(failure);
     }
-    this.#flights.delete(serial);
+    this.#trips.delete(serial);
+    this.#pong();
     this.#goOn();
   }
 
   /** Returns the log's time. */
-  async #exchange(flight: Flight, serial: number): Promise<number> {
-    const { connection, clock } = this.#session;
-    const exchange = this.#prepare(flight, serial);
+  async #exchange(trip: RoundTrip, serial: number): Promise<number> {
+    const { stores, clock } = this.#session;
+    if (this.#session.isClosed) throw new Error(CLOSED.message);
+    const exchange = this.#prepare(trip, serial);
     let page: Page;
     try {
-      page = readPage(await connection.exchange(exchange));
+      page = readPage(await stores.exchange(exchange));
     } catch (error) {
       if (!(error instanceof Postponed)) throw error;
       // This client may be one of the holders that must hear.
-      this.#takePage(readPage(error.page), exchange.since);
+      this.#reader.takePage(readPage(error.page), exchange.since);
       await sleep(clock, error.forMs);
-      return this.#exchange(flight, serial);
+      return this.#exchange(trip, serial);
     }
-    this.#takePage(page, exchange.since);
-    const nowMs = page.nowMs + this.#replica.leadMs;
+    if (trip.writes) this.#session.wrote();
+    this.#reader.takePage(page, exchange.since);
+    // A session counts as dead only once an entry in the log says so, since every client must decide the same.
+    if (page.dead.some((name) => !page.lines.at(-1)?.dead.includes(name))) this.#outbox.want('write');
+    const nowMs = page.nowMs + this.#reader.replica.leadMs;
     this.#offsetMs = nowMs - clock.nowMs();
     return nowMs;
   }
 
-  #prepare(flight: Flight, serial: number): Exchange {
-    const { name, bell } = this.#session;
-    const { letters, writes, keepMs, asked, rung } = flight;
-    const replica = this.#replica;
-    const requests = letters.flatMap(({ request }) => request ?? []);
-    const heirs = foresight.likelyHeirs(replica, requests);
-    const mayGrant = writes && (heirs.length > 0 || !requests.some(isAcquire));
-    const toAsk = [
-      ...foresight.watchedSessions(replica),
-      ...(mayGrant ? foresight.frontSessions(replica) : []),
-    ];
-    const hasBell = (session: string) => session !== name && replica.bellOf(session) !== undefined;
-    for (const session of toAsk.filter(hasBell)) asked.add(session);
-    const toRing = [...flight.rings, ...heirs, ...foresight.likelyOnlookers(replica, requests)];
-    for (const session of toRing.filter(hasBell)) rung.add(session);
-    const commands = letters.map(({ text }) => text);
+  #prepare(trip: RoundTrip, serial: number): Exchange {
+    const { name, wakeUp } = this.#session;
+    const { replica } = this.#reader;
+    const { messages, writes, keepMs } = trip;
+    const requests = messages.flatMap(({ request }) => request ?? []);
+    prediction.addContacts(trip, replica, name, writes && requests, trip.toNotify);
+    const commands = messages.map(({ text }) => text);
     return {
       log: this.log,
       since: replica.position,
-      entry: writes ? writeEntry(name, serial, bell.number, commands) : null,
+      entry: writes ? writeEntry(name, serial, wakeUp.number, commands) : null,
       acquires: requests.some(isAcquire),
-      ask: [...asked].map((session) => replica.bellOf(session) as string),
-      // A session has seen its own last line, and perhaps no more.
-      ring: [...rung].map((session) => ({
-        bell: replica.bellOf(session) as string,
+      ask: [...trip.asked].map((session) => replica.wakeUpOf(session) as string),
+      // A session has seen its own last entry, and perhaps no more.
+      notify: [...trip.notified].map((session) => ({
+        wakeUp: replica.wakeUpOf(session) as string,
         since: replica.sessions.get(session)?.heardAt ?? 0,
       })),
       keepMs,
     };
   }
 
-  #takePage(page: Page, since: number): void {
-    // If the replica has moved meanwhile, the page may be older than it is.
-    const isFresh = this.#replica.position === since;
-    if (page.isWhole && isFresh) {
-      this.#replica = new Replica(page.snapshot);
-      this.#hasMissedNews = true;
-    }
-    const start = page.isWhole ? (page.snapshot?.position ?? 0) : since;
-    if (this.#replica.position < start || !this.#follow(page.lines)) {
-      this.#replica = new Replica();
-      throw new Error('Some lines of the log are missing.');
-    }
-    if (this.#early.length > 0 && this.#follow(this.#early)) this.#early = [];
-    // Only a line makes a death count.
-    if (page.dead.some((bell) => !page.lines.at(-1)?.dead.includes(bell))) this.#outbox.want('write');
-  }
-
-  /** Plays the lines that continue the replica, and returns whether it has come as far as the last of them. */
-  #follow(lines: Line[]): boolean {
-    try {
-      for (const line of lines) if (line.previous === this.#replica.position) this.#play(line);
-    } catch (error) {
-      this.#replica = new Replica();
-      throw hasCode(error, 'invalid') ? error : damaged();
-    }
-    if (this.#replica.position < (lines.at(-1)?.position ?? 0)) return false;
-    if (this.#hasMissedNews) this.#channels.catchUp(this.#replica);
-    this.#hasMissedNews = false;
-    return true;
-  }
-
-  #play(line: Line): void {
-    const { name, bell } = this.#session;
-    const replica = this.#replica;
-    const { from, serial } = line.entry;
-    const flight = from === name ? this.#flights.get(serial) : undefined;
-    if (line.dead.length > 0 && line.dead.includes(replica.bellOf(name) ?? '')) {
-      this.#hasMissedNews = true;
-      if (line.dead.includes(bell.name ?? '')) bell.replace();
-    }
-    if (!flight) {
-      for (const send of replica.apply(line)) this.#deliver(send);
-      return;
-    }
-
-    const wasUnknown = replica.sessions.get(name)?.bell !== line.entry.bell;
-    const before = { first: replica.state.queue.first, wasUnknown };
-    const sends = replica.apply(line);
-    flight.wasPlayed = true;
-    this.#ownLine = { position: line.position, startedAtMs: flight.startedAtMs };
-    for (const send of sends) this.#deliverOwn(send, flight);
-    for (const session of foresight.concernedSessions(replica, name, before, sends)) {
-      if (session !== name && !flight.rung.has(session) && replica.bellOf(session))
-        this.#outbox.ring(session);
-    }
-    if (!replica.isAtMark) return;
-    const [position, dropBefore] = [line.position, replica.keptFrom];
-    this.#session.connection.compact(() => ({
-      log: this.log,
-      position,
-      snapshot: replica.snapshot(),
-      dropBefore,
-    }));
-  }
-
-  /** Passes on what the key said in reply to a line of this client's. */
-  #deliverOwn(send: Send, flight: Flight): void {
+  /** Passes on what the key said in reply to an entry of this client's. */
+  #deliverOwn(send: Send, trip: RoundTrip): void {
     const { message } = send;
     if (message.status === 'timeout' || message.status === 'queue_full') {
-      const letter = flight.letters.find(
-        ({ channel, ref }) => channel.socket === send.socket && ref === send.ref,
-      );
-      const isUntested = (session: string) => session !== this.#session.name && !flight.asked.has(session);
+      const refused = trip.messages.find(({ link, ref }) => link.socket === send.socket && ref === send.ref);
+      const isUntested = (session: string) => session !== this.#session.name && !trip.asked.has(session);
       // The holder that stood in the way may be dead. The client did not know of it, so it has not tested it.
-      if (letter && !letter.isRepeat && foresight.watchedSessions(this.#replica).some(isUntested)) {
-        this.#outbox.add({ ...letter, isRepeat: true });
+      if (refused && !refused.isRepeat && prediction.watchedSessions(this.#reader.replica).some(isUntested)) {
+        this.#outbox.add({ ...refused, isRepeat: true });
         return;
       }
     }
     // Another process may have raised the TTL, and a lease must not count on more time than its log has.
-    const outlastsLog = message.status === 'renewed' && message.validForMs > flight.keepMs;
-    const safe = outlastsLog ? { ...send, message: { ...message, validForMs: flight.keepMs } } : send;
-    this.#deliver(safe);
+    const outlastsLog = message.status === 'renewed' && message.validForMs > trip.keepMs;
+    this.#deliver(outlastsLog ? { ...send, message: { ...message, validForMs: trip.keepMs } } : send);
   }
 
-  /** Passes on what the key said at the line that was just played. */
+  /** Passes on what the key said at the entry that was just played. */
   #deliver(send: Send): void {
     const { position, startedAtMs } = this.#ownLine;
-    this.#channels.deliver(send, this.#replica, position <= this.#replica.position ? startedAtMs : undefined);
+    const { replica } = this.#reader;
+    this.#links.deliver(send, replica, position <= replica.position ? startedAtMs : undefined);
   }
 
-  #answerLookers({ lookers, writes }: Batch, storeNowMs: number): void {
-    const { state, position } = this.#replica;
-    const nowMs = Math.max(storeNowMs, position / 1000);
+  #answerInspections({ inspections, writes }: Batch, logNowMs: number): void {
+    const { state, position } = this.#reader.replica;
+    const nowMs = Math.max(logNowMs, position / 1000);
+    // A deadline that has passed takes effect only at the next entry.
     const isOutOfDate = !writes && (state.deadlines.first?.atMs ?? Infinity) <= nowMs;
-    for (const looker of lookers) {
+    for (const inspection of inspections) {
       if (isOutOfDate) {
-        this.#outbox.add(looker);
+        this.#outbox.add(inspection);
         this.#outbox.want('write');
-      } else looker.channel.receive({ ref: looker.ref, message: { status: 'ok', ...report(state, nowMs) } });
+      } else
+        inspection.link.receive({ ref: inspection.ref, message: { status: 'ok', ...report(state, nowMs) } });
     }
   }
 
-  #fail(letters: Letter[], message: ChannelReply): void {
-    for (const { channel, ref, request } of letters) {
-      if (request) this.#channels.deliver({ socket: channel.socket, ref, message }, this.#replica);
-    }
+  #fail(messages: Outgoing[], message: Failure): void {
+    for (const { link, ref, request } of messages)
+      if (request) this.#links.deliver({ socket: link.socket, ref, message }, this.#reader.replica);
     // Nobody else will send these again, and a wait that was left in the queue would be granted to nobody.
-    this.#outbox.putBack(letters.filter(({ request }) => !request));
+    this.#outbox.putBack(messages.filter(({ request }) => !request));
   }
 
-  /** A deadline passes only when somebody writes a line. Each client sees to its own waits, and the first to the rest. */
-  #setTimer(): void {
-    const ownDeadlineMs = this.#channels.firstDeadlineMs;
-    if (ownDeadlineMs === undefined) return;
-    const { name, bell, clock } = this.#session;
-    const replica = this.#replica;
-    const storeNowMs = clock.nowMs() + this.#offsetMs;
-    const place = foresight.placeOf(replica, name);
-    const deadlineMs = (place === 0 && replica.state.deadlines.first?.atMs) || ownDeadlineMs;
-    const writeInMs = Math.min(
-      deadlineMs - storeNowMs + 1,
-      this.#wroteAtMs + foresight.HEARTBEAT_MS - clock.nowMs(),
-    );
+  #pong(): void {
+    for (const link of this.#awaitingPong.splice(0)) link.pong();
+  }
 
-    let readInMs = Infinity;
-    if (bell.number === 0) readInMs = foresight.pollPauseMs(replica, place, storeNowMs);
-    else if (place === 0 && foresight.watchedSessions(replica).some((session) => session !== name)) {
-      readInMs = foresight.GRACE_WATCH_MS;
-    }
-    this.#cancelTimer = clock.after(Math.min(readInMs, writeInMs), () => {
-      this.#outbox.want(readInMs < writeInMs ? 'read' : 'write');
+  #setTimer(): void {
+    const ownDeadlineMs = this.#links.firstDeadlineMs;
+    if (ownDeadlineMs === undefined) return;
+    const { name, wakeUp, clock } = this.#session;
+    const nowMs = clock.nowMs();
+    const times = { ownDeadlineMs, logNowMs: nowMs + this.#offsetMs, sinceWriteMs: nowMs - this.#wroteAtMs };
+    const { kind, inMs } = prediction.nextLook(this.#reader.replica, name, wakeUp.number !== 0, times);
+    this.#cancelTimer = clock.after(inMs, () => {
+      this.#outbox.want(kind);
       this.#goOn();
     });
   }

@@ -1,17 +1,18 @@
 import type { Send } from '../../../src/core/turn.ts';
-import { CLOSED } from '../../../src/leasing/transport.ts';
+import type { LinkEvents } from '../../../src/leasing/connector.ts';
 import { isAcquire, isHeld, type KeyRequest, type Ref, type Reply } from '../../../src/protocol/messages.ts';
-import { LocalChannel } from '../local-channel.ts';
+import { LocalLink } from '../local-link.ts';
 import type { Replica } from './replica.ts';
 
-export interface ChannelOwner {
-  submit(channel: StoreChannel, ref: number, request: KeyRequest): void;
-  /** `mustTell` means that the log may still show the channel as holding or waiting. */
-  remove(channel: StoreChannel, mustTell: boolean): void;
+export interface LogLinkOwner {
+  submit(link: LogLink, ref: number, request: KeyRequest): void;
+  ping(link: LogLink): void;
+  /** `mustTell` means that the log may still show the link as holding or waiting. */
+  remove(link: LogLink, mustTell: boolean): void;
 }
 
 /** One acquisition's way to a log. The rules know it as a socket. */
-export class StoreChannel extends LocalChannel {
+export class LogLink extends LocalLink {
   readonly number: number;
   readonly socket: string;
   /** The acquisition's id, once it has sent a request. */
@@ -19,22 +20,30 @@ export class StoreChannel extends LocalChannel {
   /** The acquire that has a place in the queue. */
   waitRef: Ref | undefined;
   holds = false;
-  readonly #owner: ChannelOwner;
+  grantedAfterMs: number | undefined;
+  readonly #owner: LogLinkOwner;
   #acquireRef: Ref | undefined;
   #isClosed = false;
 
-  constructor(owner: ChannelOwner, number: number, socket: string) {
-    super();
+  constructor(owner: LogLinkOwner, events: LinkEvents, number: number, socket: string) {
+    super(events);
     this.#owner = owner;
     this.number = number;
     this.socket = socket;
   }
 
-  close(settled: boolean): void {
+  close(isSettled: boolean): void {
     if (this.#isClosed) return;
     this.#isClosed = true;
-    this.answerAll(CLOSED);
-    this.#owner.remove(this, !settled && this.id !== '');
+    this.#owner.remove(this, !isSettled && this.id !== '');
+  }
+
+  ping(): void {
+    this.#owner.ping(this);
+  }
+
+  pong(): void {
+    this.events.onPong();
   }
 
   override receive(send: Pick<Send, 'ref' | 'message'>): void {
@@ -51,7 +60,7 @@ export class StoreChannel extends LocalChannel {
   }
 
   /**
-   * Works out from the state what this channel has missed. That is needed after lines that the client never
+   * Works out from the state what this link has missed. That is needed after lines that the client never
    * saw, because a snapshot replaced them or the store lost them, and after it was taken for dead.
    */
   catchUp(replica: Replica): void {
@@ -63,14 +72,13 @@ export class StoreChannel extends LocalChannel {
     } else if (this.holds && (!holder || holder.ended)) {
       const reason = endedIds.get(id) === 'forced' ? 'forced' : 'expired';
       this.receive({ message: { status: 'lost', id, reason } });
-    } else if (this.holds && holder?.socket === null) this.notify({ type: 'needs-socket' });
+    } else if (this.holds && holder?.socket === null) this.events.onClose();
   }
 
   protected submit(request: KeyRequest, ref: number): void {
     if ('id' in request) this.id = request.id;
     if (isAcquire(request)) this.#acquireRef = ref;
-    if (this.#isClosed) this.answerAll(CLOSED);
-    else this.#owner.submit(this, ref, request);
+    this.#owner.submit(this, ref, request);
   }
 
   #endOfWait({ state, completions }: Replica): Reply {

@@ -1,13 +1,13 @@
 import { Deadlines } from '../../../src/core/deadlines.ts';
 import type { Send } from '../../../src/core/turn.ts';
-import type { ChannelReply } from '../../../src/leasing/transport.ts';
-import type { StoreChannel } from './log-link.ts';
+import type { Failure } from '../../../src/protocol/messages.ts';
+import type { LogLink } from './log-link.ts';
 import type { Replica } from './replica.ts';
 
-/** One client's channels to one key, and the deadlines of those that wait. */
-export class KeyChannels {
-  readonly #bySocket = new Map<string | null, StoreChannel>();
-  readonly #waits = new Deadlines<StoreChannel>();
+/** One client's links to one key, and the deadlines of those that wait. */
+export class LogLinks {
+  readonly #bySocket = new Map<string | null, LogLink>();
+  readonly #waits = new Deadlines<LogLink>();
 
   get isEmpty(): boolean {
     return this.#bySocket.size === 0;
@@ -18,44 +18,42 @@ export class KeyChannels {
     return this.#waits.first?.atMs;
   }
 
-  add(channel: StoreChannel): void {
-    this.#bySocket.set(channel.socket, channel);
+  add(link: LogLink): void {
+    this.#bySocket.set(link.socket, link);
   }
 
-  delete(channel: StoreChannel): void {
-    this.#bySocket.delete(channel.socket);
-    this.#waits.delete(channel);
+  delete(link: LogLink): void {
+    this.#bySocket.delete(link.socket);
+    this.#waits.delete(link);
   }
 
-  /** Passes a message on, if it is for one of these channels. The key said it after `afterMs`, on the client's clock. */
+  /** Passes a message on, if it is for one of these links. The key said it after `afterMs`, on the client's clock. */
   deliver(send: Send, replica: Replica, afterMs = -Infinity): void {
-    const channel = this.#bySocket.get(send.socket);
-    if (!channel) return;
-    if (send.message.status === 'locked') channel.grantedAfterMs ??= afterMs;
-    // A grant that ends in the lines that bring it should be confirmed before use, and so be found out.
-    else if (send.message.status === 'lost') channel.grantedAfterMs = -Infinity;
-    channel.receive(send);
-    this.#timeWait(channel, replica);
+    const link = this.#bySocket.get(send.socket);
+    if (!link) return;
+    if (send.message.status === 'locked') link.grantedAfterMs ??= afterMs;
+    link.receive(send);
+    this.#timeWait(link, replica);
   }
 
   catchUp(replica: Replica): void {
-    for (const channel of [...this.#bySocket.values()]) {
-      channel.catchUp(replica);
-      this.#timeWait(channel, replica);
+    for (const link of [...this.#bySocket.values()]) {
+      link.catchUp(replica);
+      this.#timeWait(link, replica);
     }
   }
 
   /** Answers every wait. A call that goes on sends its acquire again, and so keeps its place. */
-  failWaits(message: ChannelReply): void {
+  failWaits(message: Failure): void {
     for (let wait = this.#waits.first; wait; wait = this.#waits.first) {
       this.#waits.delete(wait.item);
       wait.item.receive({ ref: wait.item.waitRef, message });
     }
   }
 
-  #timeWait(channel: StoreChannel, { state }: Replica): void {
-    const waiter = channel.waitRef === undefined ? undefined : state.queue.get(channel.id);
-    if (waiter) this.#waits.set(channel, waiter.deadlineMs);
-    else this.#waits.delete(channel);
+  #timeWait(link: LogLink, { state }: Replica): void {
+    const waiter = link.waitRef === undefined ? undefined : state.queue.get(link.id);
+    if (waiter) this.#waits.set(link, waiter.deadlineMs);
+    else this.#waits.delete(link);
   }
 }

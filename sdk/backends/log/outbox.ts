@@ -1,13 +1,13 @@
 import { KEEP_IDLE_KEY_MS } from '../../../src/protocol/limits.ts';
 import type { KeyRequest } from '../../../src/protocol/messages.ts';
 import { writeCommand } from './format.ts';
-import type { StoreChannel } from './log-link.ts';
+import type { LogLink } from './log-link.ts';
 
 const MAX_LINE_BYTES = 65_536;
 
-/** A request on its way to the log, or with no request, the end of its channel. */
-export interface Letter {
-  channel: StoreChannel;
+/** A request on its way to the log, or with no request, the end of its link. */
+export interface Outgoing {
+  link: LogLink;
   ref?: number;
   request?: KeyRequest;
   text: string;
@@ -17,20 +17,20 @@ export interface Letter {
 
 /** What one exchange carries. */
 export interface Batch {
-  letters: Letter[];
+  messages: Outgoing[];
   /** The requests for status. They are answered from the replica, and never reach the log. */
-  lookers: Letter[];
-  /** The sessions that are owed a ring. */
-  rings: string[];
+  inspections: Outgoing[];
+  /** The sessions that are owed a notification. */
+  toNotify: string[];
   writes: boolean;
   keepMs: number;
 }
 
 /** What a client has yet to send to one log. Whatever gathers during an exchange shares the next. */
 export class Outbox {
-  #letters: Letter[] = [];
-  readonly #lookers: Letter[] = [];
-  readonly #rings = new Set<string>();
+  #messages: Outgoing[] = [];
+  readonly #inspections: Outgoing[] = [];
+  readonly #toNotify = new Set<string>();
   #due: 'read' | 'write' | undefined;
   #longestLeaseMs = 0;
 
@@ -43,27 +43,27 @@ export class Outbox {
     if (this.#due !== 'write') this.#due = kind;
   }
 
-  request(channel: StoreChannel, ref: number, request: KeyRequest): void {
-    this.add({ channel, ref, request, text: writeCommand([channel.number, ref, request]) });
+  request(link: LogLink, ref: number, request: KeyRequest): void {
+    this.add({ link, ref, request, text: writeCommand([link.number, ref, request]) });
   }
 
-  end(channel: StoreChannel): void {
-    this.add({ channel, text: writeCommand([channel.number]) });
+  end(link: LogLink): void {
+    this.add({ link, text: writeCommand([link.number]) });
   }
 
-  add(letter: Letter): void {
-    const isLooker = letter.request?.op === 'status';
-    (isLooker ? this.#lookers : this.#letters).push(letter);
-    this.want(isLooker ? 'read' : 'write');
+  add(message: Outgoing): void {
+    const isInspection = message.request?.op === 'status';
+    (isInspection ? this.#inspections : this.#messages).push(message);
+    this.want(isInspection ? 'read' : 'write');
   }
 
-  /** Keeps letters for the next line, without asking for one. */
-  putBack(letters: Letter[]): void {
-    this.#letters.unshift(...letters);
+  /** Keeps messages for the next line, without asking for one. */
+  putBack(messages: Outgoing[]): void {
+    this.#messages.unshift(...messages);
   }
 
-  ring(session: string): void {
-    this.#rings.add(session);
+  notify(session: string): void {
+    this.#toNotify.add(session);
     this.want('read');
   }
 
@@ -78,37 +78,37 @@ export class Outbox {
 
   take(): Batch {
     const writes = this.#due === 'write';
-    const rings = [...this.#rings];
-    this.#rings.clear();
-    const letters = writes ? this.#takeLetters(() => true) : [];
-    this.#due = writes && this.#letters.length > 0 ? 'write' : undefined;
-    return { letters, lookers: this.#lookers.splice(0), rings, writes, keepMs: this.#keepMs };
+    const toNotify = [...this.#toNotify];
+    this.#toNotify.clear();
+    const messages = writes ? this.#takeMessages(() => true) : [];
+    this.#due = writes && this.#messages.length > 0 ? 'write' : undefined;
+    return { messages, inspections: this.#inspections.splice(0), toNotify, writes, keepMs: this.#keepMs };
   }
 
-  /** Takes only the letters that cannot wait for the exchange under way, if there are any. */
-  takeUrgent(isUrgent: (letter: Letter) => boolean): Batch | undefined {
-    const letters = this.#takeLetters(isUrgent);
-    if (letters.length === 0) return undefined;
-    // A read will do for whatever else wanted an exchange, since these letters make a line.
-    if (this.#letters.length === 0)
-      this.#due = this.#lookers.length + this.#rings.size > 0 ? 'read' : undefined;
-    return { letters, lookers: [], rings: [], writes: true, keepMs: this.#keepMs };
+  /** Takes only the messages that cannot wait for the exchange under way, if there are any. */
+  takeUrgent(isUrgent: (message: Outgoing) => boolean): Batch | undefined {
+    const messages = this.#takeMessages(isUrgent);
+    if (messages.length === 0) return undefined;
+    // A read will do for whatever else wanted an exchange, since these messages make a line.
+    if (this.#messages.length === 0)
+      this.#due = this.#inspections.length + this.#toNotify.size > 0 ? 'read' : undefined;
+    return { messages, inspections: [], toNotify: [], writes: true, keepMs: this.#keepMs };
   }
 
   get #keepMs(): number {
     return Math.ceil(this.#longestLeaseMs) + KEEP_IDLE_KEY_MS;
   }
 
-  #takeLetters(wanted: (letter: Letter) => boolean): Letter[] {
-    const taken: Letter[] = [];
-    const left: Letter[] = [];
+  #takeMessages(wanted: (message: Outgoing) => boolean): Outgoing[] {
+    const taken: Outgoing[] = [];
+    const left: Outgoing[] = [];
     let bytes = 0;
-    for (const letter of this.#letters) {
-      const isTaken = bytes < MAX_LINE_BYTES && wanted(letter);
-      (isTaken ? taken : left).push(letter);
-      if (isTaken) bytes += letter.text.length;
+    for (const message of this.#messages) {
+      const isTaken = bytes < MAX_LINE_BYTES && wanted(message);
+      (isTaken ? taken : left).push(message);
+      if (isTaken) bytes += message.text.length;
     }
-    this.#letters = left;
+    this.#messages = left;
     return taken;
   }
 }

@@ -8,10 +8,10 @@ import { isAcquire, type KeyRequest } from '../../../src/protocol/messages.ts';
 import { sessionOf } from './format.ts';
 import type { Replica } from './replica.ts';
 
-/** A waiting client writes this often. That keeps its place, and makes up for any ring that was lost. */
-export const HEARTBEAT_MS = 5000;
+/** A waiting client writes this often. That keeps its place, and makes up for any notification that was lost. */
+const HEARTBEAT_MS = 5000;
 /** How often the first waiter tests a holder that has `graceMs`. */
-export const GRACE_WATCH_MS = 250;
+const GRACE_WATCH_MS = 250;
 
 /** This many sessions at the front of the queue are tested before one of them is granted the key. */
 const FRONT_SESSIONS = 16;
@@ -32,12 +32,12 @@ function holdingSessions({ state }: Replica, onlyWithGrace = false): string[] {
   return sessions;
 }
 
-/** The sessions whose death would end a lease early, and that have a bell by which to tell. */
+/** The sessions whose death would end a lease early, and that have a wake-up connection by which to tell. */
 export function watchedSessions(replica: Replica): string[] {
-  return holdingSessions(replica, true).filter((session) => replica.bellOf(session));
+  return holdingSessions(replica, true).filter((session) => replica.wakeUpOf(session));
 }
 
-export function frontSessions({ state }: Replica): string[] {
+function frontSessions({ state }: Replica): string[] {
   const sessions = new Set<string>();
   let places = 0;
   for (const waiter of state.queue) {
@@ -51,26 +51,30 @@ export function handsOver({ state }: Replica, request: KeyRequest | undefined): 
   return request?.op === 'release' && state.queue.size > 0 && state.holders.has(request.id);
 }
 
-/** The sessions that these requests will probably have news for. Ringing them at once saves a round trip. */
-export function likelyHeirs(replica: Replica, requests: KeyRequest[]): string[] {
+/** The sessions that these requests will probably have news for. Notifying them at once saves a round trip. */
+function likelyNextHolders(replica: Replica, requests: KeyRequest[]): string[] {
   const { queue, anyWaiters } = replica.state;
   const releases = requests.filter((request) => handsOver(replica, request));
   if (releases.length === 0) return [];
-  const heirs = releases.some((request) => request.op === 'release' && request.done) ? [...anyWaiters] : [];
+  const nextHolders = releases.some((request) => request.op === 'release' && request.done)
+    ? [...anyWaiters]
+    : [];
   let places = releases.length;
   for (const waiter of queue) {
-    heirs.push(waiter);
+    nextHolders.push(waiter);
     if (--places === 0) break;
   }
-  return heirs.map(sessionOfWaiter);
+  return nextHolders.map(sessionOfWaiter);
 }
 
-/** The sessions that will probably be granted nothing, but be concerned. Ringing them at once saves a round trip too. */
-export function likelyOnlookers(replica: Replica, requests: KeyRequest[]): string[] {
-  const [heir, next] = replica.state.queue;
-  if (!heir) return requests.some(waitsForAnyHolder) ? holdingSessions(replica).slice(0, FRONT_SESSIONS) : [];
+/** The sessions that will probably be granted nothing, but be concerned. Notifying them at once saves a round trip too. */
+function likelyAffected(replica: Replica, requests: KeyRequest[]): string[] {
+  const [nextHolder, next] = replica.state.queue;
+  if (!nextHolder)
+    return requests.some(waitsForAnyHolder) ? holdingSessions(replica).slice(0, FRONT_SESSIONS) : [];
   if (!next || !requests.some((request) => handsOver(replica, request))) return [];
-  const needsTiming = heir.graceMs !== null || heir.ttlMs < HEARTBEAT_MS || hasDeadlineSoon(replica);
+  const needsTiming =
+    nextHolder.graceMs !== null || nextHolder.ttlMs < HEARTBEAT_MS || hasDeadlineSoon(replica);
   return needsTiming ? [sessionOfWaiter(next)] : [];
 }
 
@@ -82,19 +86,42 @@ function hasDeadlineSoon({ state, position }: Replica): boolean {
   return (state.deadlines.first?.atMs ?? Infinity) < position / 1000 + HEARTBEAT_MS;
 }
 
+/** The other sessions that one exchange tests for life, and those that it notifies. */
+export interface Contacts {
+  asked: Set<string>;
+  notified: Set<string>;
+}
+
+/** `requests` are those of the entry that `own` is about to write, and are absent for a read. */
+export function addContacts(
+  contacts: Contacts,
+  replica: Replica,
+  own: string,
+  requests: KeyRequest[] | false,
+  owed: string[],
+): void {
+  const isReachable = (session: string) => session !== own && replica.wakeUpOf(session) !== undefined;
+  const nextHolders = likelyNextHolders(replica, requests || []);
+  const mayGrant = requests && (nextHolders.length > 0 || !requests.some(isAcquire));
+  const toAsk = [...watchedSessions(replica), ...(mayGrant ? frontSessions(replica) : [])];
+  for (const session of toAsk.filter(isReachable)) contacts.asked.add(session);
+  const toNotify = [...owed, ...nextHolders, ...likelyAffected(replica, requests || [])];
+  for (const session of toNotify.filter(isReachable)) contacts.notified.add(session);
+}
+
 /** How things stood before a line. */
 export interface Before {
   first: Waiter | undefined;
-  /** Whether the line's author was new to the log, or had another bell. */
+  /** Whether the line's author was new to the log, or had another wake-up connection. */
   wasUnknown: boolean;
 }
 
 /** The sessions that should hear of the line that was just played. */
-export function concernedSessions(replica: Replica, author: string, before: Before, sends: Send[]): string[] {
+export function affectedSessions(replica: Replica, author: string, before: Before, sends: Send[]): string[] {
   const { queue } = replica.state;
   const concerned = sends.map((send) => sessionOf(send.socket as string));
   if (!queue.first) return concerned;
-  // A holder that knows who is next can test and ring that session with its release.
+  // A holder that knows who is next can test and notify that session with its release.
   if (!before.first || (before.wasUnknown && frontSessions(replica).includes(author))) {
     concerned.push(...holdingSessions(replica).slice(0, FRONT_SESSIONS));
   }
@@ -106,18 +133,45 @@ export function concernedSessions(replica: Replica, author: string, before: Befo
 }
 
 /** How many wait ahead of the session's first waiter. */
-export function placeOf({ state }: Replica, session: string): number {
+function placeOf({ state }: Replica, session: string): number {
   let place = 0;
   for (const waiter of state.queue)
     if (sessionOfWaiter(waiter) === session || ++place === FRONT_PLACES) break;
   return place;
 }
 
-/** How long a client with no bell waits before it reads again. `nowMs` is on the store's clock. */
-export function pollPauseMs({ state }: Replica, place: number, nowMs: number): number {
+/** How long a client with no wake-up connection waits before it reads again. `nowMs` is on the store's clock. */
+function pollPauseMs({ state }: Replica, place: number, nowMs: number): number {
   // The first waiter slows down as the hold grows long, so that it adds at most an eighth to it.
   const firstMs = Math.min(LONGEST_FIRST_POLL_MS, (nowMs - state.usedAtMs) / 8);
   // The others sleep through half of the wait that the queue's pace predicts.
   const paceMs = Math.max(1, (nowMs - (state.queue.first?.sinceMs ?? nowMs)) / Math.max(1, state.queue.size));
   return Math.min(LONGEST_POLL_MS, firstMs + place * Math.min(LONGEST_FIRST_POLL_MS, paceMs / 2));
+}
+
+interface Times {
+  /** When the session's own first wait runs out, and the present, both on the log's clock. */
+  ownDeadlineMs: number;
+  logNowMs: number;
+  sinceWriteMs: number;
+}
+
+/**
+ * When a session that waits should next go to the log. A deadline passes only when somebody writes an entry, so each
+ * session sees to its own waits, and the first in the queue to the rest.
+ */
+export function nextLook(
+  replica: Replica,
+  own: string,
+  canBeWoken: boolean,
+  { ownDeadlineMs, logNowMs, sinceWriteMs }: Times,
+): { kind: 'read' | 'write'; inMs: number } {
+  const place = placeOf(replica, own);
+  const deadlineMs = (place === 0 && replica.state.deadlines.first?.atMs) || ownDeadlineMs;
+  const writeInMs = Math.min(deadlineMs - logNowMs + 1, HEARTBEAT_MS - sinceWriteMs);
+  let readInMs = Infinity;
+  if (!canBeWoken) readInMs = pollPauseMs(replica, place, logNowMs);
+  else if (place === 0 && watchedSessions(replica).some((session) => session !== own))
+    readInMs = GRACE_WATCH_MS;
+  return readInMs < writeInMs ? { kind: 'read', inMs: readInMs } : { kind: 'write', inMs: writeInMs };
 }

@@ -3,7 +3,6 @@ import { step } from '../../../src/core/step.ts';
 import type { Send, World } from '../../../src/core/turn.ts';
 import { MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
 import {
-  bellName,
   type Command,
   type Completion,
   FORMAT,
@@ -13,6 +12,7 @@ import {
   type Snapshot,
   sessionOf,
   socketName,
+  wakeUpName,
   writeSnapshot,
 } from './format.ts';
 import { RecentEnds } from './recent-ends.ts';
@@ -76,7 +76,7 @@ export class Replica {
     this.leadMs = leadMs;
     this.sessions.set(entry.from, { heardAt: position, bell: entry.bell });
     // A bell that its session has since replaced or given up says nothing about that session.
-    const isDead = (session: string) => dead.length > 0 && dead.includes(this.bellOf(session) ?? '');
+    const isDead = (session: string) => dead.length > 0 && dead.includes(this.wakeUpOf(session) ?? '');
     const world: World = {
       nowMs: position / 1000,
       isLive: ({ socket }) => {
@@ -103,9 +103,9 @@ export class Replica {
   }
 
   /** Returns nothing for a session that polls. */
-  bellOf(session: string): string | undefined {
+  wakeUpOf(session: string): string | undefined {
     const bell = this.sessions.get(session)?.bell;
-    return bell ? bellName(session, bell) : undefined;
+    return bell ? wakeUpName(session, bell) : undefined;
   }
 
   snapshot(): string {

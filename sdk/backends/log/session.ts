@@ -1,112 +1,139 @@
-import { createHash } from 'node:crypto';
-import { type Cancel, type Clock, newId, type Runtime } from '../../../src/leasing/runtime.ts';
-import type { Channel, Transport } from '../../../src/leasing/transport.ts';
-import { Follower, type FollowerContext } from './log-client.ts';
-import { Connection, type Destination } from './stores.ts';
-import { BellKeeper, type BellOwner } from './wake-up-keeper.ts';
+import type { Connector, Link, LinkEvents } from '../../../src/leasing/connector.ts';
+import { type Clock, newId, type Runtime, type Signal, Timer, within } from '../../../src/leasing/runtime.ts';
+import type { Failure } from '../../../src/protocol/messages.ts';
+import { logName } from './format.ts';
+import { LogClient, type LogSession } from './log-client.ts';
+import { type Destination, Stores } from './stores.ts';
+import { WakeUpKeeper, type WakeUpOwner } from './wake-up-keeper.ts';
 
-/** A key that is used again soon needs only the lines since its last use. */
-const MAX_IDLE_FOLLOWERS = 256;
+/** A key that is used again soon needs only the entries since its last use. */
+const MAX_IDLE_LOGS = 256;
 /** A client that has been idle for this long closes its connections, so that a serverless database can sleep. */
 const REST_AFTER_MS = 30_000;
-
-/** A store sees only this digest, so no key is too long for it, or means anything to its query language. */
-export function logName(key: string): string {
-  return createHash('sha256').update(key).digest('base64url').slice(0, 32);
-}
+const SWEEP_EVERY_MS = 60_000;
 
 function sessionName(runtime: Runtime): string {
   return newId(runtime).slice(0, 14);
 }
 
-/** One client's presence in a store, under a random name. */
-export class Session implements Transport, FollowerContext, BellOwner {
+/** One client's presence in a database, under a random name. It reaches each key through that key's log. */
+export class Session implements Connector, LogSession, WakeUpOwner {
   name: string;
+  wakeUp: WakeUpKeeper;
   readonly timeoutMs: number;
   readonly clock: Clock;
-  readonly connection: Connection;
-  bell: BellKeeper;
+  readonly stores: Stores;
   readonly #runtime: Runtime;
-  readonly #busy = new Map<string, Follower>();
+  readonly #busy = new Map<string, LogClient>();
   /** In the order of their last use. */
-  readonly #idle = new Map<string, Follower>();
+  readonly #idle = new Map<string, LogClient>();
+  readonly #underWay = new Set<Promise<unknown>>();
+  readonly #restTimer: Timer;
   #lastNumber = 0;
-  #isClosed = false;
   #usedAtMs = 0;
-  #cancelRest: Cancel | undefined;
+  #sweepAtMs = -Infinity;
+  #isClosed = false;
 
   constructor(destination: Destination, runtime: Runtime) {
     this.name = sessionName(runtime);
-    this.#runtime = runtime;
     this.timeoutMs = destination.timeoutMs;
     this.clock = runtime.clock;
-    this.connection = new Connection(destination, runtime, () => this.bell.replace());
-    this.bell = new BellKeeper(this, runtime);
+    this.stores = new Stores(destination, runtime.clock);
+    this.wakeUp = new WakeUpKeeper(this, runtime);
+    this.#runtime = runtime;
+    this.#restTimer = new Timer(runtime.clock, () => this.#restIfIdle());
   }
 
-  open(key: string): Channel {
+  get isClosed(): boolean {
+    return this.#isClosed;
+  }
+
+  connect(key: string, events: LinkEvents): Link {
     const log = logName(key);
-    const follower = this.#busy.get(log) ?? this.#idle.get(log) ?? new Follower(log, this);
+    const client = this.#busy.get(log) ?? this.#idle.get(log) ?? new LogClient(log, this);
     this.#idle.delete(log);
-    this.#busy.set(log, follower);
-    const channel = follower.openChannel();
-    if (this.#isClosed) channel.close(true);
-    return channel;
+    this.#busy.set(log, client);
+    return client.openLink(events);
   }
 
-  async probe(): Promise<boolean> {
-    return !this.#isClosed && this.connection.probe().finally(() => this.#noteUse());
+  probe(signal: Signal): Promise<Failure | undefined> {
+    return this.stores.probe(signal);
+  }
+
+  refresh(key: string): void {
+    const sinceMs = this.#busy.get(logName(key))?.stopWaiting() ?? Infinity;
+    if (this.stores.answeredAtMs >= sinceMs || sinceMs === Infinity) return;
+    // Nothing has come back on these connections since, so a firewall may have dropped them all without a word.
+    this.stores.replace();
+    for (const client of this.#busy.values()) client.stopWaiting();
+    this.wakeUp.replace();
   }
 
   async close(): Promise<void> {
+    if (!this.stores.isSilent) await within(this.clock, this.timeoutMs, this.#untilIdle());
     this.#isClosed = true;
-    this.#cancelRest?.();
-    await this.connection.untilIdle();
-    this.bell.close();
-    await this.connection.close();
+    this.#restTimer.cancel();
+    this.wakeUp.close();
+    await this.stores.close();
   }
 
   nextNumber(): number {
     return ++this.#lastNumber;
   }
 
-  wentIdle(follower: Follower): void {
-    this.#busy.delete(follower.log);
-    this.#idle.set(follower.log, follower);
+  track(work: Promise<unknown>): void {
+    const leave = () => this.#underWay.delete(work);
+    this.#underWay.add(work);
+    work.then(leave, leave);
+  }
+
+  wrote(): void {
+    const { current } = this.stores;
+    if (!current.sweep || this.clock.nowMs() < this.#sweepAtMs) return;
+    this.#sweepAtMs = this.clock.nowMs() + SWEEP_EVERY_MS;
+    const sweeping = current.sweep().then((hasMore) => {
+      if (hasMore) this.#sweepAtMs = -Infinity;
+    });
+    this.track(sweeping);
+  }
+
+  wentIdle(client: LogClient): void {
+    if (this.#busy.get(client.log) !== client) return;
+    this.#busy.delete(client.log);
+    this.#idle.set(client.log, client);
     const [oldest] = this.#idle.keys();
-    if (this.#idle.size > MAX_IDLE_FOLLOWERS) this.#idle.delete(oldest as string);
-    this.#noteUse();
+    if (this.#idle.size > MAX_IDLE_LOGS) this.#idle.delete(oldest as string);
+    this.#usedAtMs = this.clock.nowMs();
+    if (!this.#isClosed) this.#restTimer.runBy(this.#usedAtMs + REST_AFTER_MS);
   }
 
-  rang(log: string, lines: string): void {
-    if (!this.#isClosed) this.#busy.get(log)?.rang(lines);
+  notified(log: string, lines: string): void {
+    this.#busy.get(log)?.notified(lines);
   }
 
-  bellChanged(): void {
-    if (!this.#isClosed) for (const follower of this.#busy.values()) follower.announce();
+  wakeUpChanged(): void {
+    for (const client of this.#busy.values()) client.announce();
   }
 
-  needsBell(): boolean {
+  needsWakeUp(): boolean {
     return this.#busy.size > 0;
   }
 
-  #noteUse(): void {
-    this.#usedAtMs = this.clock.nowMs();
-    if (!this.#isClosed) this.#cancelRest ??= this.clock.after(REST_AFTER_MS, () => this.#restIfIdle());
+  async #untilIdle(): Promise<void> {
+    while (this.#underWay.size > 0) await Promise.allSettled(this.#underWay);
   }
 
   #restIfIdle(): void {
-    this.#cancelRest = undefined;
+    const restAtMs = this.#usedAtMs + REST_AFTER_MS;
     if (this.#busy.size > 0) return;
-    const leftMs = this.#usedAtMs + REST_AFTER_MS - this.clock.nowMs();
-    if (leftMs > 0) {
-      this.#cancelRest = this.clock.after(leftMs, () => this.#restIfIdle());
+    if (this.clock.nowMs() < restAtMs) {
+      this.#restTimer.runBy(restAtMs);
       return;
     }
     // The client comes back as a new session, so that the death of this one says nothing about it.
-    this.bell.close();
-    this.connection.rest();
+    this.wakeUp.close();
+    this.stores.replace();
     this.name = sessionName(this.#runtime);
-    this.bell = new BellKeeper(this, this.#runtime);
+    this.wakeUp = new WakeUpKeeper(this, this.#runtime);
   }
 }

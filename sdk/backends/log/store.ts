@@ -17,10 +17,10 @@ export interface Exchange {
   entry: string | null;
   /** Whether the entry asks for the key. */
   acquires?: boolean;
-  /** The bells to test. Those that are not open are reported as dead, and recorded in the new line. */
+  /** The wake-up connections to test. Those that are not open are reported as dead, and recorded in the new line. */
   ask: string[];
-  /** The bells to ring, once the new line is durable. */
-  ring: Ring[];
+  /** The wake-up connections to notify, once the new line is durable. */
+  notify: Notification[];
   /** The log must last at least this long after the new line. */
   keepMs: number;
 }
@@ -38,9 +38,9 @@ export class Postponed extends Error {
   }
 }
 
-export interface Ring {
-  bell: string;
-  /** The ring should carry the lines after this position. One that carries none makes its client read. */
+export interface Notification {
+  wakeUp: string;
+  /** The notification should carry the lines after this position. One that carries none makes its client read. */
   since: number;
 }
 
@@ -53,9 +53,9 @@ export interface Compaction {
   dropBefore: number;
 }
 
-export interface BellEvents {
+export interface WakeUpEvents {
   /** `lines` are whole lines of the log, in order and joined by line feeds. There may be none. */
-  rang(log: string, lines: string): void;
+  notified(log: string, lines: string): void;
   /** The server may have lost any of its logs. */
   forgot(): void;
   /** It may be called more than once. */
@@ -63,7 +63,7 @@ export interface BellEvents {
 }
 
 /** A connection on which a client is woken. While it is open, it also proves that the client is alive. */
-export interface Bell {
+export interface WakeUpConnection {
   /** It may be called more than once. */
   close(): void;
 }
@@ -76,7 +76,7 @@ export interface Bell {
 export type LastingFault = 'invalid' | 'unauthorized' | 'forbidden' | 'read_only' | 'queue_full';
 
 export interface Store {
-  /** The longest pause between tries to open a bell, where a holder must be back soon after a restart. */
+  /** The longest pause between tries to open a wake-up connection, where a holder must be back soon after a restart. */
   readonly reopenWithinMs?: number;
   /** Returns a page, in the form that `readPage` describes. */
   exchange(exchange: Exchange): Promise<string>;
@@ -86,12 +86,12 @@ export interface Store {
   compact?(compaction: Compaction): Promise<unknown>;
   /** Deletes some idle logs, and returns whether more are left. Absent where they expire by themselves. */
   sweep?(): Promise<boolean>;
-  /** Returns nothing if this client can never have a bell, and so must poll. */
-  openBell?(name: string, events: BellEvents): Promise<Bell | undefined>;
+  /** Returns nothing if this client can never have a wake-up connection, and so must poll. */
+  openWakeUp?(name: string, events: WakeUpEvents): Promise<WakeUpConnection | undefined>;
   faultOf?(error: unknown): LastingFault | undefined;
   /** Closes the connections that the store opened itself. */
   close(): Promise<unknown>;
 }
 
-/** A ring carries no more than this. A client that is further behind reads for itself. */
-export const MAX_RING_BYTES = 65_536;
+/** A notification carries no more than this. A client that is further behind reads for itself. */
+export const MAX_NOTIFY_BYTES = 65_536;

@@ -1,23 +1,23 @@
-import { type Cancel, type Clock, onAbort } from '../../../src/leasing/runtime.ts';
-import type { Transport } from '../../../src/leasing/transport.ts';
-import { TransportLocker } from '../../../src/leasing/transport-locker.ts';
+import { BackendClient } from '../../../src/leasing/backend-client.ts';
+import type { Connector, LinkEvents } from '../../../src/leasing/connector.ts';
+import type { Cancel, Clock } from '../../../src/leasing/runtime.ts';
 import type { KeyRequest } from '../../../src/protocol/messages.ts';
 import type { Platform } from '../../platform/platform.ts';
 import { type Backend, defineBackend } from '../backend.ts';
-import { LocalChannel } from '../local-channel.ts';
+import { LocalLink } from '../local-link.ts';
 import { type Listener, MemoryKeys } from './memory-keys.ts';
 
 const TICK_MS = 100;
 /** A waiter that has missed this many ticks ended with its request. */
 const MISSED_TICKS = 10;
 
-class MemoryChannel extends LocalChannel implements Listener {
+class MemoryLink extends LocalLink implements Listener {
   readonly name: string;
   protected readonly keys: MemoryKeys;
   protected readonly key: string;
 
-  constructor(keys: MemoryKeys, key: string) {
-    super();
+  constructor(keys: MemoryKeys, key: string, events: LinkEvents) {
+    super(events);
     this.keys = keys;
     this.key = key;
     this.name = keys.newName();
@@ -27,8 +27,8 @@ class MemoryChannel extends LocalChannel implements Listener {
     return this.awaitsReply;
   }
 
-  close(settled: boolean): void {
-    if (!settled) this.keys.run(this.key, { type: 'socket-closed', socket: this.name }, this);
+  close(isSettled: boolean): void {
+    if (!isSettled) this.keys.run(this.key, { type: 'socket-closed', socket: this.name }, this);
   }
 
   protected submit(request: KeyRequest, ref: number): void {
@@ -37,13 +37,13 @@ class MemoryChannel extends LocalChannel implements Listener {
 }
 
 /** In a Worker no timer can serve two requests, so each waiter wakes the key itself. */
-class TickingChannel extends MemoryChannel {
+class TickingLink extends MemoryLink {
   readonly #clock: Clock;
   #tickedAtMs = 0;
   #cancelTick: Cancel | undefined;
 
-  constructor(keys: MemoryKeys, key: string, clock: Clock) {
-    super(keys, key);
+  constructor(keys: MemoryKeys, key: string, events: LinkEvents, clock: Clock) {
+    super(keys, key, events);
     this.#clock = clock;
   }
 
@@ -51,9 +51,9 @@ class TickingChannel extends MemoryChannel {
     return super.isLive() && this.#clock.nowMs() - this.#tickedAtMs < MISSED_TICKS * TICK_MS;
   }
 
-  override close(settled: boolean): void {
+  override close(isSettled: boolean): void {
     this.#cancelTick?.();
-    super.close(settled);
+    super.close(isSettled);
   }
 
   protected override submit(request: KeyRequest, ref: number): void {
@@ -72,38 +72,34 @@ class TickingChannel extends MemoryChannel {
   }
 }
 
-export interface MemoryTransport extends Transport {
-  open(key: string): LocalChannel;
-  watch: NonNullable<Transport['watch']>;
+export interface MemoryConnector extends Connector {
+  connect(key: string, events: LinkEvents): LocalLink;
 }
 
-/** Every transport that this makes leads to the same keys, which keep the time of the first client's clock. */
-export function memoryTransports(): (platform: Platform) => MemoryTransport {
+/** Every connector that this makes leads to the same keys, which keep the time of the first client's clock. */
+export function memoryConnectors(): (platform: Platform) => MemoryConnector {
   let shared: MemoryKeys | undefined;
   return ({ clock, sharesIo }) => {
     shared ??= new MemoryKeys(clock, sharesIo);
     const keys = shared;
-    const ChannelKind = sharesIo ? MemoryChannel : TickingChannel;
+    // In a Worker, one request may not wake another, so a watch polls.
+    if (!sharesIo) return { connect: (key, events) => new TickingLink(keys, key, events, clock) };
     return {
-      timeoutMs: 0,
-      open: (key) => new ChannelKind(keys, key, clock),
-      // In a Worker, one request may not wake another, so a watch polls.
-      watch: async (key, listener, signal) => {
-        if (!sharesIo) return;
-        const unwatch = keys.watch(key, listener);
-        await new Promise((resolve) => onAbort(signal, resolve));
-        unwatch();
-      },
-      probe: async () => true,
-      close() {},
+      connect: (key, events) => new MemoryLink(keys, key, events),
+      watch: (key, events) => ({
+        close: keys.watch(key, (report) =>
+          queueMicrotask(() => events.onMessage({ status: 'ok', ...report })),
+        ),
+      }),
     };
   };
 }
 
 /** Locks in this process's memory, with the service's rules. Clients that share one `memory()` contend. */
 export function memory(): Backend {
-  const transportFor = memoryTransports();
+  const connectorFor = memoryConnectors();
   return defineBackend({
-    connect: (platform) => new TransportLocker(transportFor(platform), 'process', platform),
+    connect: (platform) =>
+      new BackendClient({ scope: 'process', connector: connectorFor(platform) }, platform),
   });
 }

@@ -1,7 +1,7 @@
+import { BackendClient } from '../../../src/leasing/backend-client.ts';
+import { type Connector, unreachable } from '../../../src/leasing/connector.ts';
 import type { Scope } from '../../../src/leasing/locker.ts';
 import type { Clock, Runtime } from '../../../src/leasing/runtime.ts';
-import type { Transport } from '../../../src/leasing/transport.ts';
-import { TransportLocker } from '../../../src/leasing/transport-locker.ts';
 import { type Backend, defineBackend } from '../backend.ts';
 import { type Host, systemHost } from './host.ts';
 import { Session } from './session.ts';
@@ -15,7 +15,7 @@ interface Shared {
 /** Clients that keep the same time share a session for each database. */
 const sessionsByClock = new WeakMap<Clock, Map<unknown, Shared>>();
 
-function transportTo(source: Source, runtime: Runtime, hostFor: (clock: Clock) => Host): Transport {
+function connectorTo(source: Source, runtime: Runtime, hostFor: (clock: Clock) => Host): Connector {
   const sessions = sessionsByClock.get(runtime.clock) ?? new Map<unknown, Shared>();
   sessionsByClock.set(runtime.clock, sessions);
   let shared: Shared | undefined;
@@ -33,9 +33,8 @@ function transportTo(source: Source, runtime: Runtime, hostFor: (clock: Clock) =
   }
 
   return {
-    timeoutMs: 0,
-    open: (key) => session().openChannel(key),
-    probe: async () => session().probe(),
+    connect: (key, events) => session().openLink(key, events),
+    probe: async () => (session().probe() ? undefined : unreachable(`${source.name} cannot be written to.`)),
     async close() {
       if (!shared || --shared.clients > 0) return;
       sessions.delete(source.identity);
@@ -48,6 +47,7 @@ export function sqliteBackend(source: Source, scope: Scope, hostFor = systemHost
   return defineBackend({
     name: typeof source.identity === 'string' ? source.identity : undefined,
     places: [source.place],
-    connect: (platform) => new TransportLocker(transportTo(source, platform, hostFor), scope, platform),
+    connect: (platform) =>
+      new BackendClient({ scope, connector: connectorTo(source, platform, hostFor) }, platform),
   });
 }

@@ -4,8 +4,8 @@ import { join, resolve } from 'node:path';
 import { LockError, messageOf } from '../../../src/protocol/lock-error.ts';
 import { quote } from '../../../src/protocol/text.ts';
 import type { Backend } from '../backend.ts';
-import { sqliteBackend } from './backend.ts';
-import { fileSource, nodeDriver } from './source.ts';
+import { lazyBackend } from '../lazy-backend.ts';
+import { nodeDriver } from './driver.ts';
 
 let hasSaidSo = false;
 
@@ -30,8 +30,7 @@ export function localBackend(
   advice = 'Set HERDLOCK_URL to a lock service or a database, or pass a backend to createLocks().',
 ): Backend {
   const sign = signOfService();
-  const driver = sign ? undefined : nodeDriver();
-  if (!driver) {
+  if (sign || !nodeDriver()) {
     const why = sign
       ? `${sign}, so the default file is not used`
       : 'the default file needs node:sqlite, from Node 22.13 on, which this runtime lacks';
@@ -42,7 +41,7 @@ export function localBackend(
     hasSaidSo = true;
     console.error(`herdlock: HERDLOCK_URL is not set, so locks cover only this user on this host (${path}).`);
   }
-  return sqliteBackend(fileSource(path, driver), 'host');
+  return lazyBackend(path, async () => (await import('./sqlite.ts')).sqlite({ path }));
 }
 
 /**

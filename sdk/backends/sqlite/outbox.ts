@@ -1,7 +1,7 @@
 import type { Command } from '../../../src/core/step.ts';
 import type { Send } from '../../../src/core/turn.ts';
+import { unreachable } from '../../../src/leasing/connector.ts';
 import type { Clock } from '../../../src/leasing/runtime.ts';
-import { unreachable } from '../../../src/leasing/transport.ts';
 import { DEFAULT_WAIT_MS, MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
 import { type Failure, isAcquire } from '../../../src/protocol/messages.ts';
 import type { Order } from './store.ts';
@@ -56,7 +56,7 @@ export class Outbox {
       if (request && isAcquire(request))
         return waitedMs < (request.waitMs ?? DEFAULT_WAIT_MS) ? undefined : overloaded;
       // An acquire may end in a renewal, which must not send it to a fallback.
-      return request?.op === 'renew' ? overloaded : unreachable(message, 'silent');
+      return request?.op === 'renew' ? overloaded : unreachable(message);
     });
   }
 

@@ -7,10 +7,10 @@
 
 import type { Command } from '../../../src/core/step.ts';
 import type { Send } from '../../../src/core/turn.ts';
+import { CLOSED, type Link, type LinkEvents } from '../../../src/leasing/connector.ts';
 import { backOffMs, type Cancel, newId, type Runtime, sleep } from '../../../src/leasing/runtime.ts';
-import { type Channel, CLOSED } from '../../../src/leasing/transport.ts';
 import type { Failure, KeyRequest } from '../../../src/protocol/messages.ts';
-import { LocalChannel } from '../local-channel.ts';
+import { LocalLink } from '../local-link.ts';
 import type { Doorbells } from './doorbells.ts';
 import { failureOf, isBusy } from './faults.ts';
 import type { Host } from './host.ts';
@@ -29,12 +29,12 @@ interface OpenFile extends Opened {
   bells: Doorbells | undefined;
 }
 
-class SessionChannel extends LocalChannel {
+class SessionLink extends LocalLink {
   protected readonly submit: (request: KeyRequest, ref: number) => void;
   readonly close: (settled: boolean) => void;
 
-  constructor(submit: SessionChannel['submit'], close: SessionChannel['close']) {
-    super();
+  constructor(events: LinkEvents, submit: SessionLink['submit'], close: SessionLink['close']) {
+    super(events);
     this.submit = submit;
     this.close = close;
   }
@@ -46,11 +46,11 @@ export class Session {
   readonly #host: Host;
   readonly #name: string;
   readonly #outbox: Outbox;
-  readonly #channels = new Map<string, SessionChannel>();
+  readonly #links = new Map<string, SessionLink>();
   /** The sockets that were told `queued`, and have had no final reply. */
   readonly #queued = new Set<string>();
   #file: OpenFile | undefined;
-  #lastChannel = 0;
+  #lastLink = 0;
   #failures = 0;
   #isTurnComing = false;
   #isClosed = false;
@@ -65,22 +65,22 @@ export class Session {
     this.#outbox = new Outbox(runtime.clock);
   }
 
-  openChannel(key: string): Channel {
-    const socket = socketPrefix(this.#name) + ++this.#lastChannel;
-    const channel: SessionChannel = new SessionChannel(
+  openLink(key: string, events: LinkEvents): Link {
+    const socket = socketPrefix(this.#name) + ++this.#lastLink;
+    const link: SessionLink = new SessionLink(
+      events,
       (request, ref) => {
-        if (this.#channels.has(socket))
-          this.#submit(key, { type: 'request', from: { socket, ref }, request });
-        else channel.answerAll(CLOSED);
+        if (this.#links.has(socket)) this.#submit(key, { type: 'request', from: { socket, ref }, request });
+        else link.answerAll(CLOSED);
       },
       (settled) => {
-        channel.answerAll(CLOSED);
+        link.answerAll(CLOSED);
         this.#queued.delete(socket);
-        if (this.#channels.delete(socket) && !settled) this.#submit(key, { type: 'socket-closed', socket });
+        if (this.#links.delete(socket) && !settled) this.#submit(key, { type: 'socket-closed', socket });
       },
     );
-    if (!this.#isClosed) this.#channels.set(socket, channel);
-    return channel;
+    if (!this.#isClosed) this.#links.set(socket, link);
+    return link;
   }
 
   /** Whether the database takes a write, or is only busy. */
@@ -89,7 +89,7 @@ export class Session {
   }
 
   async close(): Promise<void> {
-    for (const channel of [...this.#channels.values()]) channel.close(true);
+    for (const link of [...this.#links.values()]) link.close(true);
     this.#isClosed = true;
     this.#timer?.cancel();
     const { clock } = this.#runtime;
@@ -138,7 +138,7 @@ export class Session {
     try {
       if (this.#file?.hasMoved()) this.#closeFile();
       // An idle session must not bring a deleted file back.
-      if (!this.#file && this.#channels.size === 0 && this.#outbox.isEmpty && !mustWrite) return true;
+      if (!this.#file && this.#links.size === 0 && this.#outbox.isEmpty && !mustWrite) return true;
       const file = this.#open();
       let dueInMs: number | undefined;
       // While a write is held up, there may still be mail to read.
@@ -187,15 +187,15 @@ export class Session {
   #deliver(sends: Send[]): void {
     for (const send of sends) {
       const socket = send.socket as string;
-      const channel = this.#channels.get(socket);
-      channel?.receive(send);
-      if (!channel?.awaitsReply) this.#queued.delete(socket);
+      const link = this.#links.get(socket);
+      link?.receive(send);
+      if (!link?.awaitsReply) this.#queued.delete(socket);
       else if (send.message.status === 'queued') this.#queued.add(socket);
     }
   }
 
   #plan({ store, bells }: OpenFile, dueInMs: number): void {
-    if (this.#channels.size === 0) {
+    if (this.#links.size === 0) {
       this.#stopWatching();
       store.dropCache();
       if (dueInMs < Infinity) this.#turnWithin(dueInMs <= 0 ? 0 : Math.max(dueInMs, LOOK_MS.idle));
@@ -227,7 +227,7 @@ export class Session {
   }
 
   #endWaits(failure: Failure): void {
-    for (const socket of this.#queued) this.#channels.get(socket)?.answerAll(failure);
+    for (const socket of this.#queued) this.#links.get(socket)?.answerAll(failure);
     this.#queued.clear();
   }
 

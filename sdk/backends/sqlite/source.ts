@@ -34,10 +34,6 @@ const SMALLEST_DATABASE_BYTES = 512;
 const NOT_OURS =
   'is not a Herdlock file. Name a new file, or pass an open handle as { database } to share it.';
 
-export function nodeDriver(): Driver | undefined {
-  return process.getBuiltinModule?.('node:sqlite')?.DatabaseSync;
-}
-
 export function fileSource(path: string, driver: Driver): Source {
   return {
     name: `The SQLite file ${JSON.stringify(path)}`,

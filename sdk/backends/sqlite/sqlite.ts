@@ -4,7 +4,8 @@ import { field, isRecord, optional, readOptions, record } from '../../../src/pro
 import type { Backend } from '../backend.ts';
 import { sqliteBackend } from './backend.ts';
 import type { SqliteDatabase } from './connection.ts';
-import { fileSource, handleSource, nodeDriver, pathOf } from './source.ts';
+import { nodeDriver } from './driver.ts';
+import { fileSource, handleSource, pathOf } from './source.ts';
 
 export type SqliteOptions =
   | {

@@ -1,12 +1,9 @@
-import { onAbort } from '../../../src/leasing/runtime.ts';
-import { Channel, type ChannelReply, type Transport, unreachable } from '../../../src/leasing/transport.ts';
-import { TransportLocker } from '../../../src/leasing/transport-locker.ts';
+import { BackendClient } from '../../../src/leasing/backend-client.ts';
+import { type Connector, type LinkEvents, unreachable } from '../../../src/leasing/connector.ts';
 import { flag } from '../../../src/protocol/fields.ts';
-import type { KeyRequest } from '../../../src/protocol/messages.ts';
 import { parse } from '../../../src/protocol/schema.ts';
 import { type Backend, defineBackend } from '../../backends/backend.ts';
-import type { LocalChannel } from '../../backends/local-channel.ts';
-import { memoryTransports } from '../../backends/memory/memory.ts';
+import { type MemoryConnector, memoryConnectors } from '../../backends/memory/memory.ts';
 
 export interface TestBackend extends Backend {
   /** While it is unreachable, calls and waits fail as in an outage. Leases stay until they run out. */
@@ -15,36 +12,47 @@ export interface TestBackend extends Backend {
 
 interface Network {
   isUp: boolean;
-  channels: Set<LocalChannel>;
-  watches: Set<AbortController>;
+  /** Each tells one open link or watch that the network has gone down. */
+  onOutage: Set<() => void>;
 }
 
-const OUTAGE = unreachable('The test backend is set to unreachable.', 'silent');
+const OUTAGE = unreachable('The test backend is set to unreachable.');
 
-/** A channel to memory that works only while the pretended network is up. */
-class TestChannel extends Channel {
-  readonly longestWaitMs: number;
-  readonly #inner: LocalChannel;
-  readonly #network: Network;
-
-  constructor(inner: LocalChannel, network: Network) {
-    super();
-    this.longestWaitMs = inner.longestWaitMs;
-    this.#inner = inner;
-    this.#network = network;
-    network.channels.add(inner);
-    // A holder hears of no loss during an outage. It finds out by its own deadline, or when it renews.
-    inner.onNotice((notice) => (network.isUp || notice.type !== 'lost') && this.notify(notice));
-  }
-
-  async send(request: KeyRequest): Promise<ChannelReply> {
-    return this.#network.isUp ? this.#inner.send(request) : OUTAGE;
-  }
-
-  close(settled: boolean): void {
-    this.#network.channels.delete(this.#inner);
-    this.#inner.close(settled);
-  }
+/** Makes a connector that works only while the pretended network is up. */
+function behind(network: Network, inner: MemoryConnector): Connector {
+  const { watch } = inner;
+  return {
+    connect(key, events) {
+      // A holder hears of no loss during an outage. It finds out by its own deadline, or when it renews.
+      const onMessage: LinkEvents['onMessage'] = (message, ref) =>
+        (network.isUp || message.status !== 'lost') && events.onMessage(message, ref);
+      const link = inner.connect(key, { onMessage, onPong() {}, onClose() {} });
+      const failWaits = () => link.answerAll(OUTAGE);
+      network.onOutage.add(failWaits);
+      return {
+        longestWaitMs: link.longestWaitMs,
+        send: (ref, request) =>
+          network.isUp ? link.send(ref, request) : link.receive({ ref, message: OUTAGE }),
+        close(isSettled) {
+          network.onOutage.delete(failWaits);
+          link.close(isSettled);
+        },
+      };
+    },
+    watch:
+      watch &&
+      ((key, events) => {
+        const link = network.isUp ? watch(key, events) : queueMicrotask(events.onClose);
+        network.onOutage.add(events.onClose);
+        return {
+          close() {
+            network.onOutage.delete(events.onClose);
+            link?.close(true);
+          },
+        };
+      }),
+    probe: async () => (network.isUp ? undefined : OUTAGE),
+  };
 }
 
 const MADE = Symbol.for('herdlock.testBackends');
@@ -58,38 +66,19 @@ function nextName(): string {
 
 /** Stands in for the service in an application's tests: in memory, with scope `global`, and with outages on demand. */
 export function testBackend(): TestBackend {
-  const transportFor = memoryTransports();
-  const network: Network = { isUp: true, channels: new Set(), watches: new Set() };
-
+  const connectorFor = memoryConnectors();
+  const network: Network = { isUp: true, onOutage: new Set() };
   const backend = defineBackend({
     // A member of a failover or quorum needs a name.
     name: nextName(),
-    connect(platform) {
-      const inner = transportFor(platform);
-      const open = (key: string) => new TestChannel(inner.open(key), network);
-      const watch: Transport['watch'] = async (key, listener, signal) => {
-        if (!network.isUp) return;
-        const over = new AbortController();
-        const unlisten = onAbort(signal, () => over.abort());
-        network.watches.add(over);
-        await inner.watch(key, (report) => over.signal.aborted || listener(report), over.signal);
-        network.watches.delete(over);
-        unlisten();
-      };
-      return new TransportLocker(
-        { ...inner, open, watch, probe: async () => network.isUp },
-        'global',
-        platform,
-      );
-    },
+    connect: (platform) =>
+      new BackendClient({ scope: 'global', connector: behind(network, connectorFor(platform)) }, platform),
   });
 
   return Object.assign(backend, {
     setReachable(up: boolean) {
       network.isUp = parse(flag, up, 'up');
-      if (up) return;
-      for (const channel of network.channels) channel.answerAll(OUTAGE);
-      for (const watch of network.watches) watch.abort();
+      if (!up) for (const tell of network.onOutage) tell();
     },
   });
 }

@@ -1,4 +1,4 @@
-/** Sockets from `ws`, for Node 20, which has no WebSocket, and for Bun and Deno, whose own keep the process alive. */
+/** Sockets from `ws`. A runtime's own WebSocket keeps the process alive, and Node's may share a connection with `fetch`. */
 import { type ClientOptions, WebSocket } from 'ws';
 import type { OpenSocket } from '../platform.ts';
 import { listenTo, type StandardSocket } from '../standard-socket.ts';

@@ -25,7 +25,7 @@ const ANSWER_MS = 1500;
 const SWEEP_MS = 300_000;
 /** An empty board waits this long before it erases itself, so that a key that comes and goes writes little. */
 const LINGER_MS = 15_000;
-/** The row that remembers that keys are missing. No key has this name, and 0.1.0 takes it for one that has left. */
+/** The row that remembers that keys are missing. No key has this name. */
 const MISSING_ROW = '';
 
 interface Entry {

@@ -22,7 +22,7 @@ export interface BusyKey {
 
 /** What a key reports. */
 export interface Summary extends BusyKey {
-  /** What is left of the longest-held lease. The key may say nothing for that long. Release 0.1.0 did not send it. */
+  /** What is left of the longest-held lease. The key may say nothing for that long. */
   expiresInMs?: number;
 }
 

@@ -1,8 +1,8 @@
 import type { Clock } from '../../leasing/runtime.ts';
 import { LockError } from '../../protocol/lock-error.ts';
 import { secretsIn } from '../../protocol/secrets.ts';
-import { PASS_PROTOCOL, PROTOCOL, TOKEN_PROTOCOL } from '../../protocol/subprotocols.ts';
-import { fromBase64Url, quote } from '../../protocol/text.ts';
+import { PASS_PROTOCOL, PROTOCOL } from '../../protocol/subprotocols.ts';
+import { quote } from '../../protocol/text.ts';
 import { type Rights, readToken } from '../token.ts';
 import { readPass } from './pass.ts';
 
@@ -22,13 +22,7 @@ export function chosenProtocol(headers: Headers): string | undefined {
 }
 
 function tokenOf(headers: Headers): string | undefined {
-  const bearer = /^bearer\s+(.+)$/i.exec(headers.get('authorization') ?? '')?.[1];
-  const offer = offeredAfter(TOKEN_PROTOCOL, headers);
-  try {
-    return (bearer ?? (offer && fromBase64Url(offer)))?.trim();
-  } catch {
-    return undefined;
-  }
+  return /^bearer\s+(.+)$/i.exec(headers.get('authorization') ?? '')?.[1]?.trim();
 }
 
 /** Takes a time that depends on the token's length alone. */

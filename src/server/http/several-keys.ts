@@ -1,10 +1,10 @@
 /** The routes that touch more than one key. */
 
 import { acquireInOrder } from '../../leasing/acquire-in-order.ts';
+import { BackendClient } from '../../leasing/backend-client.ts';
 import { GrantSet } from '../../leasing/grant-set.ts';
 import { withPrefix } from '../../leasing/prefix.ts';
 import type { Clock, Runtime } from '../../leasing/runtime.ts';
-import { TransportLocker } from '../../leasing/transport-locker.ts';
 import type { KeyShare } from '../../protocol/key-list.ts';
 import { DEFAULT_TTL_MS, DEFAULT_WAIT_MS } from '../../protocol/limits.ts';
 import type { RenewRequest } from '../../protocol/messages.ts';
@@ -34,7 +34,10 @@ export async function acquireAll(
   runtime: Runtime,
 ): Promise<HeldAll> {
   const receivedAtMs = runtime.clock.nowMs();
-  const locker = withPrefix(new TransportLocker(stubs.asTransport(), 'global', runtime));
+  const remote = { name: 'The key', timeoutMs: 2000, maxUnanswered: keys.length };
+  const locker = withPrefix(
+    new BackendClient({ scope: 'global', connector: stubs.asConnector(), remote }, runtime),
+  );
   const requests = keys.map(
     ({ key, ...share }) => ({ key, mode: 'me', terms: { ...terms, ...share } }) as const,
   );

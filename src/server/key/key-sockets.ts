@@ -23,7 +23,6 @@ export const ATTACHMENT_FORMAT = 2;
 
 /**
  * Survives hibernation and costs no write. It survives a deploy and a rollback too, so it is a stored format.
- * Release 0.1.0 reads it without looking at `format`, so the fields that it knows must keep their meaning.
  */
 export interface Attachment extends Admission {
   /** Format 1 had neither this nor the fields of `Admission`. */

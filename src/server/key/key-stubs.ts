@@ -1,4 +1,4 @@
-import { Channel, type Transport } from '../../leasing/transport.ts';
+import type { Connector } from '../../leasing/connector.ts';
 import { type Failure, type KeyRequest, mayWait, type Reply } from '../../protocol/messages.ts';
 import { isRecord } from '../../protocol/schema.ts';
 import { log } from '../log.ts';
@@ -72,12 +72,14 @@ export class KeyStubs {
   }
 
   /** Lets the router hold leases for a while, as a client would. */
-  asTransport(): Transport {
+  asConnector(): Connector {
     return {
-      timeoutMs: 2000,
-      open: (key) => new StubChannel(this, key),
-      probe: async () => true,
-      close() {},
+      connect: (key, events) => ({
+        longestWaitMs: Infinity,
+        onlyReplies: true,
+        send: (ref, request) => void this.call(key, request).then((reply) => events.onMessage(reply, ref)),
+        close() {},
+      }),
     };
   }
 
@@ -99,26 +101,6 @@ export class KeyStubs {
       }
     }
   }
-}
-
-class StubChannel extends Channel {
-  readonly longestWaitMs = Infinity;
-  readonly #stubs: KeyStubs;
-  readonly #key: string;
-
-  constructor(stubs: KeyStubs, key: string) {
-    super();
-    this.#stubs = stubs;
-    this.#key = key;
-  }
-
-  send(request: KeyRequest): Promise<Reply> {
-    // The object never tells a waiter over HTTP that it waits. Saying so here makes the caller keep its own deadline.
-    if (mayWait(request)) this.notify({ type: 'waiting' });
-    return this.#stubs.call(this.#key, request);
-  }
-
-  close(): void {}
 }
 
 function retriesFor(request: KeyRequest): Retries {

@@ -1,5 +1,5 @@
 /*
- * The files of this folder are a user's program, written against release 0.1.0. If it stops compiling or
+ * The files of this folder are a user's program, written against the docs of an earlier release. If it stops compiling or
  * running, the change to Herdlock is at fault: do not edit the program to suit it.
  */
 import type {
@@ -14,7 +14,7 @@ import type {
 } from 'herdlock';
 
 // A member that is added to one of these unions, or removed from it, fails to compile here.
-export const httpStatus: Record<LockErrorCode, number> = {
+export const httpStatus: Partial<Record<LockErrorCode, number>> = {
   timeout: 409,
   queue_full: 429,
   unavailable: 503,

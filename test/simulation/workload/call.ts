@@ -175,7 +175,9 @@ export class Call {
     }
     if (isCalm && lease.signal.aborted) this.#checkLossHadCause(lease);
     letGo();
-    timeline.note?.(who, `lets go${lease.signal.aborted ? ', aborted' : ''}`);
+    // Reading the signal may set a timer, so it is read whether or not the run is traced.
+    const { aborted } = lease.signal;
+    timeline.note?.(who, `lets go${aborted ? ', aborted' : ''}`);
     const result = `${who} at ${timeline.nowMs}`;
     for (const { key } of shares) results.add(`${key} ${result}`);
     return result;

@@ -50,7 +50,7 @@ export class Cast {
     const kinds = ['mutex', 'read-write', ...(this.layout === 'quorum' ? [] : ['semaphore', 'mixed'])];
     for (const key of this.keys) this.#kinds.set(key, chance.pick(kinds));
     const keeperShares = this.layout === 'single' ? [0, 0.4, 0.9] : [0, 0, 0, 0.4];
-    this.keeperShare = world.sdk.hasKeepMs ? chance.pick(keeperShares) : 0;
+    this.keeperShare = chance.pick(keeperShares);
     for (let count = chance.whole(2, 3); count > 0; count--) this.#addProcess(timeoutMs);
   }
 

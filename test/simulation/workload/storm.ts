@@ -36,7 +36,10 @@ const SOCKET_FAULTS = [
  * Returns a function that gives the faults which are no outage one opportunity. A machine's network has one of
  * them at a time, with a rest between, so that no two add up to `timeoutMs`.
  */
-export function mildStrikes({ chance, faults, timeline, machines }: World, timeoutMs: number): () => void {
+export function mildStrikes(
+  { chance, faults, timeline, machines, services }: World,
+  timeoutMs: number,
+): () => void {
   const restsUntilMs = new Map<object, number>();
   return () => {
     const machine = chance.pick(machines);
@@ -45,6 +48,11 @@ export function mildStrikes({ chance, faults, timeline, machines }: World, timeo
       if (faults.strikes(fault, machine.name))
         machine.socketFault = { kind, untilMs: nowMs + chance.span(500, 15_000) };
     }
+    const service = chance.pick(services);
+    if (faults.strikes('slow service', service.machine.name))
+      service.slowDown(chance.between(0.2, 4) * timeoutMs, chance.span(500, 10_000));
+    if (faults.strikes('stalled client', machine.name))
+      machine.stall(chance.between(0.1, 1.5) * timeoutMs, chance.whole(1, 8));
     if (nowMs < (restsUntilMs.get(machine) ?? 0)) return;
     if (faults.strikes('refusing blip', machine.name))
       machine.refusedUntilMs = nowMs + chance.between(0.1, 0.95) * timeoutMs;

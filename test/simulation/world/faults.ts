@@ -41,7 +41,7 @@ export const FAULT_RATES = {
   'clock drift': 0.7,
 };
 
-/** Faults that are no outage: each is shorter than `timeoutMs`, or hits only sockets or only old connections. */
+/** Faults that are no outage: each is shorter than `timeoutMs`, hits only sockets or old connections, or is only slow. */
 export const MILD_FAULT_RATES = {
   // For each second.
   'refusing blip': 0.3,
@@ -50,6 +50,8 @@ export const MILD_FAULT_RATES = {
   'hung handshakes': 0.1,
   'refused handshakes': 0.1,
   'sockets that throw': 0.1,
+  'slow service': 0.15,
+  'stalled client': 0.15,
   // For each frame.
   'broken socket': 0.015,
   'half-open socket': 0.01,

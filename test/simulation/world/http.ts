@@ -46,8 +46,7 @@ export function fetchOver(path: Path, url: string, init: RequestInit): Promise<R
       if (isDead()) lose();
       else
         arrive(afterMs, () => {
-          if (!init.signal?.aborted && !('connection' in (init.headers ?? {})))
-            idleConnections?.push(openedAtMs);
+          if (!init.signal?.aborted) idleConnections?.push(openedAtMs);
           resolve({ status, text: async () => text } as Response);
         });
     }

@@ -76,6 +76,11 @@ export class Machine {
     });
   }
 
+  /** Blocks the event loop again and again, with only a moment between. */
+  stall(ms: number, times: number): void {
+    for (let at = 0; at < times; at++) this.#world.timeline.after(at * (ms + 1), () => this.pause(ms));
+  }
+
   kill(): void {
     this.isDead = true;
     for (const end of [...this.connections]) end();

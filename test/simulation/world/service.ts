@@ -22,6 +22,7 @@ export class Service {
   readonly #router: ReturnType<typeof createRouter>;
   readonly #env: Env;
   #downUntilMs = 0;
+  #slow = { byMs: 0, untilMs: 0 };
 
   constructor(world: Surroundings, name: string, news: LedgerNews) {
     this.#world = world;
@@ -39,6 +40,15 @@ export class Service {
 
   get isDown(): boolean {
     return this.#world.timeline.nowMs < this.#downUntilMs;
+  }
+
+  /** How long a request waits before its key sees it. The router itself, and pings, are as quick as ever. */
+  get delayMs(): number {
+    return this.#world.timeline.nowMs < this.#slow.untilMs ? this.#slow.byMs : 0;
+  }
+
+  slowDown(byMs: number, forMs: number): void {
+    this.#slow = { byMs, untilMs: this.#world.timeline.nowMs + forMs };
   }
 
   object(key: string): KeyObject {
@@ -74,7 +84,7 @@ export class Service {
 
   async #call(key: string, { body, signal }: RequestInit): Promise<Response> {
     const { timeline, chance, faults } = this.#world;
-    await new Promise<void>((resolve) => timeline.after(chance.between(0.1, 1), resolve));
+    await new Promise<void>((resolve) => timeline.after(chance.between(0.1, 1) + this.delayMs, resolve));
     signal?.throwIfAborted();
     if (faults.strikes('overloaded key', this.machine.name, key)) {
       throw Object.assign(new Error('Overloaded'), { overloaded: true });

@@ -32,7 +32,8 @@ export function openSocketOver(path: Path, url: string, events: SocketEvents): R
     } else {
       // Like TCP, which sends again until the network is back.
       const leavesAtMs = Math.max(timeline.nowMs, machine.silentUntilMs);
-      const lateMs = faults.delayMs('late frame', 6000, name, about);
+      const slowMs = way === up && about.startsWith('{') ? service.delayMs : 0;
+      const lateMs = faults.delayMs('late frame', 6000, name, about) + slowMs;
       way.lastAtMs = Math.max(way.lastAtMs, leavesAtMs + latencyMs() + lateMs);
       timeline.at(way.lastAtMs, arrive);
     }

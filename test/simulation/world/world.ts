@@ -1,12 +1,13 @@
 import type { EdgeOptions } from '../../../sdk/backends/edge/edge.ts';
 import type { Locks, LocksOptions } from '../../../sdk/client/locks.ts';
 import type { Platform } from '../../../sdk/platform/platform.ts';
+import { sendThrough } from '../../../sdk/platform/send-through.ts';
 import { Witness } from '../checks/witness.ts';
 import { Chance } from './chance.ts';
 import { Faults } from './faults.ts';
 import { fetchOver, type Path } from './http.ts';
 import { Machine } from './machine.ts';
-import { SDK, type Sdk } from './sdk.ts';
+import { SDK } from './sdk.ts';
 import { Service, TOKEN } from './service.ts';
 import { openSocketOver } from './socket.ts';
 import type { Surroundings } from './surroundings.ts';
@@ -16,7 +17,7 @@ export const TEN_MINUTES_MS = 600_000;
 
 /** Services, client processes and the network between them, on one virtual clock. */
 export class World implements Surroundings {
-  readonly sdk: Sdk;
+  readonly sdk = SDK;
   readonly timeline: Timeline;
   readonly chance: Chance;
   readonly faults: Faults;
@@ -26,8 +27,7 @@ export class World implements Surroundings {
   /** The longest that a message takes one way, faults aside. */
   latencyMs = 5;
 
-  constructor(seed: number, traced = false, sdk = SDK) {
-    this.sdk = sdk;
+  constructor(seed: number, traced = false) {
     this.timeline = new Timeline(traced);
     this.chance = new Chance(seed);
     this.faults = new Faults(this.timeline, this.chance);
@@ -65,12 +65,15 @@ export class World implements Surroundings {
         });
       return paths.get(service) as Path;
     };
+    const fetch = (url, init) => fetchOver(pathTo(url), url, init);
+    const pool = { send: sendThrough(fetch), dropIdle: (url) => pathTo(url).idleConnections?.splice(0) };
     return {
       clock: machine.clock,
       randomBytes: this.chance.bytes,
       keepAlive() {},
       sharesIo,
-      fetch: (url, init) => fetchOver(pathTo(url), url, init),
+      fetch,
+      pool: () => (sharesIo ? pool : undefined),
       openSocket: (url, _token, events) =>
         openSocketOver(pathTo(url), url, {
           ...events,

@@ -1,6 +1,6 @@
 import type { LockError } from '../../../../src/protocol/lock-error.ts';
 import { codeOf, oneAtATime } from '../driver.ts';
-import type { Bell, BellEvents, Compaction, Exchange, Store } from '../store.ts';
+import type { Compaction, Exchange, Store, WakeUpConnection, WakeUpEvents } from '../store.ts';
 import { explained, faultOf, isMissing } from './faults.ts';
 import { checkOnlyWriter, checkWritable, install } from './install.ts';
 import {
@@ -42,7 +42,7 @@ export class MysqlStore implements Store {
   readonly #install: () => Promise<void>;
   /** Which procedures to call. It is lower if the database has only older ones, and this user may not add any. */
   #version = VERSION;
-  /** The bell's idle connection, which also takes queries while the pool has none to give. */
+  /** The wake-up connection's idle connection, which also takes queries while the pool has none to give. */
   #spare: Connection | undefined;
   #isOnlyWriter = false;
 
@@ -58,8 +58,10 @@ export class MysqlStore implements Store {
     });
   }
 
-  async exchange({ log, since, entry, ask, ring, keepMs }: Exchange): Promise<string> {
-    const values = [log, String(since), entry, JSON.stringify(ask), JSON.stringify(ring), String(keepMs)];
+  async exchange({ log, since, entry, ask, notify, keepMs }: Exchange): Promise<string> {
+    // The stored procedures call a wake-up connection a bell.
+    const bells = notify.map(({ wakeUp, since }) => ({ bell: wakeUp, since }));
+    const values = [log, String(since), entry, JSON.stringify(ask), JSON.stringify(bells), String(keepMs)];
     const send = (version: number) => this.#call('exchange', version, values);
     try {
       // A read makes nothing, since the tables would be set up for whoever happened to look first.
@@ -84,8 +86,8 @@ export class MysqlStore implements Store {
     return Number(textOf(swept)) === SWEEP_BATCH;
   }
 
-  /** One connection holds the bell's name as a lock. The other waits for that lock, until a ringer interrupts it. */
-  async openBell(name: string, events: BellEvents): Promise<Bell> {
+  /** One connection holds the wake-up connection's name as a lock. The other waits for that lock, until another client interrupts it. */
+  async openWakeUp(name: string, events: WakeUpEvents): Promise<WakeUpConnection> {
     const pool = siblingOf(this.#pool);
     const connections: Connection[] = [];
     const close = () => {
@@ -117,17 +119,17 @@ export class MysqlStore implements Store {
   }
 
   /** It ends only by failing, as it does once its connection is closed. */
-  async #listen(connection: Connection, bell: string, { rang }: BellEvents): Promise<never> {
+  async #listen(connection: Connection, wakeUp: string, { notified }: WakeUpEvents): Promise<never> {
     let heard = ['0', ''];
-    // The driver's timer would keep the process alive, so there is none. Heartbeats find a silent bell.
+    // The driver's timer would keep the process alive, so there is none. Heartbeats find a silent wake-up connection.
     const wait = async (version: number) =>
-      run(connection, 0, await this.#statement('wait', version, 3), [bell, ...heard]);
+      run(connection, 0, await this.#statement('wait', version, 3), [wakeUp, ...heard]);
     for (;;) {
       try {
         const results = await this.#orIfMissing(wait);
         const [log = '', rungAt = '0'] = results[0]?.[0]?.map(String) ?? [];
         heard = [rungAt, log];
-        if (log) rang(log, textOf(results[1]));
+        if (log) notified(log, textOf(results[1]));
       } catch (error) {
         if (codeOf(error) !== 'ER_QUERY_INTERRUPTED') throw error;
       }

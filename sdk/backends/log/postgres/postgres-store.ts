@@ -1,6 +1,6 @@
 import { type LockError, messageOf } from '../../../../src/protocol/lock-error.ts';
 import { codeOf } from '../driver.ts';
-import type { Bell, BellEvents, Compaction, Exchange, LastingFault, Store } from '../store.ts';
+import type { Compaction, Exchange, LastingFault, Store, WakeUpConnection, WakeUpEvents } from '../store.ts';
 import type { Connections } from './connections.ts';
 import { Installation, readOnlyError } from './installation.ts';
 import { SWEEP_BATCH, wholePage } from './schema.ts';
@@ -40,14 +40,14 @@ export class PostgresStore implements Store {
     this.#report = report;
   }
 
-  async exchange({ log, since, entry, ask, ring, keepMs }: Exchange): Promise<string> {
+  async exchange({ log, since, entry, ask, notify, keepMs }: Exchange): Promise<string> {
     const values = [
       log,
       since,
       entry,
       ask,
-      ring.map(({ bell }) => bell),
-      ring.map((each) => each.since),
+      notify.map(({ wakeUp }) => wakeUp),
+      notify.map((each) => each.since),
       keepMs,
     ];
     const read = (schema?: string) => this.#connections.query(wholePage(schema), schema ? [log] : []);
@@ -72,7 +72,7 @@ export class PostgresStore implements Store {
     return Number(await this.#installation.call('sweep', ['NULL'], [])) === SWEEP_BATCH;
   }
 
-  openBell(name: string, events: BellEvents): Promise<Bell | undefined> {
+  openWakeUp(name: string, events: WakeUpEvents): Promise<WakeUpConnection | undefined> {
     return openWakeUps(this.#connections, name, events, this.#report);
   }
 

@@ -1,4 +1,4 @@
-import { MAX_RING_BYTES } from '../store.ts';
+import { MAX_NOTIFY_BYTES } from '../store.ts';
 
 /** A notification holds under 8,000 bytes, so a ring is sent as several, each of whole lines. */
 const RING_PART_BYTES = 4000;
@@ -103,7 +103,7 @@ DECLARE
 BEGIN
   FOR next_line IN SELECT line FROM @schema.herdlock_lines WHERE log = the_log AND at > since ORDER BY at LOOP
     bytes := bytes + octet_length(next_line);
-    IF bytes > ${MAX_RING_BYTES} OR octet_length(next_line) > ${LONGEST_RUNG_LINE} THEN
+    IF bytes > ${MAX_NOTIFY_BYTES} OR octet_length(next_line) > ${LONGEST_RUNG_LINE} THEN
       PERFORM pg_notify(bell, the_log);
       RETURN;
     END IF;

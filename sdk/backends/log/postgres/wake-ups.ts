@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { LockError } from '../../../../src/protocol/lock-error.ts';
-import type { Bell, BellEvents } from '../store.ts';
+import type { WakeUpConnection, WakeUpEvents } from '../store.ts';
 import type { Connections } from './connections.ts';
 import type { Client } from './pg.ts';
 
@@ -11,9 +11,9 @@ const PROCESS_ID = 'SELECT pg_backend_pid()';
 export async function openWakeUps(
   connections: Connections,
   name: string,
-  events: BellEvents,
+  events: WakeUpEvents,
   report: (error: LockError) => void,
-): Promise<Bell | undefined> {
+): Promise<WakeUpConnection | undefined> {
   const { main, listen } = connections.pools;
   const client = await connections.openUnpooled();
   const query = (text: string, values?: unknown[]) => connections.queryOn(client, text, values);
@@ -30,7 +30,7 @@ export async function openWakeUps(
       else close();
       return doWithout('A pooler drops its notifications. Give "listen" a direct or session-mode URL.');
     }
-    client.on('notification', ({ payload }) => events.rang(payload.slice(0, 32), payload.slice(32)));
+    client.on('notification', ({ payload }) => events.notified(payload.slice(0, 32), payload.slice(32)));
     // Others take a client for alive as long as it holds this lock.
     await query('SELECT pg_advisory_lock(hashtextextended($1, 0))', [name]);
     await query(`LISTEN "${name}"`);

@@ -47,7 +47,7 @@ if index and (not last or isNewScript or not quietUntil or quietUntil > nowMs) t
   -- A client that has not written yet holds nothing, so it does not wait for itself.
   local function msToHear()
     local listening = redis.pcall('PUBSUB', 'NUMSUB', '${EVERYONE}')[2] or 1
-    return listening > ((isFirstWrite and ownBell ~= '') and 1 or 0) and ${HEAR_MS} or 0
+    return listening > ((isFirstWrite and ownWakeUp ~= '') and 1 or 0) and ${HEAR_MS} or 0
   end
 
   if isNewScript or not quietUntil then

@@ -3,13 +3,13 @@ import { LockError, messageOf } from '../../../../src/protocol/lock-error.ts';
 import { ignore } from '../driver.ts';
 import { Recheck } from '../recheck.ts';
 import {
-  type Bell,
-  type BellEvents,
   type Compaction,
   type Exchange,
   type LastingFault,
   Postponed,
   type Store,
+  type WakeUpConnection,
+  type WakeUpEvents,
 } from '../store.ts';
 import type { Client } from './clients.ts';
 import { checkDurable } from './durable.ts';
@@ -42,11 +42,11 @@ export class RedisStore implements Store {
   readonly #source: Source;
   readonly #settings: RedisSettings;
   readonly #durability: Recheck | undefined;
-  readonly #openingBells = new Set<Client>();
-  #bell: { name: string; closed(): void } | undefined;
+  readonly #openingWakeUps = new Set<Client>();
+  #wakeUp: { name: string; closed(): void } | undefined;
   #hasWritten = false;
-  /** Whether the server has ever seen this client's bell. Behind some proxies, it sees none. */
-  #countsBells = false;
+  /** Whether the server has ever seen this client's wake-up connection. Behind some proxies, it sees none. */
+  #countsWakeUps = false;
   /** Whether the server has turned out to keep its keys in slots, so that a script cannot reach the index. */
   #hasSlots = false;
   #isClosed = false;
@@ -75,7 +75,7 @@ export class RedisStore implements Store {
     );
   }
 
-  async openBell(name: string, events: BellEvents): Promise<Bell | undefined> {
+  async openWakeUp(name: string, events: WakeUpEvents): Promise<WakeUpConnection | undefined> {
     try {
       return await this.#use((client) => this.#subscribe(client, name, events));
     } catch (error) {
@@ -94,7 +94,7 @@ export class RedisStore implements Store {
   async close(): Promise<void> {
     this.#isClosed = true;
     this.#source.drop();
-    for (const client of this.#openingBells) client.close();
+    for (const client of this.#openingWakeUps) client.close();
   }
 
   #key(name: string): string {
@@ -107,10 +107,10 @@ export class RedisStore implements Store {
 
   async #write(client: Client, exchange: Exchange): Promise<string> {
     const { log, entry, keepMs, acquires } = exchange;
-    const bell = this.#bell;
+    const wakeUp = this.#wakeUp;
     const hasIndex = !client.isCluster && !this.#hasSlots;
     const keys = hasIndex ? [this.#key(log), this.#key(INDEX)] : [this.#key(log)];
-    const values = [...exchangeValues(client, exchange), entry as string, String(keepMs), bell?.name ?? ''];
+    const values = [...exchangeValues(client, exchange), entry as string, String(keepMs), wakeUp?.name ?? ''];
     const flags = (acquires ? FLAGS.acquires : '') + (this.#hasWritten ? '' : FLAGS.isFirstWrite);
     let reply: unknown;
     try {
@@ -123,26 +123,26 @@ export class RedisStore implements Store {
       this.#hasSlots = true;
       return this.#write(client, exchange);
     }
-    const [page, quietMs, isBellElsewhere] = Array.isArray(reply) ? (reply as UnusualReply) : [reply, 0, 0];
-    if (bell && !Number(isBellElsewhere)) this.#countsBells = true;
-    else if (this.#countsBells) bell?.closed();
+    const [page, quietMs, isWakeUpElsewhere] = Array.isArray(reply) ? (reply as UnusualReply) : [reply, 0, 0];
+    if (wakeUp && !Number(isWakeUpElsewhere)) this.#countsWakeUps = true;
+    else if (this.#countsWakeUps) wakeUp?.closed();
     if (Number(quietMs)) throw new Postponed(String(page), Number(quietMs));
     this.#hasWritten = true;
     return String(page);
   }
 
-  async #subscribe(client: Client, name: string, events: BellEvents): Promise<Bell> {
+  async #subscribe(client: Client, name: string, events: WakeUpEvents): Promise<WakeUpConnection> {
     // A cluster knows its nodes only once it is connected.
     if (client.isCluster) await client.send('PING');
     const copy = client.copy();
     const close = () => {
-      if (this.#bell?.name === name) this.#bell = undefined;
+      if (this.#wakeUp?.name === name) this.#wakeUp = undefined;
       copy.close();
     };
     const heard = (message: string) =>
-      message === '' ? events.forgot() : events.rang(message.slice(0, 32), message.slice(32));
+      message === '' ? events.forgot() : events.notified(message.slice(0, 32), message.slice(32));
     const cancel = this.#settings.clock.after(this.#settings.giveUpMs, close);
-    this.#openingBells.add(copy);
+    this.#openingWakeUps.add(copy);
     try {
       await copy.connect(events.closed);
       await copy.subscribe([name, EVERYONE], heard);
@@ -151,9 +151,9 @@ export class RedisStore implements Store {
       throw error;
     } finally {
       cancel();
-      this.#openingBells.delete(copy);
+      this.#openingWakeUps.delete(copy);
     }
-    this.#bell = { name, closed: events.closed };
+    this.#wakeUp = { name, closed: events.closed };
     return { close };
   }
 
@@ -167,7 +167,7 @@ export class RedisStore implements Store {
       const isMoved = messageOf(error).startsWith('MOVED');
       if (isMoved || this.faultOf(error) === 'read_only') {
         this.#source.drop();
-        this.#bell?.closed();
+        this.#wakeUp?.closed();
       }
       // A cluster with one shard says MOVED after a failover, too.
       throw isMoved && !this.#hasWritten ? new LockError('invalid', IS_A_CLUSTER) : error;
@@ -177,11 +177,11 @@ export class RedisStore implements Store {
   }
 }
 
-function exchangeValues({ isCluster }: Client, { log, since, ask, ring }: Exchange): string[] {
+function exchangeValues({ isCluster }: Client, { log, since, ask, notify }: Exchange): string[] {
   const listed = (items: unknown[]) => (items.length > 0 ? JSON.stringify(items) : '');
   // A node of a cluster counts only its own subscribers, and would take the others for dead.
   const asks = listed(isCluster ? [] : ask);
-  return [log, String(since), asks, listed(ring.map((each) => [each.bell, String(each.since)]))];
+  return [log, String(since), asks, listed(notify.map((each) => [each.wakeUp, String(each.since)]))];
 }
 
 /** `valuesIfNew` are sent if the server does not know the script. */

@@ -3,7 +3,7 @@
  * the snapshot's is 0. A score holds a position exactly, but Lua's own `tostring` would round it.
  */
 import { createHash } from 'node:crypto';
-import { MAX_RING_BYTES } from '../store.ts';
+import { MAX_NOTIFY_BYTES } from '../store.ts';
 import { ENTER_IN_INDEX, FIND_QUIET, INFO } from './forgetting.ts';
 
 export interface Script {
@@ -48,7 +48,7 @@ local function ring()
   if ARGV[4] == '' then return end
   for _, each in ipairs(cjson.decode(ARGV[4])) do
     local lines = hasLine(each[2]) and linesAfter(each[2]) or ''
-    redis.pcall('PUBLISH', each[1], #lines <= ${MAX_RING_BYTES} and log .. lines or log)
+    redis.pcall('PUBLISH', each[1], #lines <= ${MAX_NOTIFY_BYTES} and log .. lines or log)
   end
 end
 
@@ -64,18 +64,18 @@ export const READ: Script = script(`${EXCHANGE}
 ring()
 return page(not hasLine(since))`);
 
-/** The letters that may be in a write's flags. */
+/** The messages that may be in a write's flags. */
 export const FLAGS = { acquires: 'a', isFirstWrite: 'f', isNewScript: 'n' };
 
 /** The page, how long the entry is postponed for, and 1 if the client's bell is on some other server. */
-export type UnusualReply = [page: unknown, quietMs: number, isBellElsewhere: number];
+export type UnusualReply = [page: unknown, quietMs: number, isWakeUpElsewhere: number];
 
 /**
  * Its second key is the index, if there can be one. Its further arguments are the entry, `keepMs`, the client's own
  * bell or nothing, and the flags. It returns a page, or an `UnusualReply`.
  */
 export const WRITE: Script = script(`${EXCHANGE}
-local index, entry, keepMs, ownBell = KEYS[2], ARGV[5], tonumber(ARGV[6]), ARGV[7]
+local index, entry, keepMs, ownWakeUp = KEYS[2], ARGV[5], tonumber(ARGV[6]), ARGV[7]
 local acquires = string.find(ARGV[8], '${FLAGS.acquires}')
 local isFirstWrite = string.find(ARGV[8], '${FLAGS.isFirstWrite}')
 local isNewScript = string.find(ARGV[8], '${FLAGS.isNewScript}')
@@ -86,9 +86,9 @@ local last = redis.call('ZRANGE', key, -1, -1)[1]
 local previous = positionOf(last)
 local isUpToDate = last and since == previous
 local isWhole = not isUpToDate and not hasLine(since)
-local isBellElsewhere = index and ownBell ~= '' and isClosed(ownBell) and 1 or 0
+local isWakeUpElsewhere = index and ownWakeUp ~= '' and isClosed(ownWakeUp) and 1 or 0
 ${FIND_QUIET}
-if quiet > 0 then return { page(isWhole), quiet, isBellElsewhere } end
+if quiet > 0 then return { page(isWhole), quiet, isWakeUpElsewhere } end
 
 -- A log that is ahead of the clock goes on at the clock's pace, and for that its lines record the clock.
 local position = now
@@ -105,7 +105,7 @@ if redis.call('PTTL', key) < ttl then redis.call('PEXPIRE', key, ttl + 1000) end
 if index then ${ENTER_IN_INDEX} end
 ring()
 local reply = page(isWhole, isUpToDate and line)
-return isBellElsewhere == 0 and reply or { reply, 0, 1 }`);
+return isWakeUpElsewhere == 0 and reply or { reply, 0, 1 }`);
 
 /** Its write is refused wherever a line would be, and changes nothing. */
 export const PROBE: Script = script(`${REFUSE_REPLICA}

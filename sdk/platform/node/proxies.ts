@@ -1,0 +1,30 @@
+/** Whether `fetch` has been set up to connect in some special way, which connections of our own would go round. */
+
+const isNode = !process.versions.bun && !process.versions.deno;
+
+/** The `fetch` of Bun and Deno follows these variables unasked. */
+export function hasProxyVariable(url: string): boolean {
+  const names = [`${new URL(url).protocol.slice(0, -1)}_proxy`, 'all_proxy'];
+  return !isNode && names.some((name) => process.env[name] || process.env[name.toUpperCase()]);
+}
+
+/**
+ * In Node, a proxy or an extra certificate for `fetch` alone is a global dispatcher of undici, other than a plain agent.
+ * `--use-env-proxy` sets one too.
+ */
+export function hasOwnDispatcher(): boolean {
+  const dispatcher: object | undefined =
+    Reflect.get(globalThis, Symbol.for('undici.globalDispatcher.2')) ??
+    Reflect.get(globalThis, Symbol.for('undici.globalDispatcher.1'));
+  if (!isNode || !dispatcher) return false;
+  const optionsName = Object.getOwnPropertySymbols(dispatcher).find(
+    ({ description }) => description === 'options',
+  );
+  return (
+    dispatcher.constructor.name !== 'Agent' || !optionsName || !!Reflect.get(dispatcher, optionsName).connect
+  );
+}
+
+export function ownsConnections(): boolean {
+  return isNode && !hasOwnDispatcher();
+}

@@ -1,0 +1,181 @@
+import type { LockError } from '../protocol/lock-error.ts';
+import type { Failure, KeyReport, KeyRequest, Reply } from '../protocol/messages.ts';
+import { type Connector, isUnreachable } from './connector.ts';
+import type { BackendContext } from './context.ts';
+import { errorOf } from './errors.ts';
+import { type KeeperFor, KeyClient, type KeyClients } from './key-client.ts';
+import { Liveness } from './liveness.ts';
+import type {
+  Done,
+  Grant,
+  Locker,
+  LockRequest,
+  ReportListener,
+  Scope,
+  Ticket,
+  WaitOptions,
+} from './locker.ts';
+import { type SendOptions, UNANSWERED_TIMEOUTS } from './patience.ts';
+import { Renewer } from './renewer.ts';
+import { Retry, RetryAfter } from './retry.ts';
+import { Abort, type Runtime, type Signal, Timer } from './runtime.ts';
+import { SocketBudget, type SocketSource } from './socket-budget.ts';
+import { resumeGrant } from './take-grant.ts';
+import { pushOrPoll } from './watch.ts';
+import { Window } from './window.ts';
+
+export interface BackendSettings {
+  scope: Scope;
+  connector: Connector;
+  /** For a backend that is reached over a network. Any other is not waited for, and has no window. */
+  remote?: {
+    /** Names it in messages. */
+    name: string;
+    /** How long it may fail or say nothing before it is down. */
+    timeoutMs: number;
+    /** The most acquires that may be unanswered. */
+    maxUnanswered: number;
+  };
+  /** For the service, whose lasting connections are kept within a budget. */
+  sockets?: Pick<SocketSource, 'connector' | 'isPreferred'>;
+  keeperFor?: KeeperFor | undefined;
+}
+
+const SWEEP_MS = 1000;
+
+/** One client's use of one backend. It makes a locker of a connector, with a `KeyClient` for each key in use. */
+export class BackendClient implements Locker, KeyClients {
+  readonly scope: Scope;
+  readonly keeperFor: KeeperFor | undefined;
+  readonly #settings: BackendSettings;
+  readonly #runtime: Runtime;
+  readonly #retryAfter = new RetryAfter();
+  readonly #socketSource: SocketSource | undefined;
+  /** A Worker's requests can share no timer and no connection, so there this is absent, and `#keys` stays empty. */
+  readonly #shared: BackendContext | undefined;
+  readonly #keys = new Map<string, KeyClient>();
+  readonly #unfinished = new Set<Promise<unknown>>();
+  readonly #sweeper: Timer;
+  #wasUp = true;
+
+  constructor(settings: BackendSettings, runtime: Runtime) {
+    this.scope = settings.scope;
+    this.keeperFor = settings.keeperFor;
+    this.#settings = settings;
+    this.#runtime = runtime;
+    this.#socketSource = settings.sockets && { ...settings.sockets, failures: 0, restUntilMs: -Infinity };
+    this.#shared = runtime.sharesIo ? this.#newContext() : undefined;
+    this.#sweeper = new Timer(runtime.clock, () => this.#sweep());
+  }
+
+  acquire(request: LockRequest, wait: WaitOptions): Promise<Grant | Done> {
+    if (wait.signal?.aborted) return Promise.reject(wait.signal.reason);
+    return this.clientFor(request.key).acquire(request, wait);
+  }
+
+  resume(ticket: Ticket, wait: WaitOptions): Promise<Grant> {
+    return resumeGrant(this.clientFor(ticket.key), ticket, wait);
+  }
+
+  async inspect(key: string): Promise<KeyReport> {
+    const reply = await this.#ask(key, { op: 'status' });
+    if (reply.status !== 'ok') throw errorOf(reply);
+    return { holders: reply.holders, waiting: reply.waiting, waiters: reply.waiters };
+  }
+
+  watch(key: string, listener: ReportListener, signal: Signal): Promise<never> {
+    return pushOrPoll(this.#context(), this, key, listener, signal);
+  }
+
+  async forceRelease(key: string, fence?: number): Promise<number> {
+    // A second forced release could hit the next holder, so it is never sent again.
+    const onlyOnceMs = UNANSWERED_TIMEOUTS * (this.#settings.remote?.timeoutMs ?? Infinity);
+    const reply = await this.#ask(key, { op: 'force-release', fence }, { onlyOnceMs });
+    if (reply.status !== 'released') throw errorOf(reply);
+    return reply.count ?? 0;
+  }
+
+  async probe(): Promise<LockError | undefined> {
+    const { liveness, timeoutMs, connector } = this.#context();
+    const failure = await (timeoutMs > 0 ? liveness.probe() : connector.probe?.(new Abort()));
+    // One failed probe does not mark down a backend that is answering. Nor does a first `Retry-After`.
+    const isFirstPause =
+      this.#retryAfter.count < 2 && this.#retryAfter.leftMs(this.#runtime.clock.nowMs()) > 0;
+    const isInDoubt = this.#wasUp && (liveness.hasAnsweredWithin(timeoutMs) || isFirstPause);
+    this.#wasUp = !failure || failure.status === 'queue_full' || isInDoubt;
+    return this.#wasUp ? undefined : errorOf(failure as Failure);
+  }
+
+  async close(): Promise<void> {
+    for (const client of this.#keys.values()) client.giveBack();
+    while (this.#unfinished.size > 0) await Promise.all(this.#unfinished);
+    for (const client of this.#keys.values()) client.close();
+    this.#sweeper.cancel();
+    this.#shared?.liveness.close();
+    this.#shared?.renewer.close();
+    await this.#settings.connector.close?.();
+  }
+
+  clientFor(key: string): KeyClient {
+    let client = this.#keys.get(key);
+    if (client) return client;
+    client = new KeyClient(key, this.#context(), this);
+    if (!this.#shared) return client;
+    this.#keys.set(key, client);
+    if (client.routes) this.#sweeper.runWithin(SWEEP_MS);
+    return client;
+  }
+
+  forget({ key }: KeyClient): void {
+    this.#keys.delete(key);
+  }
+
+  async #ask(key: string, message: KeyRequest, options?: SendOptions): Promise<Reply> {
+    const acquisition = this.clientFor(key).open('');
+    const { reply } = await acquisition.send(message, options).answer;
+    acquisition.close(true);
+    return reply;
+  }
+
+  #sweep(): void {
+    const nowMs = this.#runtime.clock.nowMs();
+    for (const client of this.#keys.values()) client.sweep(nowMs);
+    if (this.#keys.size > 0) this.#sweeper.runWithin(SWEEP_MS);
+  }
+
+  #context(): BackendContext {
+    return this.#shared ?? this.#newContext();
+  }
+
+  #newContext(): BackendContext {
+    const runtime = this.#runtime;
+    const { scope, connector, remote } = this.#settings;
+    const timeoutMs = remote?.timeoutMs ?? 0;
+    const probe = remote && connector.probe && ((signal: Signal) => this.#probe(signal));
+    return {
+      runtime,
+      scope,
+      timeoutMs,
+      connector,
+      sockets: this.#socketSource && new SocketBudget(this.#socketSource, runtime),
+      liveness: new Liveness(runtime.clock, timeoutMs, remote?.name ?? '', probe),
+      retry: new Retry(runtime),
+      retryAfter: this.#retryAfter,
+      renewer: new Renewer(runtime.clock),
+      window: remote && new Window(remote.maxUnanswered, timeoutMs),
+      finishFirst: (work) => {
+        if (this.#shared) this.#unfinished.add(work);
+        runtime.keepAlive(work.then(() => this.#unfinished.delete(work)));
+      },
+    };
+  }
+
+  /** During a pause that the backend asked for, not even a probe is sent. */
+  async #probe(signal: Signal): Promise<Failure | undefined> {
+    const { clock } = this.#runtime;
+    if (this.#retryAfter.leftMs(clock.nowMs()) > 0) return this.#retryAfter.failure;
+    const failure = await this.#settings.connector.probe?.(signal);
+    if (failure && isUnreachable(failure)) this.#retryAfter.note(failure, clock.nowMs());
+    return failure;
+  }
+}

@@ -1,0 +1,152 @@
+import type { BackendContext } from './context.ts';
+import { KeyLink, type LinkOwner } from './key-link.ts';
+import { Overflow } from './overflow.ts';
+import { PendingAcquire } from './pending-acquire.ts';
+import type { PendingRequest, Route } from './pending-request.ts';
+import type { Need, SocketBudget } from './socket-budget.ts';
+
+/** A key that is used again within this time is worth a socket. */
+const REPEAT_MS = 2000;
+const IDLE_SOCKET_MS = 30_000;
+
+/** An acquisition, as the choice of a link sees it. */
+export interface Routed {
+  readonly hasGrace: boolean;
+  /** Whether its key had been used lately when it began. */
+  readonly repeats: boolean;
+  /** The socket that it is on, if that can carry a request. */
+  readonly socket: KeyLink | undefined;
+  ownLink(): KeyLink;
+  join(socket: KeyLink): KeyLink;
+}
+
+/**
+ * Chooses HTTP or a socket for each request to one key of the service. A key's first use goes over kept-alive HTTP,
+ * which needs no handshake. A wait, a renewal, a grace or a key that repeats goes over a socket, which the key's
+ * acquisitions share. Whenever no socket can be had, HTTP does.
+ */
+export class Routes implements LinkOwner {
+  readonly key: string;
+  readonly context: BackendContext;
+  readonly #budget: SocketBudget;
+  #sockets: KeyLink[] = [];
+  #overflow: Overflow | undefined;
+  /** A first try over HTTP, and the later calls that must not overtake it on a socket. */
+  #firstTry: { request: PendingAcquire; behind: PendingAcquire[] } | undefined;
+  #usedAtMs = -Infinity;
+
+  constructor(key: string, context: BackendContext, budget: SocketBudget) {
+    this.key = key;
+    this.context = context;
+    this.#budget = budget;
+  }
+
+  /** Notes a use of the key, and returns whether the last was so recent that the key is worth a socket. */
+  noteUse(): boolean {
+    const nowMs = this.context.runtime.clock.nowMs();
+    const isRecent = nowMs - this.#usedAtMs < REPEAT_MS;
+    this.#usedAtMs = nowMs;
+    return isRecent && (this.#sockets.length > 0 || this.#budget.hasRoomToIdle);
+  }
+
+  /** When a holder that is on no socket could get one. It is `Infinity` if the budget has none. */
+  socketAtMs({ hasGrace }: Routed): number {
+    if (this.#sockets.some((socket) => socket.hasRoom)) return -Infinity;
+    const atMs = this.#budget.opensAtMs(hasGrace ? 'required' : 'holder');
+    return Math.max(atMs, this.#budget.source.restUntilMs);
+  }
+
+  /** Returns nothing if the request must wait in the client. */
+  choose(request: PendingRequest, user: Routed): Route | undefined {
+    if (request instanceof PendingAcquire) return this.#chooseForAcquire(request, user);
+    const { op } = request.message;
+    // A release needs no socket of its own.
+    const need = op === 'renew' ? (user.hasGrace ? 'required' : 'holder') : undefined;
+    return { link: this.#socketFor(request, user, need) ?? user.ownLink() };
+  }
+
+  movedOn(request: PendingRequest): void {
+    if (request.isOver) this.#overflow?.delete(request as PendingAcquire);
+    if (request !== this.#firstTry?.request) return;
+    const { request: first, behind } = this.#firstTry;
+    this.#firstTry = undefined;
+    for (const next of behind) {
+      if (first.isBusy && next.mayWait && !next.isOver) next.foundBusy();
+      next.dispatch();
+    }
+  }
+
+  socketChanged(socket: KeyLink, hasStalled = false): void {
+    if (socket.isClosed) this.#sockets = this.#sockets.filter((each) => each !== socket);
+    // Whatever killed one connection has probably killed its neighbours.
+    else if (hasStalled) for (const each of this.#sockets) each.retire();
+    this.#overflow?.wakeFirst();
+  }
+
+  /** Runs at each tick. It returns whether some socket must go on being pinged, because a grace depends on it. */
+  check(isHeartbeat: boolean): boolean {
+    this.#overflow?.pollIfDue();
+    const withGrace = this.#sockets.filter((socket) => socket.hasGrace);
+    for (const socket of withGrace) socket.checkByPing(isHeartbeat);
+    return withGrace.length > 0;
+  }
+
+  /** Closes the sockets that have long been idle, and returns whether nothing is left to remember. */
+  sweep(nowMs: number): boolean {
+    for (const socket of this.#sockets)
+      if (socket.users.length === 0 && nowMs - socket.idleSinceMs > IDLE_SOCKET_MS - 1000) socket.close();
+    return this.#sockets.length === 0 && nowMs - this.#usedAtMs >= REPEAT_MS;
+  }
+
+  close(): void {
+    for (const socket of this.#sockets) socket.close();
+  }
+
+  #chooseForAcquire(request: PendingAcquire, user: Routed): Route | undefined {
+    const { isNew, hasPlace } = request;
+    const { connector, isPreferred } = this.#budget.source;
+    request.isNew = false;
+    if (isNew && this.#firstTry) return void this.#firstTry.behind.push(request);
+    if (!hasPlace && request.mayWait && this.#overflow?.isAhead(request)) {
+      this.#overflow.add(request);
+      return void request.foundBusy();
+    }
+
+    const waits = request.isBusy && request.mayWait;
+    const waiterNeed = hasPlace ? 'required' : 'waiter';
+    const isWorthOne = user.repeats || isPreferred;
+    const need = user.hasGrace ? 'required' : waits ? waiterNeed : isWorthOne ? 'holder' : undefined;
+    const socket = this.#socketFor(request, user, need);
+    if (!socket && !request.willWait) {
+      if (isNew && connector) this.#firstTry = { request, behind: [] };
+      return { link: user.ownLink() };
+    }
+
+    const unreserve = socket ? undefined : this.#budget.reserve(waiterNeed);
+    if (!socket && !unreserve) {
+      this.#overflow ??= new Overflow(this.context.runtime);
+      return void this.#overflow.add(request);
+    }
+    this.#overflow?.delete(request);
+    if (socket) return { link: socket };
+    const free = () => {
+      unreserve?.();
+      this.#overflow?.wakeFirst();
+    };
+    return { link: user.ownLink(), free };
+  }
+
+  /** Without a `need`, only a socket that the acquisition is on already will do. */
+  #socketFor(request: PendingRequest, user: Routed, need: Need | undefined): KeyLink | undefined {
+    if (request.avoidsSocket) return undefined;
+    if (user.socket || !need) return user.socket;
+    const open = this.#sockets.find((socket) => socket.hasRoom);
+    if (open) return user.join(open);
+    const { connector } = this.#budget.source;
+    if (!connector || this.#budget.opensAtMs(need) > this.context.runtime.clock.nowMs()) return undefined;
+    const socket = new KeyLink(this, connector, true);
+    this.#sockets.push(socket);
+    this.#budget.add(socket);
+    return user.join(socket);
+  }
+}

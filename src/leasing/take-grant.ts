@@ -1,0 +1,92 @@
+/** The steps from a request for a key to a grant, or to the certainty that nothing is held. */
+import { LockError } from '../protocol/lock-error.ts';
+import { type Held, isHeld, type Terms } from '../protocol/messages.ts';
+import type { Acquisition, AcquisitionOwner } from './acquisition.ts';
+import { isUnreachable } from './connector.ts';
+import { errorOf } from './errors.ts';
+import type { Done, Grant, LockRequest, Ticket, WaitOptions } from './locker.ts';
+import { RenewingGrant } from './renewing-grant.ts';
+import { newId, waitBriefly } from './runtime.ts';
+import { MAX_EXPIRED_GRANTS, validUntil } from './validity.ts';
+
+/** A grant that ran out on its way here is asked for again. Even a call that cannot wait gets this many tries. */
+const MIN_TRIES = 3;
+
+/** What differs for a lease that the client means to keep. */
+export interface GrantKind<G extends Grant> {
+  keepMs?: number;
+  make(acquisition: Acquisition, terms: Terms, held: Held, sentAtMs: number): G;
+}
+
+const PLAIN: GrantKind<RenewingGrant> = {
+  make: (acquisition, terms, held, sentAtMs) =>
+    new RenewingGrant(acquisition, terms, held).start(held, sentAtMs),
+};
+
+export async function takeGrant<G extends Grant = RenewingGrant>(
+  client: AcquisitionOwner,
+  { mode, terms, autoRenew }: LockRequest,
+  wait: WaitOptions,
+  kind = PLAIN as GrantKind<Grant> as GrantKind<G>,
+): Promise<G | Done> {
+  const { runtime } = client.context;
+  const leftMs = (sentAtMs: number, held: Held) => validUntil(sentAtMs, held) - runtime.clock.nowMs();
+  const op = mode === 'me' ? 'acquire-for-me' : 'acquire-for-any';
+
+  for (let tries = 1; ; tries++) {
+    wait.signal?.throwIfAborted();
+    const acquisition = client.open(newId(runtime), terms.graceMs !== undefined);
+    const { id } = acquisition;
+    let { reply, sentAtMs, inDoubt } = await acquisition.send(
+      { op, id, ...terms, keepMs: kind.keepMs },
+      { wait },
+    ).answer;
+
+    // The renewal below holds up the whole queue for a round trip. A later start for the count may spare it.
+    // A lease with a grace can end long before its TTL, and then that renewal is what finds out.
+    if (autoRenew && !acquisition.hasGrace) sentAtMs = Math.max(sentAtMs, acquisition.grantedAfterMs);
+    if (isHeld(reply) && leftMs(sentAtMs, reply) < reply.ttlMs / 2 && !wait.signal?.aborted) {
+      // Validity counts from when the request was sent, so a long wait uses it up. A renewal restores it.
+      ({ reply, sentAtMs } = await acquisition.send({ op: 'renew', id }, { wait }).answer);
+      inDoubt = true;
+    }
+    if (isHeld(reply) && leftMs(sentAtMs, reply) > 0 && !acquisition.loss && !wait.signal?.aborted)
+      return kind.make(acquisition, terms, reply, sentAtMs);
+
+    if (isUnreachable(reply) && inDoubt && !wait.signal?.aborted) void cancel(acquisition);
+    else if (inDoubt || isHeld(reply)) await waitBriefly(runtime, cancel(acquisition));
+    else acquisition.close(true);
+
+    wait.signal?.throwIfAborted();
+    if (reply.status === 'done') return { done: true, value: reply.value };
+    if (!isHeld(reply) && reply.status !== 'not_held') throw errorOf(reply);
+    if (tries >= (runtime.clock.nowMs() >= wait.deadlineMs ? MIN_TRIES : MAX_EXPIRED_GRANTS))
+      throw new LockError(
+        'queue_full',
+        'Each grant ran out before it arrived. Raise ttlMs above the round trip.',
+      );
+    wait.onWaiting?.(true);
+  }
+}
+
+export async function resumeGrant(
+  client: AcquisitionOwner,
+  ticket: Ticket,
+  wait: WaitOptions,
+): Promise<Grant> {
+  const { id, fence, terms } = ticket;
+  const acquisition = client.open(id, terms.graceMs !== undefined);
+  const { reply, sentAtMs } = await acquisition.send({ op: 'renew', id }, { wait }).answer;
+  if (isHeld(reply) && reply.fence === fence) return PLAIN.make(acquisition, terms, reply, sentAtMs);
+  acquisition.close(reply.status === 'not_held');
+  wait.signal?.throwIfAborted();
+  throw isHeld(reply) ? new LockError('lease_lost', 'The lease ended. Acquire again.') : errorOf(reply);
+}
+
+/** Ends an acquisition that nobody will use, whether it waits, was granted this instant, or is still on its way. */
+function cancel(acquisition: Acquisition): Promise<void> {
+  const { answer } = acquisition.send({ op: 'release', id: acquisition.id, unused: true }, { patienceMs: 0 });
+  const cancelling = answer.then(({ reply }) => acquisition.close(!isUnreachable(reply)));
+  acquisition.context.finishFirst(cancelling);
+  return cancelling;
+}
