@@ -124,24 +124,29 @@ function runWait<T>(
   { waitMs = DEFAULT_WAIT_MS, signal: callerSignal, onQueued }: CallOptions,
   run: (wait: WaitOptions) => Promise<T>,
 ): Promise<T> {
-  return lifetime.wait(callerSignal, (signal) => {
-    const wait: WaitOptions = {
+  return new Promise<T>((resolve, reject) => {
+    const signal = lifetime.startWait(callerSignal);
+    const fail = (error: unknown) => {
+      lifetime.endWait(signal);
+      reject(signal.aborted ? error : lifetime.explain(keys, error));
+    };
+    const running = run({
       deadlineMs: host.clock.nowMs() + waitMs,
       outlastOutage: waitMs === Infinity,
       signal,
       onQueued: onQueued && ((position) => tell(onQueued, position)),
-    };
-    const running = run(wait);
-    // After an abort, each layer waits briefly for its own clean-up. The caller waits that long only once.
-    return new Promise<T>((resolve, reject) => {
-      running.then(resolve, (error) => reject(signal.aborted ? error : lifetime.explain(keys, error)));
-      onAbort(signal, (reason) =>
-        waitBriefly(
-          host,
-          lifetime.track(() => running),
-        ).then(() => reject(reason)),
-      );
     });
+    running.then((result) => {
+      lifetime.endWait(signal);
+      resolve(result);
+    }, fail);
+    // After an abort, each layer waits briefly for its own clean-up. The caller waits that long only once.
+    onAbort(signal, (reason) =>
+      waitBriefly(
+        host,
+        lifetime.track(() => running),
+      ).then(() => fail(reason)),
+    );
   });
 }
 

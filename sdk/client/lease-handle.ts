@@ -117,7 +117,7 @@ export class LeaseHandle {
   }
 
   asLease(): Lease {
-    return this.#leaseWith({ key: this.#firstKey, fence: this.grant.fence });
+    return Object.assign(this.#newLease(false), { key: this.#firstKey, fence: this.grant.fence });
   }
 
   asMultiLease(): MultiLease {
@@ -126,10 +126,7 @@ export class LeaseHandle {
       if (!part) throw new LockError('invalid', `${quote(String(key))} is not one of this lease's keys.`);
       return part.fence;
     };
-    return this.#leaseWith({
-      keys: Object.freeze([...this.#keys]),
-      fenceOf,
-    });
+    return Object.assign(this.#newLease(true), { keys: Object.freeze([...this.#keys]), fenceOf });
   }
 
   /** Most holders never read their signal, so it is made on the first read. */
@@ -245,9 +242,9 @@ export class LeaseHandle {
     return this.#parts[this.#keys.indexOf(key)];
   }
 
-  #leaseWith<Own extends object>(own: Own): Own & Omit<Lease, 'key' | 'fence'> {
+  #newLease(isMulti: boolean): Omit<Lease, 'key' | 'fence'> {
     const handle = this;
-    const lease: Own & Omit<Lease, 'key' | 'fence' | 'signal'> & HasHandle = {
+    const lease: Omit<Lease, 'key' | 'fence' | 'signal'> & HasHandle = {
       scope: this.grant.scope,
       release() {
         return handle.#releaseFirst({});
@@ -263,7 +260,7 @@ export class LeaseHandle {
         return handle.#holdFor(source) as never;
       },
       detach() {
-        return handle.#detach('keys' in own);
+        return handle.#detach(isMulti);
       },
       async [asyncDispose]() {
         await handle.release({});
@@ -271,7 +268,6 @@ export class LeaseHandle {
       [handleOf]() {
         return handle;
       },
-      ...own,
     };
     return Object.defineProperty(lease, 'signal', lazySignal) as typeof lease & Pick<Lease, 'signal'>;
   }

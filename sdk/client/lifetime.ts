@@ -1,5 +1,5 @@
 import type { Grant } from '../../src/leasing/locker.ts';
-import { Abort, onAbort, type Runtime, type Signal } from '../../src/leasing/runtime.ts';
+import { Abort, type Cancel, onAbort, type Runtime, type Signal } from '../../src/leasing/runtime.ts';
 import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
 import type { ReleaseOptions } from '../../src/protocol/messages.ts';
 import { quote } from '../../src/protocol/text.ts';
@@ -24,8 +24,7 @@ const FIRST_SWEEP_SIZE = 64;
 export class Lifetime {
   readonly #runtime: Runtime;
   readonly #isNested: (() => boolean) | undefined;
-  /** Each with whether it is nested. */
-  readonly #waits = new Map<Abort, boolean | undefined>();
+  readonly #waits = new Map<Abort, { isNested: boolean | undefined; unlisten: Cancel | undefined }>();
   readonly #leases = new Set<OpenLease>();
   #calls = 0;
   #sweepSize = FIRST_SWEEP_SIZE;
@@ -61,17 +60,27 @@ export class Lifetime {
 
   /** Passes `run` a signal that aborts with the caller's, or when the client closes. */
   async wait<T>(signal: Signal | undefined, run: (signal: Signal) => Promise<T>): Promise<T> {
-    if (this.#refuses()) throw this.#closed;
-    signal?.throwIfAborted();
-    const ended = new Abort();
-    const unlisten = onAbort(signal, (reason) => ended.abort(reason));
-    this.#waits.set(ended, this.#isNested?.());
+    const ended = this.startWait(signal);
     try {
       return await run(ended);
     } finally {
-      this.#waits.delete(ended);
-      unlisten();
+      this.endWait(ended);
     }
+  }
+
+  /** The two halves of `wait`, for a caller that has a promise of its own already. */
+  startWait(signal: Signal | undefined): Abort {
+    if (this.#refuses()) throw this.#closed;
+    signal?.throwIfAborted();
+    const ended = new Abort();
+    const unlisten = signal && onAbort(signal, (reason) => ended.abort(reason));
+    this.#waits.set(ended, { isNested: this.#isNested?.(), unlisten });
+    return ended;
+  }
+
+  endWait(ended: Abort): void {
+    this.#waits.get(ended)?.unlisten?.();
+    this.#waits.delete(ended);
   }
 
   add(lease: OpenLease): void {
@@ -112,7 +121,7 @@ export class Lifetime {
     this.#idle ??= new Promise((resolve) => {
       this.#onIdle = resolve;
     });
-    for (const [wait, isNested] of [...this.#waits]) if (!isNested) wait.abort(this.#closed);
+    for (const [wait, { isNested }] of [...this.#waits]) if (!isNested) wait.abort(this.#closed);
     const cancel = this.#runtime.clock.after(drainMs, () => this.#abort());
     if (drainMs === 0) this.#abort();
     this.checkIdle();

@@ -6,9 +6,13 @@ import { checkScope, type Locker, layer } from '../../src/leasing/locker.ts';
  */
 export function withMinScope(inner: Locker): Locker {
   return layer(inner, {
-    async acquire(request, wait) {
-      inner.checkTerms?.(request.terms);
-      return await inner.acquire(checkScope(inner, request), wait);
+    acquire(request, wait) {
+      try {
+        inner.checkTerms?.(request.terms);
+        return inner.acquire(checkScope(inner, request), wait);
+      } catch (error) {
+        return Promise.reject(error);
+      }
     },
   });
 }

@@ -10,13 +10,13 @@ import type { Platform } from './platform.ts';
 import { processEnv } from './process-env.ts';
 
 let entropy: Uint8Array = new Uint8Array(0);
+let used = 0;
 
 /** Draws in batches, because Node's cost for a draw is mostly the call. */
 function randomBytes(length: number): Uint8Array {
-  if (entropy.length < length) entropy = systemRandomBytes(2048 + length);
-  const bytes = entropy.subarray(0, length);
-  entropy = entropy.subarray(length);
-  return bytes;
+  if (used + length > entropy.length) [entropy, used] = [systemRandomBytes(8192 + length), 0];
+  used += length;
+  return entropy.subarray(used - length, used);
 }
 
 function defaultOwner(): string | undefined {

@@ -7,10 +7,10 @@ export type EndReason = LossReason | 'released';
 export class EndedIds {
   // Two generations: dropping the older one whole is cheaper than dropping an id each time.
   #newer = new Map<string, EndReason>();
-  #older = new Map<string, EndReason>();
+  #older: Map<string, EndReason> | undefined;
 
   get(id: string): EndReason | undefined {
-    return this.#newer.get(id) ?? this.#older.get(id);
+    return this.#newer.get(id) ?? this.#older?.get(id);
   }
 
   add(id: string, reason: EndReason): void {

@@ -115,6 +115,10 @@ export class KeyState {
     return this.holders.size < MAX_HOLDERS && this.#heldWeight + weight <= smallest;
   }
 
+  hasSocket(socket: string | null): boolean {
+    return this.#bySocket.has(socket as string);
+  }
+
   onSocket(socket: string): (Holder | Waiter)[] {
     return [...(this.#bySocket.get(socket) ?? [])];
   }

@@ -25,7 +25,11 @@ export function withPrefix(inner: Locker, prefix = ''): Locker {
 
   return layer(inner, {
     acquire(request, wait) {
-      return onKey(request.key, (key) => inner.acquire({ ...request, key }, wait), wait.signal);
+      return onKey(
+        request.key,
+        (key) => inner.acquire(prefix ? { ...request, key } : request, wait),
+        wait.signal,
+      );
     },
     // A ticket already has the backend's key.
     resume(ticket, wait) {

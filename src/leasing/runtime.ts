@@ -1,5 +1,3 @@
-import { toBase64Url } from '../protocol/text.ts';
-
 export type Cancel = () => void;
 
 export interface Clock {
@@ -47,8 +45,14 @@ export function systemRandomBytes(length: number): Uint8Array {
   return crypto.getRandomValues(new Uint8Array(length));
 }
 
+const ID_LENGTH = 24;
+const ID_LETTERS = 'ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_';
+
+/** Returns 144 random bits, in base64url. */
 export function newId({ randomBytes }: Pick<Runtime, 'randomBytes'>): string {
-  return toBase64Url(randomBytes(18));
+  const codes: number[] = [];
+  for (const byte of randomBytes(ID_LENGTH)) codes.push(ID_LETTERS.charCodeAt(byte % 64));
+  return String.fromCharCode(...codes);
 }
 
 /** Doubles from `firstMs` up to `mostMs`, less up to half at random, so that clients spread out. */

@@ -64,9 +64,8 @@ export class MemoryKeys {
     });
     this.#lastFence = Math.max(this.#lastFence, state.lastFence);
     for (const send of sends) listeners.get(send.socket)?.receive(send);
-    for (const name of [from?.name, ...sends.map((send) => send.socket)]) {
-      if (name && state.onSocket(name).length === 0) listeners.delete(name);
-    }
+    for (const { socket } of sends) if (!state.hasSocket(socket)) listeners.delete(socket);
+    if (from && !state.hasSocket(from.name)) listeners.delete(from.name);
     if (this.#watches.size > 0 && holders.length > 0) {
       for (const listener of this.#watches.get(key) ?? []) listener(report(state, nowMs));
     }
