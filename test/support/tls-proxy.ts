@@ -1,0 +1,39 @@
+import { once } from 'node:events';
+import { request } from 'node:http';
+import { createSecureServer } from 'node:http2';
+import { connect } from 'node:net';
+import { pipeline } from 'node:stream';
+import { onTestFinished } from 'vitest';
+import { makeCertificate } from './certificates.ts';
+
+/**
+ * A proxy that ends TLS in front of the service, as Cloudflare does. It offers HTTP/2, with WebSockets over it, and
+ * HTTP/1.1. `upgrades` counts the sockets that it has passed on.
+ */
+export async function tlsProxy(target: { port: number }) {
+  const { key, cert, certFile } = makeCertificate();
+  const counts = { upgrades: 0 };
+  const options = { key, cert, allowHTTP1: true, settings: { enableConnectProtocol: true } };
+  const server = createSecureServer(options, (incoming, response) => {
+    const headers = Object.fromEntries(Object.entries(incoming.headers).filter(([name]) => name[0] !== ':'));
+    const to = { host: '127.0.0.1', port: target.port, path: incoming.url, method: incoming.method, headers };
+    const passed = request(to, (reply) => reply.pipe(response.writeHead(reply.statusCode)));
+    incoming.pipe(passed.on('error', () => response.destroy()));
+  });
+  server.on('upgrade', (incoming, client) => {
+    counts.upgrades++;
+    const service = connect(target.port, '127.0.0.1');
+    const headers = Object.entries(incoming.headers).map(([name, value]) => `${name}: ${value}\r\n`);
+    service.write(`GET ${incoming.url} HTTP/1.1\r\n${headers.join('')}\r\n`);
+    pipeline(client, service, client, () => {});
+  });
+  const connections = new Set();
+  server.on('connection', (connection) => connections.add(connection));
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => {
+    server.close();
+    for (const connection of connections) connection.destroy();
+  });
+  const { port } = server.address();
+  return { port, url: `https://127.0.0.1:${port}`, certFile, counts };
+}
