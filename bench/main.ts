@@ -1,3 +1,45 @@
+// Each system is warmed up first. Then the systems take turns within each round, in an order that rotates. A round
+// opens with an uncounted lead-in, in which callers connect and the queue fills, and waits still open at its end are
+// followed to their grant. All servers stay up throughout, so the workloads that leave many alarms behind come last.
+// - `herdlock`: the built SDK against `herdlock serve`. `timeoutMs` is 30 s, so that a saturated machine is not taken
+//   for an outage.
+// - `herdlock-grace-0`: the same with `graceMs: 0`.
+// - `herdlock-keep`: `herdlock` with `keepMs: 1000`. A cycle on a kept key is granted and released in the client, and
+//   writes nothing.
+// - `herdlock-sqlite`, `herdlock-memory`: the SDK on its local backends.
+// - `herdlock-postgres` and its like: the SDK on that database, by URL. Postgres and MariaDB sync each commit, and
+//   Redis does not.
+// - `pg_advisory_lock`, `GET_LOCK`: the database's own lock, on one connection for each client. It writes nothing,
+//   and has no lease or fence.
+// - `memcached-add`: `add` every 10 ms until it succeeds, and `delete` to release.
+// - `redis-semaphore`: that package on one Redis, polling every 10 ms.
+// - `redlock`: `@sesamecare-oss/redlock` on one Redis, with `retryDelay: 10` and `retryJitter: 10`.
+// - `…-fsync`: the same with `appendfsync always`. Without it, Redis can forget a grant in a crash.
+// - `etcd`: the lock service of one etcd member, over gRPC, with one lease per client.
+// - `poolcounterd`: MediaWiki's daemon, which keeps nothing on disk.
+// - `floor`: a bare Durable Object on the same workerd, flags and storage, which writes one row for each message and
+//   replies. It excludes nobody: it shows what the platform costs.
+// - `floor-alarm`: the same, which also sets one alarm to erase itself.
+// - `proper-lockfile`: that package, polling every 10 ms.
+// - `async-mutex`: that package's `Mutex`, which has no leases, fences or deadlines to keep.
+// - `eight-keys-20ms`: The same eight keys each time, so that Herdlock has its sockets; `eight-new-keys-20ms` has
+//   none. Redlock takes them in one script, etcd one after another.
+// - `alternating-20ms`: Each client asks only when the other's release has been acknowledged, which is the worst case
+//   for `keepMs`.
+// - `crash`: The holder is a process that is killed 200 ms after its grant, with one client waiting.
+// - `databases-queue-2ms`: The queue is filled with one caller from each client in turn, so that every hand-over goes
+//   to another client.
+// - `herd`: 1,000 clients call `singleflight`, or `ACQ4ANY`. Once 999 wait, the computation ends, and the clock runs
+//   until all have returned. The floor writes once and sends one word to 1,000 sockets.
+// - `new-key`, `new-key-20ms`: The client has been used before, but never the key. The floor is called over
+//   kept-alive HTTP.
+// - `parallel`: One client runs 1,000 callers, each on a key of its own that it has used before.
+//
+// To price waiting, 999 clients queue behind one holder and stay idle for 13 s. The rows written meanwhile are
+// charged to them. Counting starts once the long hold has put the key on the board, which costs a row and a few
+// alarms whether or not anyone waits. The object counts as hibernating if its constructor runs again at the next
+// request and it still knows every waiter.
+
 import { parseArgs } from 'node:util';
 import { writeDocs } from './report/docs.ts';
 import { costTable, resultTables, targetTable } from './report/tables.ts';

@@ -7,6 +7,9 @@ import { costTable, resultTables, targetTable } from './tables.ts';
 
 const CHART = '![Throughput and waiting time of Herdlock and other locks](performance.svg)';
 
+/** The page has the tables of these workloads. The benchmark prints the others. */
+const MAIN_WORKLOADS = ['contended-20ms', 'alone', 'databases-2ms'];
+
 export function replaceBetweenMarkers(page: string, name: string, text: string): string {
   const [opening, closing] = [`<!-- bench:${name} -->`, `<!-- /bench:${name} -->`];
   const start = page.indexOf(opening);
@@ -18,8 +21,9 @@ export function replaceBetweenMarkers(page: string, name: string, text: string):
 export function writeDocs(results: Results): void {
   const path = join(ROOT, 'docs', 'performance.md');
   const skipped = results.skipped.map((text) => `Not measured: ${text}`);
+  const workloads = results.workloads.filter(({ name }) => MAIN_WORKLOADS.includes(name));
   const sections = {
-    results: [CHART, resultTables(results), ...skipped].join('\n\n'),
+    results: [CHART, resultTables({ ...results, workloads }), ...skipped].join('\n\n'),
     targets: targetTable(results),
     cost: costTable(results),
   };

@@ -1,3 +1,7 @@
+// The built `LockObject` runs inside a wrapper that counts what Cloudflare bills, over 1,000 cycles on one key, or
+// 200 with `keepMs`. A put, a delete, `deleteAll` and each change of the alarm count as one row, and an SQL statement
+// as the rows that it reports. Requests are HTTP calls, socket handshakes and alarms.
+
 import type { Usage } from '../results.ts';
 
 /** Cloudflare's list prices for Durable Objects, in dollars a million. A second awake is billed at 128 MB. */

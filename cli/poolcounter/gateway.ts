@@ -1,3 +1,25 @@
+// The gateway differs from poolcounterd on purpose. Each line has the case, what the daemon does, what the gateway
+// does, and why.
+// - A holder disconnects while both kinds wait: Serves `ACQ4ME` waiters first: Serves the oldest waiter: A key has
+//   one queue, which nobody passes.
+// - Clients give one key different `workers`: Each is judged by its own: The smallest among the holders binds all,
+//   and `maxqueue − workers` limits the waiters: A holder's limit is a promise to that holder.
+// - Very large numbers: No limit, but they wrap at 32 bits: At most 1,000 holders, 10,000 waiters (1,000 of them
+//   `ACQ4ANY`) and 24 hours: The service's limits.
+// - A command split over packets, or several in one: Loses them: Serves them: TCP keeps no boundaries.
+// - A waiter sends another command: Forgets its timeout: Keeps it: Every wait must end.
+// - A waiter sends `RELEASE`: Sends others a false `DONE`: Ends the wait; `RELEASED`: No work was done.
+// - The service cannot be used: `ERROR UNAVAILABLE`, `ERROR UNAUTHORIZED` or `ERROR FORBIDDEN`: MediaWiki then does
+//   the work without a lock.
+// - A lock is lost, by force or with the link to the service: Logs it; its `RELEASE` gets `RELEASED`, and sends no
+//   `DONE`: On `NOT_LOCKED`, MediaWiki believes that it still holds.
+// - A client has hung up, and its acquire was held back for over a second: `TIMEOUT`, without asking the service:
+//   Abandoned commands must not lengthen a busy key's line.
+// - A waiter disconnects, and the service takes over 250 ms to confirm: Frees its place before any later command: The
+//   key's next command may still find the place taken: A silent link must not hold up the key.
+// - `STATS`: Covers every client: Covers this gateway's clients. For work finished elsewhere, `gained time` counts
+//   the wait.: Add up the gateways for the whole.
+
 import { once } from 'node:events';
 import { type AddressInfo, createServer, type Socket } from 'node:net';
 import type { Shared } from './client.ts';

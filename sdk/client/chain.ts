@@ -2,6 +2,9 @@
  * Nested locks. A chain is a call's `work` and all that it goes on to call, which `AsyncLocalStorage` follows
  * across every `await`. A request for a key that its own chain holds never reaches the backend: it borrows the
  * chain's grant.
+ *
+ * The outer call decides how the lease is renewed and whether it ends in `done`. Its loss reaches the nested calls.
+ * While they share it, it cannot be detached.
  */
 import { covers, type Grant, type Locker, layer } from '../../src/leasing/locker.ts';
 import { aboutKey, LockError } from '../../src/protocol/lock-error.ts';

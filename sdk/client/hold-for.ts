@@ -1,4 +1,8 @@
-/** Ties a stream to a lease: the lease lasts until the stream is over, and the stream fails if the lease does. */
+/**
+ * Ties a stream to a lease: the lease lasts until the stream is over, and the stream fails if the lease does.
+ *
+ * A cancelled stream keeps the key until its source has cleaned up. A generator gets there at its next `yield`.
+ */
 import { Abort, type Cancel, type Clock, onAbort, type Signal } from '../../src/leasing/runtime.ts';
 import { LockError } from '../../src/protocol/lock-error.ts';
 import { duration } from '../../src/protocol/text.ts';

@@ -1,6 +1,9 @@
 /**
  * Merges one client's single-flight calls for a key into one flight. One caller leads: its work and options are
  * used. Each caller keeps its own deadline and signal, and the flight keeps its place while any of them is left.
+ *
+ * If the first caller's `signal` aborts before its work starts, or aborts and the work then throws, the next caller's
+ * `work` runs, under a lease on its own options. It keeps the place in the queue if those are the same.
  */
 import { type Done, isDone } from '../../src/leasing/locker.ts';
 import { Abort, type Cancel, onAbort, type Signal, waitBriefly } from '../../src/leasing/runtime.ts';

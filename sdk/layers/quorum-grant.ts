@@ -1,3 +1,13 @@
+// A quorum has two weak spots, both of availability and neither of exclusion.
+//
+// A lease is lost if a second member stays down past its TTL before the first is regained. Regaining takes up to six
+// seconds from a member's return, and longer if another caller got there first, so leave 20 s between restarts. A
+// lease with `autoRenew: false` regains nothing.
+//
+// A member that was down during a release comes back still holding that lease. The client that released it keeps
+// trying to tell it; if that client is gone, callers may wait there for the rest of the TTL. Those that already have
+// a majority wait half a second.
+
 import { GrantSet } from '../../src/leasing/grant-set.ts';
 import { type Grant, grantOf, type LockRequest } from '../../src/leasing/locker.ts';
 import { backOffMs, onAbort, type Runtime, sleep } from '../../src/leasing/runtime.ts';

@@ -1,4 +1,18 @@
 // `npm run chaos`. Exits with 0 if every check holds, 1 if one does not, and 64 on bad flags.
+//
+// Four client processes update a fenced store under locks from a real `herdlock serve`, each through a proxy that
+// cuts and silences its connections, or only its sockets, or only those that are open. Holders are paused between
+// their read and their write until their lease has passed on. The service and the holders are also killed with
+// SIGKILL.
+//
+// A checker reads the history. It fails the run if an acknowledged update was lost, a fence fell, a lease or a wait
+// ended at the wrong time, holders exceeded the limit where `graceMs` does not allow it, or a client gave up on the
+// service without an outage.
+//
+// One key is taken in bursts with `keepMs`, and by plain calls between them. The checker cannot see when a recall
+// arrives, so it allows a keeper a TTL and 50 ms from when a waiter queued.
+//
+// The seed fixes the schedule of faults, but not how the processes interleave. SIGKILL does not test a power cut.
 import { randomInt } from 'node:crypto';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { constants, tmpdir } from 'node:os';

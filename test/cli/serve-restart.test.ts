@@ -87,5 +87,5 @@ test('an untested version of workerd gets a warning, and serves', async () => {
 
 test('the version that these tests run on counts as tested, and the docs name each that does', () => {
   expect(TESTED_WORKERD).toContain(workerd.version);
-  for (const version of TESTED_WORKERD) expect(readFileSync('docs/serve.md', 'utf8')).toContain(version);
+  for (const version of TESTED_WORKERD) expect(readFileSync('docs/deployment.md', 'utf8')).toContain(version);
 });

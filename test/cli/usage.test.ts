@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
 import { serve } from '../support/serve.ts';
 import { herdlock, ONE_LINE, scratchFolder } from './herdlock.ts';
@@ -12,10 +12,8 @@ test('every command has help with an example, and the docs know each flag', asyn
     const { code, stdout } = await herdlock([name, '--help']).ended;
     expect(code).toBe(0);
     expect(stdout).toMatch(new RegExp(`Examples?:\\n.*herdlock ${name}`));
-    const hasOwnPage = existsSync(`docs/${name}.md`);
-    if (!hasOwnPage && !manual.includes(`## ${name}\n`)) continue;
-    const page = hasOwnPage ? readFileSync(`docs/${name}.md`, 'utf8') : manual;
-    for (const [flag] of stdout.matchAll(/(?<=^ {2})--[a-z-]+/gm)) expect(page).toContain(flag);
+    if (!manual.includes(`## ${name}\n`)) continue;
+    for (const [flag] of stdout.matchAll(/(?<=^ {2})--[a-z-]+/gm)) expect(manual).toContain(flag);
   }
 });
 

@@ -99,7 +99,7 @@ test.for(['with no set-up', 'against the service'])("the README's program runs %
 });
 
 test("the SQL for fences refuses an old holder's write, even before the new holder has written", () => {
-  const [create, read, write] = docBlocks('docs/guarantees.md').filter(({ language }) => language === 'sql');
+  const [create, read, write] = docBlocks('docs/concepts.md').filter(({ language }) => language === 'sql');
   using db = new DatabaseSync(':memory:');
   db.exec(`${create.code} INSERT INTO invoices (id, total) VALUES (1, 10)`);
   const [old, next] = [1_798_185_600_000_000, 1_798_185_600_000_001];

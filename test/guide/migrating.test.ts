@@ -4,7 +4,7 @@ import { expect } from 'vitest';
 import { test } from '../sdk/service-test.ts';
 import { docBlocks } from '../support/doc-blocks.ts';
 
-const examples = docBlocks('docs/migrating.md').filter(({ language }) => language === 'ts');
+const examples = docBlocks('docs/integrations.md').filter(({ heading }) => heading === 'Web Locks');
 
 test.for(examples)(
   'the example under $heading prints what its comments say',

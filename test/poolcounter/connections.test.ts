@@ -15,7 +15,7 @@ async function clients(count) {
 }
 
 test("the manual's first example gets the replies that it shows", async () => {
-  const [{ code }] = docBlocks('docs/poolcounter.md');
+  const { code } = docBlocks('docs/cli.md').find(({ heading }) => heading === 'poolcounter');
   const [client] = await clients(1);
   client.socket.end(/printf '(.*)'/.exec(code)[1].replaceAll('\\n', '\n'));
   await once(client.socket, 'close');

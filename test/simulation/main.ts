@@ -1,3 +1,17 @@
+// The real SDK, router, object logic and rules run on a virtual clock and network, with every kind of lock and call,
+// a memory fallback, `failover` and `quorum`. Each seed is a storm of twelve seconds on a few keys: lost, late and
+// repeated requests, broken and half-open sockets, paused and killed clients, hibernation, restarts, late alarms,
+// failed writes, and two instances of one object. Clocks drift by up to 2%, and the service's steps by up to 10 ms
+// forward and 500 ms back. Separate checks follow the promises throughout, and then see that everything drains. A
+// fifth of the seeds have only faults that are no outage: blips, blocked sockets, a slow service, a stalled client,
+// and connections that die silently.
+//
+// In about half of the seeds, some clients also take keys in bursts with `keepMs`. Each grant that a client makes
+// itself is held against the frames that have reached it: its fence, the bound above, and the limit on silence.
+//
+// Storage, the output gate, alarms and sockets are a model, built from Cloudflare's documentation and from runs on
+// workerd. SQLite, scoped tokens, the pool and the command line are not simulated; they have tests on real processes.
+
 import { parseArgs } from 'node:util';
 import { runSeed } from './run-seed.ts';
 import { describeFailure, Totals } from './totals.ts';

@@ -1,10 +1,9 @@
-import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
 import { docBlocks } from '../support/doc-blocks.ts';
 import { rowsIn, test } from './file-test.ts';
 
-const examples = docBlocks('docs/sqlite.md').filter(({ language }) => language === 'ts');
+const examples = docBlocks('docs/backends.md').filter(({ heading }) => heading === 'SQLite');
 
 test.for(examples)(
   'the example under $heading takes a lock and exits',
@@ -16,7 +15,6 @@ test.for(examples)(
     );
     const child = launch(script, folder);
     expect([await child.exited, child.stderr()]).toEqual([0, '']);
-    const [path] = ['locks.db', 'app.db'].map((name) => join(folder, name)).filter(existsSync);
-    expect(rowsIn(path, 'keys')).toBe(1);
+    expect(rowsIn(join(folder, 'locks.db'), 'keys')).toBe(1);
   },
 );

@@ -60,7 +60,7 @@ for (const product of PRODUCTS) {
 
     if (product === 'mysql') {
       test("the page's program takes a lock and exits", async ({ launch }) => {
-        const { code } = docBlocks('docs/databases.md').find(({ language }) => language === 'ts');
+        const { code } = docBlocks('docs/backends.md').find(({ language }) => language === 'ts');
         const script = code
           .replace(
             "import { createLocks } from 'herdlock';",

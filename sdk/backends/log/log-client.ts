@@ -1,3 +1,21 @@
+// The database knows nothing of locks. It keeps a log for each key, puts the clients' commands in order, and stamps
+// them with the time. Each client replays the log through the service's own rules, so a call is one round trip and
+// never conflicts with another. A release carries the new lines to the next waiter. Waiting clients also write every
+// 5 s, which makes up for a lost wake-up, and a snapshot regularly replaces the older lines. Every client of a key
+// reads all of its lines, so a cycle costs more as clients are added, but not as their queues grow.
+//
+// A log is named by the first 32 characters of its key's SHA-256, in base64url, so the database never sees a key, and
+// `herdlock status` needs one. It does see owners, shared results and lease ids: whoever can read a log can release
+// its leases. An idle log is deleted five minutes after its longest lease could have ended, by the next client to
+// write in Postgres and MySQL, and by expiry in Redis. Memcached keeps one for a day.
+//
+// The rules are part of the stored format, because clients that read one log differently could both grant. A client
+// that meets a newer format fails with `invalid`, and names it.
+//
+// A client whose wake-up connection is cut polls until it has opened another. If another client notices first, it is
+// taken for dead: its waits go to the back of the queue, and a lease with `graceMs` lasts only if it is renewed
+// within that grace.
+
 import { report } from '../../../src/core/report.ts';
 import type { Send } from '../../../src/core/turn.ts';
 import { CLOSED, type LinkEvents, unreachable } from '../../../src/leasing/connector.ts';

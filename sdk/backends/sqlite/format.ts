@@ -1,4 +1,19 @@
-/** The stored format, which docs/sqlite.md describes. Any change to it needs a new number. */
+/**
+ * Any change to the stored format needs a new number.
+ *
+ * This is format 1. Times are milliseconds of the file's time. The repository's `test/sqlite/format-1.sql` has the
+ * schema and sample rows.
+ * - `herdlock_meta`: file: `format`; `serial`, the last number given to a key or a letter; `boot` and `offset_ms`,
+ *   which anchor the clock; `now_ms`, the time of the last write.
+ * - `herdlock_keys`: key in use: `id`; `key`, as a JSON string; `version`, raised by each write; `last_fence`;
+ *   `next_place` in the queue; `used_ms`; `due_ms`, its next deadline or its removal.
+ * - `herdlock_claims`: holder or waiter: `key_id`; `id`; the key's `version` when the row last changed; `socket`, as
+ *   `session.number`; `claim`, as JSON. An ended claim keeps its row for 512 versions, with no `claim` and the reason
+ *   in `ended`, so a process reads only what changed since it last looked.
+ * - `herdlock_sessions`: connection: `name`; `thread`, its identity as JSON; `heard_ms`, refreshed every 5 s while it
+ *   waits.
+ * - `herdlock_mail`: batch of replies: `session`; `serial`; `letter`, as JSON.
+ */
 import type { Connection } from './connection.ts';
 import { unusable } from './faults.ts';
 

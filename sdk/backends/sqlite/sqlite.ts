@@ -1,3 +1,10 @@
+// A release wakes only the next holder's process, through a file that it watches in `-wake`. A waiter also looks
+// every 100 ms, or every 10 ms if it can get no watcher.
+//
+// A waiting process looks for deaths every 100 ms, and less often once more than 20 share the file. It acts only on
+// proof. On Linux, where the tests run, `/proc` proves it for a zombie, a reused pid and a worker thread that ended.
+// Elsewhere those three count as stopped.
+
 import { resolve } from 'node:path';
 import { LockError } from '../../../src/protocol/lock-error.ts';
 import { field, isRecord, optional, readOptions, record } from '../../../src/protocol/schema.ts';

@@ -1,4 +1,12 @@
-/** The types of the Web Locks API, which Node's and Workers' types may lack, and its rules for arguments. */
+/**
+ * The types of the Web Locks API, which Node's and Workers' types may lack, and its rules for arguments.
+ *
+ * Where this differs from the standard, beyond what the manual says:
+ * - Names: Any string will do. One that cannot be a key (empty, not well-formed, or over 1,024 bytes with the prefix)
+ *   locks a key made of `-` and its hash.
+ * - Over plain HTTP: A manager has one waiter for a name at the service at a time, so other clients can pass the
+ *   rest. `ifAvailable` behind that waiter takes 2 s to say no.
+ */
 import { isRecord } from '../../../src/protocol/schema.ts';
 import type { Lease } from '../../client/lease.ts';
 

@@ -1,3 +1,15 @@
+// Durable Objects cannot be listed, so a busy key reports itself to one more object, the board. It reports from a
+// timer, never on the way to a grant, and at most once a second. A stuck key has nothing new to say, and hibernates.
+// The board therefore never drops a key for silence: it asks the key.
+//
+// The board's storage is in format 1: a row `{ format, summary, heardAtMs }` under each listed key's name, and one
+// with `missingUntilMs` under the empty name once a key has found no room.
+//
+// The list is about a second behind, and up to five when a report was lost. A queue that lasts under a second may
+// never show. A full board drops the keys with the shortest queues, whatever their prefix; each returns with its next
+// report. A stuck key may not report until its lease ends, so `full` stays set for as long as that lease had left,
+// and up to a minute more. A chosen key's own status is always exact.
+
 import type { Clock } from '../../leasing/runtime.ts';
 import type { Reply } from '../../protocol/messages.ts';
 import { type BusyKey, type BusyKeys, byUrgency, REPEAT_MS, type Summary, summarize } from './busy-key.ts';

@@ -6,6 +6,10 @@
  * The two can disagree for an innocent reason: during a deploy one is newer than the other, and a Worker may hand
  * the router a secret from elsewhere. So the object refuses only a secret that it once had. A socket that it cannot
  * judge is served for a while and then closed, which sends its client through the router again.
+ *
+ * If an object cannot tell which of its secrets admitted a socket, it serves the socket for ten minutes. Then it
+ * closes it at its next request, with code 1012, and the client shows its token again. An object checks nothing if
+ * its Worker has no `HERDLOCK_TOKEN`, and hands `herdlock.fetch` a secret from elsewhere.
  */
 import { sha256 } from 'hono/utils/crypto';
 import type { Failure } from '../../protocol/messages.ts';

@@ -1,3 +1,5 @@
+// The routines choose their own isolation level, and overrule `synchronous_commit = off`.
+
 import { LockError, messageOf } from '../../../../src/protocol/lock-error.ts';
 import { codeOf, oneAtATime } from '../driver.ts';
 import type { Connections } from './connections.ts';

@@ -1,4 +1,16 @@
-/** Runs a handler, and works out when it is done, which Express does not tell. */
+/**
+ * Runs a handler, and works out when it is done, which Express does not tell.
+ *
+ * `connect-timeout` ends the response while the handler runs. A handler that answers from a callback then keeps the
+ * key until it tries to answer, for at most `afterHangUpMs`. Behind any other timeout middleware, make the handler
+ * async, since nothing else tells that middleware's answer from the handler's.
+ *
+ * Express cannot tell a callback that has given up from one that is still at work. A broken `pipe` or `sendFile`
+ * keeps the key for all of `afterHangUpMs`, as does a compressed response that has a session. A callback that never
+ * answers keeps it until `maxHoldMs`, so call `res.end()` even if nobody is listening. An async handler that returns
+ * after a hang-up with no response begun may have left a callback, so it keeps the key until the response ends, or
+ * for `afterHangUpMs`. `res.end()` frees it at once.
+ */
 import type { NextFunction, Request, Response } from 'express';
 import { Abort, onAbort } from '../../../../src/leasing/runtime.ts';
 import type { Hold } from '../guard.ts';
