@@ -1,13 +1,7 @@
 import type { Scope } from '../../src/leasing/locker.ts';
 
 /** Streams are named by their members, so that these types need neither Node's nor the DOM's. */
-type Streamed = { body: unknown; status: number } | { getReader: unknown } | AsyncIterable<unknown>;
-
-type Held<T> = T extends { body: unknown; status: number } | { getReader: unknown } | { pipe: unknown }
-  ? T
-  : T extends AsyncIterable<infer Item>
-    ? AsyncIterableIterator<Item>
-    : never;
+type Streamed = { body: unknown; status: number } | { getReader: unknown } | { pipe: unknown };
 
 interface LeaseBase extends AsyncDisposable {
   /** Whom the lease excludes. */
@@ -27,7 +21,8 @@ interface LeaseBase extends AsyncDisposable {
    * Returns a stream of the same kind that puts off this lease's release until it ends, fails or is cancelled. So
    * it may outlive `withLock` or `await using`. It fails if the lease is lost, or if nobody reads it for 30 s.
    */
-  holdFor<T extends Streamed>(source: T): Held<T>;
+  holdFor<T extends Streamed>(source: T): T;
+  holdFor<Item>(source: AsyncIterable<Item>): AsyncIterableIterator<Item>;
   /** Stops renewal, and returns a secret for `resume` in another request or process. */
   detach(): string;
 }

@@ -61,7 +61,7 @@ export const adminAt = (later, url: string) => closedLater(later, new Redis(url)
 /** Runs the probe that decides a client's health. */
 export async function isUp(backend): Promise<boolean> {
   const locker = partsOf(backend).connect(platform);
-  return locker.probe().finally(() => locker.close());
+  return !(await locker.probe().finally(() => locker.close()));
 }
 
 export async function another(later, flags: string[] = []) {

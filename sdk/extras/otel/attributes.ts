@@ -1,5 +1,4 @@
 /** What a span says of keys and of errors. Nothing else puts either of them into telemetry. */
-import type { Attributes } from '@opentelemetry/api';
 import { LockError } from '../../../src/protocol/lock-error.ts';
 import { isRecord } from '../../../src/protocol/schema.ts';
 
@@ -23,7 +22,10 @@ function recorded(key: unknown, { key: map }: InstrumentOptions): string | undef
 }
 
 /** `keys` is a call's argument, which the client has not checked yet. */
-export function keyAttributes(keys: unknown, options: InstrumentOptions): Attributes {
+export function keyAttributes(
+  keys: unknown,
+  options: InstrumentOptions,
+): Record<string, string | string[] | undefined> {
   if (!Array.isArray(keys)) return { 'herdlock.key': recorded(keys, options) };
   const list = keys.flatMap((each) => recorded(each?.key ?? each, options) ?? []);
   return list.length > 0 ? { 'herdlock.keys': list } : {};
