@@ -47,6 +47,8 @@ const hideCreateRequire: Rolldown.Plugin = {
     ),
 };
 
+const BUNDLED = ['@hono/node-server', 'devalue', 'hono', 'ws'];
+
 const shared = {
   platform: 'neutral',
   target: 'node20',
@@ -59,9 +61,10 @@ const sdk: UserConfig = {
   deps: {
     // The user's runtime or bundler resolves the imports that start with #, by export condition.
     neverBundle: [/^#/, /^node:/, /^cloudflare:/],
-    // The command line signs tokens whether or not Hono, an optional peer, is installed.
-    alwaysBundle: ['hono/jwt'],
-    onlyBundle: ['devalue', 'hono', 'ws'],
+    // The command line serves and signs tokens whether or not Hono, an optional peer, is installed. The
+    // middleware imports only types from it.
+    alwaysBundle: (id, importer) => /^hono\b/.test(id) && !importer?.endsWith('.d.ts'),
+    onlyBundle: BUNDLED,
   },
   // These leave out the optional native modules of ws, which bundlers replace with empty ones.
   define: { 'process.env.WS_NO_BUFFER_UTIL': 'true', 'process.env.WS_NO_UTF_8_VALIDATE': 'true' },
@@ -69,7 +72,7 @@ const sdk: UserConfig = {
   dts: { entry: ['sdk/*.ts'] },
 };
 
-/** Each Worker is one file with no imports but the runtime's, which workerd loads as it is. */
+/** The Worker is one file with no imports but the runtime's, which workerd loads as it is. */
 const worker: UserConfig = {
   ...shared,
   tsconfig: 'src/tsconfig.json',
@@ -80,7 +83,7 @@ const worker: UserConfig = {
 export default defineConfig([
   {
     ...sdk,
-    plugins: [importBuiltins, hideCreateRequire],
+    plugins: [importBuiltins, hideCreateRequire, textModules],
     entry: { ...entriesFor('default'), cli: 'cli/main.ts', 'run-guard': 'cli/run/guard.ts' },
   },
   // This is for loaders that cannot require an ES module, such as Jest's.
@@ -88,11 +91,10 @@ export default defineConfig([
   {
     ...worker,
     entry: { worker: 'src/hosts/cloudflare/worker.ts' },
-    copy: ['devalue', 'hono', 'ws'].map((name) => ({
+    copy: BUNDLED.map((name) => ({
       from: `node_modules/${name}/LICENSE`,
       to: `dist/licenses/${name}`,
     })),
     dts: true,
   },
-  { ...worker, entry: { 'serve-worker': 'src/hosts/cloudflare/local/worker.ts' }, dts: false },
 ]);

@@ -23,6 +23,16 @@ export default defineConfig({
         },
       },
       {
+        ssr: { resolve: { conditions: ['herdlock-source', 'node'] } },
+        test: {
+          // The tests of the protocol run on `herdlock serve` above, and here on what Cloudflare runs.
+          name: 'protocol-on-workerd',
+          include: ['test/service/**/*.test.ts', 'test/access/**/*.test.ts'],
+          env: { HERDLOCK_TEST_HOST: 'workerd' },
+          ...patience,
+        },
+      },
+      {
         plugins: [
           cloudflareTest({
             wrangler: { configPath: './wrangler.toml' },

@@ -1,23 +1,22 @@
 import { randomBytes } from 'node:crypto';
-import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
-import { get } from 'node:http';
-import type { Server } from 'node:net';
+import { once } from 'node:events';
+import { existsSync, mkdirSync, readFileSync, renameSync, statSync, writeFileSync } from 'node:fs';
+import type { AddressInfo, Server } from 'node:net';
 import { join, resolve } from 'node:path';
-import { loadPeer } from '../sdk/extras/testing/installation.ts';
+import { nodeDriver } from '../sdk/backends/sqlite/driver.ts';
+import type { Service } from '../src/hosts/node/service.ts';
+import { messageOf } from '../src/protocol/lock-error.ts';
 import { printable } from '../src/protocol/text.ts';
 import { CommandError, EXIT, UsageError } from './exit.ts';
 import { readFlags, readPort } from './flags.ts';
 import { readToken, readTokenFile } from './read-token.ts';
-import { checkOpenFileLimit, checkWorkerdVersion, INSTALL_TESTED_WORKERD } from './serve/checks.ts';
 import { claimWorkingDirectory } from './serve/claim-folder.ts';
 import { checkAddress, hostAndPort } from './serve/free-address.ts';
-import { keepRunning } from './serve/keep-running.ts';
-import { startWorkerd } from './serve/workerd.ts';
 import { quoted } from './terminal.ts';
 
 export const help = `Usage: herdlock serve [OPTIONS]
 
-Runs the lock service on this machine, on workerd. Leases outlive a restart.
+Runs the lock service on this machine. Leases outlive a restart.
 
   --port N           Default 8787; 0 picks a free one
   --host ADDRESS     Default 127.0.0.1
@@ -30,7 +29,8 @@ Example:
   herdlock serve --port 9000 --data /var/lib/herdlock`;
 
 const TOKEN_FILE = 'token';
-const PID_FILE = 'workerd.pid';
+/** Node's default of 511 would drop part of a herd that connects at once. The kernel may cut it. */
+const BACKLOG = 4096;
 const STOP_SIGNALS: NodeJS.Signals[] = ['SIGINT', 'SIGTERM', 'SIGHUP'];
 
 /** Makes the folder this process's working directory, and nobody else's. */
@@ -44,13 +44,20 @@ async function takeFolder(dataDir: string): Promise<Server> {
     throw new UsageError(`Cannot keep data in ${quoted(dataDir)}: ${(error as Error).message}.`);
   }
   if (claim) return claim;
-  const user = existsSync(PID_FILE)
-    ? ` (its workerd is process ${readFileSync(PID_FILE, 'utf8').trim()})`
-    : '';
   throw new CommandError(
-    `${quoted(dataDir)} is in use by another "herdlock serve"${user}. Stop that, or choose another --data.`,
+    `${quoted(dataDir)} is in use by another "herdlock serve". Stop that, or choose another --data.`,
     EXIT.unavailable,
   );
+}
+
+async function openFolder(dataDir: string, token: string): Promise<Service> {
+  // It imports node:sqlite, so it is loaded only once that is known to exist.
+  const { openService } = await import('../src/hosts/node/service.ts');
+  try {
+    return openService(dataDir, { HERDLOCK_TOKEN: token, HERDLOCK_ORIGINS: process.env.HERDLOCK_ORIGINS });
+  } catch (error) {
+    throw new CommandError(`Cannot serve from ${quoted(dataDir)}. ${messageOf(error)}`, EXIT.unavailable);
+  }
 }
 
 function keptToken(path: string): string {
@@ -104,47 +111,30 @@ export async function main(args: string[]): Promise<number> {
   const givenToken = readToken(values['token-file']);
   const keptFile = join(dataDir, TOKEN_FILE);
   const tokenFile = givenToken ? values['token-file'] && resolve(values['token-file']) : keptFile;
-  const { default: binary, version } = loadPeer<{ default: string; version: string }>(
-    'workerd',
-    '"herdlock serve"',
-    INSTALL_TESTED_WORKERD,
-  );
-  checkWorkerdVersion(version);
-  const openFileLimit = checkOpenFileLimit();
+  if (!nodeDriver()) {
+    throw new CommandError(
+      `"herdlock serve" needs node:sqlite, which Node ${process.versions.node} lacks. Upgrade to Node 22.13 or later. Clients can stay as they are.`,
+      EXIT.unavailable,
+    );
+  }
 
   const claim = await takeFolder(dataDir);
+  let service: Service | undefined;
   try {
     const host = await checkAddress(values.host, port);
     const token = givenToken ?? keptToken(keptFile);
-    const stop = new AbortController();
-    for (const signal of STOP_SIGNALS) process.on(signal, () => stop.abort());
-    await keepRunning(port, {
-      stop: stop.signal,
-      start(onPort) {
-        const workerd = startWorkerd({
-          binary,
-          address: hostAndPort(host, onPort),
-          token,
-          openFileLimit,
-          claim,
-        });
-        if (workerd.pid) writeFileSync(PID_FILE, `${workerd.pid}\n`);
-        return workerd;
-      },
-      onListening(actualPort, isFirst) {
-        const reachableHost = host === '0.0.0.0' || host === '::' ? '127.0.0.1' : host;
-        const url = `http://${hostAndPort(reachableHost, actualPort)}`;
-        // The first request starts the Worker's janitor. If this one fails, a client's will do.
-        get(`${url}/healthz`, { agent: false }, (response) => response.resume()).on('error', () => {});
-        if (!isFirst) return;
-        console.log(
-          values.json ? quoted({ url, dataDir, tokenFile }) : greeting(url, dataDir, token, tokenFile),
-        );
-      },
+    const stopped = new Promise((resolve) => {
+      for (const signal of STOP_SIGNALS) process.on(signal, resolve);
     });
+    service = await openFolder(dataDir, token);
+    await once(service.server.listen(port, host, BACKLOG), 'listening');
+    const reachableHost = host === '0.0.0.0' || host === '::' ? '127.0.0.1' : host;
+    const url = `http://${hostAndPort(reachableHost, (service.server.address() as AddressInfo).port)}`;
+    console.log(values.json ? quoted({ url, dataDir, tokenFile }) : greeting(url, dataDir, token, tokenFile));
+    await stopped;
     return 0;
   } finally {
-    rmSync(PID_FILE, { force: true });
+    service?.stop();
     claim.close();
   }
 }

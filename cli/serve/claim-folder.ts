@@ -1,4 +1,4 @@
-// Two runtimes on one folder would each grant the same key. Node has no flock, so a claim is a listening
+// Two services on one folder would each grant the same key. Node has no flock, so a claim is a listening
 // socket in the folder: the kernel ends it with the last process that has it open, however that dies,
 // and a reused process id cannot be mistaken for it.
 import { createHash, randomBytes, randomInt } from 'node:crypto';

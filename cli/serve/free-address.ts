@@ -7,7 +7,7 @@ export function hostAndPort(host: string, port: number): string {
   return isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
-/** Tries the address out, since workerd reports a bad one with a C++ trace. Gives the host's IP address. */
+/** Tries the address out, before anything else is started. Gives the host's IP address. */
 export async function checkAddress(host: string, port: number): Promise<string> {
   // To Node an empty host means every interface, which an unset shell variable must not bring about.
   if (host === '') throw new UsageError('--host is empty. Give an address, such as 127.0.0.1 or 0.0.0.0.');

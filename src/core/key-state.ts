@@ -60,6 +60,8 @@ export interface StoredKey {
   usedAtMs: number;
   holders: Iterable<Holder>;
   waiters: Iterable<Waiter>;
+  /** Given by a host that remembers them for longer than it keeps a key's state. */
+  endedIds?: Pick<EndedIds, 'get' | 'add'>;
 }
 
 export function isHolder(claim: Holder | Waiter): claim is Holder {
@@ -79,12 +81,19 @@ export class KeyState {
   readonly queue = new WaitQueue<Waiter>();
   readonly anyWaiters = new Set<Waiter>();
   readonly deadlines = new Deadlines<Holder | Waiter>();
-  readonly endedIds = new EndedIds();
+  readonly endedIds: Pick<EndedIds, 'get' | 'add'>;
   #heldWeight = 0;
   readonly #holdersByLimit = new Map<number, number>();
   readonly #bySocket = new Map<string, Set<Holder | Waiter>>();
 
-  constructor({ lastFence = 0, usedAtMs = 0, holders = [], waiters = [] }: Partial<StoredKey> = {}) {
+  constructor({
+    lastFence = 0,
+    usedAtMs = 0,
+    holders = [],
+    waiters = [],
+    endedIds,
+  }: Partial<StoredKey> = {}) {
+    this.endedIds = endedIds ?? new EndedIds();
     this.lastFence = lastFence;
     this.usedAtMs = usedAtMs;
     for (const holder of [...holders].sort((a, b) => a.fence - b.fence)) this.addHolder(holder);
@@ -178,7 +187,7 @@ export class KeyState {
   }
 }
 
-function deadlineOf(claim: Holder | Waiter): number {
+export function deadlineOf(claim: Holder | Waiter): number {
   if (!isHolder(claim)) return claim.deadlineMs;
   return claim.ended ? minHoldEndMs(claim) : claim.expiresAtMs;
 }

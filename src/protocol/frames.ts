@@ -7,8 +7,11 @@ import { fitsBytes } from './text.ts';
 
 export type Frame = { ref: Ref; request: KeyRequest } | { ref: Ref | undefined; refusal: Failure };
 
+/** A frame as it came, or one message of a frame that held several. */
+export type FrameData = string | ArrayBuffer | Record<string, unknown>;
+
 /** Reads what a socket sent. For a bad frame it returns a refusal, with the frame's `ref` if it has a usable one. */
-export function readFrame(data: string | ArrayBuffer, socketKey: string, newId: () => string): Frame {
+export function readFrame(data: FrameData, socketKey: string, newId: () => string): Frame {
   let ref: Ref | undefined;
   try {
     const { ref: givenRef, key, op, ...fields } = objectOf(data);
@@ -25,8 +28,9 @@ function invalid(message: string): LockError {
   return new LockError('invalid', message);
 }
 
-function objectOf(data: string | ArrayBuffer): Record<string, unknown> {
-  if (typeof data !== 'string') throw invalid('The frame is binary. Send JSON as text.');
+function objectOf(data: FrameData): Record<string, unknown> {
+  if (data instanceof ArrayBuffer) throw invalid('The frame is binary. Send JSON as text.');
+  if (typeof data !== 'string') return data;
   if (!fitsBytes(data, MAX_MESSAGE_BYTES))
     throw invalid(`The frame is over ${MAX_MESSAGE_BYTES} bytes. Send less.`);
   const json = parseJson(data, 'The frame');

@@ -58,7 +58,22 @@ function service(at: number, transport?: 'websocket' | 'http'): Backend {
   return edge({ url, token, transport, timeoutMs: PATIENT_MS });
 }
 
-const allThree = () => services.map((_, at) => service(at));
+const allThree = () => [0, 1, 2].map((at) => service(at));
+
+/** The service by each transport. The fourth service is on workerd, and the others are `herdlock serve`. */
+function transports(at: number, suffix: string): Row[] {
+  return [
+    { name: `sockets${suffix}`, scope: 'global', make: () => ({ backend: service(at, 'websocket') }) },
+    {
+      name: `HTTP${suffix}`,
+      scope: 'global',
+      positions: false,
+      notices: false,
+      make: () => ({ backend: service(at, 'http') }),
+    },
+    { name: `auto${suffix}`, scope: 'global', make: () => ({ backend: service(at) }) },
+  ];
+}
 
 function database(name: string, product: Product, scope: Scope, front?: typeof startPooler): Row {
   let server: Server;
@@ -76,15 +91,8 @@ function database(name: string, product: Product, scope: Scope, front?: typeof s
 const BACKENDS: Row[] = [
   { name: 'memory', scope: 'process', make: () => ({ backend: memory() }) },
   { name: 'testBackend', scope: 'global', make: () => ({ backend: testBackend() }) },
-  { name: 'sockets', scope: 'global', make: () => ({ backend: service(0, 'websocket') }) },
-  {
-    name: 'HTTP',
-    scope: 'global',
-    positions: false,
-    notices: false,
-    make: () => ({ backend: service(0, 'http') }),
-  },
-  { name: 'auto', scope: 'global', make: () => ({ backend: service(0) }) },
+  ...transports(0, ''),
+  ...transports(3, ' on workerd'),
   {
     name: 'auto with a SQLite fallback',
     scope: 'global',
@@ -139,7 +147,7 @@ export function onEveryBackend(
   define: (test: ReturnType<typeof testOn>, backend: Abilities & { scope: Scope }) => void,
 ) {
   beforeAll(async () => {
-    services = await Promise.all([serve(), serve(), serve()]);
+    services = await Promise.all([serve(), serve(), serve(), serve({ host: 'workerd' })]);
   });
   afterAll(async () => {
     await Promise.all(services.map((each) => each.stop()));

@@ -2,6 +2,7 @@ import { onTestFinished, vi } from 'vitest';
 import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
 import { Board } from '../../src/server/board/board.ts';
 import { Reporter } from '../../src/server/board/reporter.ts';
+import { HolderTable } from '../../src/server/key/holder-table.ts';
 import { KeyServer } from '../../src/server/key/key-server.ts';
 import { newId } from '../support/wire.ts';
 
@@ -92,6 +93,7 @@ export function deployment({ hasBoard = true } = {}) {
       const log = (line) => Promise.reject(new Error(line.error));
       const host = {
         ...platform,
+        openStorage: () => new HolderTable(platform.rows),
         nowMs: Date.now,
         randomBytes: systemRandomBytes,
         sockets: { list: () => [] },

@@ -1,13 +1,13 @@
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
-import { cpSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
-import { join, resolve } from 'node:path';
+import { cpSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { WebSocket } from 'ws';
-import { TESTED_WORKERD } from '../../cli/serve/checks.ts';
 import { curlSpy } from '../support/curl-spy.ts';
+import { CLI } from '../support/serve.ts';
 import { herdlock, isRunning, ONE_LINE, scratchFolder, start, tryLock } from './herdlock.ts';
-import { served, workerdOf } from './served.ts';
+import { served } from './served.ts';
 
 async function pasteCurl(server, env) {
   const [command] = await server.printed(/printf .*\n.*curl .*\n/);
@@ -53,7 +53,7 @@ test('a token that the user gave is in no output, argument or file', async () =>
   const files = readdirSync(cwd, { recursive: true, withFileTypes: true }).filter((file) => file.isFile());
   const places = [
     JSON.stringify(server.output),
-    execFileSync('ps', ['-ww', '-o', 'args=', '-p', `${workerdOf({ dataDir: cwd })}`], { encoding: 'utf8' }),
+    execFileSync('ps', ['-ww', '-o', 'args=', '-p', `${server.child.pid}`], { encoding: 'utf8' }),
     ...files.map((file) => readFileSync(join(file.parentPath, file.name), 'latin1')),
   ];
   expect(places.filter((text) => text.includes('s3cret'))).toEqual([]);
@@ -73,13 +73,6 @@ test('of several started at once on one folder, exactly one serves', async () =>
   expect(refusals).toEqual(Array(2).fill(expect.stringMatching(/69: .* is in use by another/)));
 });
 
-test('a workerd that outlived its serve keeps the folder, and the refusal names it', async () => {
-  const first = await served();
-  const orphan = workerdOf(first);
-  process.kill(first.pid, 'SIGKILL');
-  await expect(served({ dataDir: first.dataDir })).rejects.toThrow(`its workerd is process ${orphan}`);
-});
-
 test('a port in use gets one line', async () => {
   const { port } = await served();
   const { code, stderr } = await herdlock(['serve', '--port', `${port}`], { cwd: scratchFolder() }).ended;
@@ -88,27 +81,32 @@ test('a port in use gets one line', async () => {
   expect(code).toBe(69);
 });
 
-test.each(['SIGINT', 'SIGTERM'])('%s stops it and workerd although a socket is open', async (signal) => {
+test.each(['SIGINT', 'SIGTERM'])('%s stops it although a socket is open', async (signal) => {
   const service = await served();
-  const workerd = workerdOf(service);
   const socket = new WebSocket(`${service.url}/v1/socket?key=open`, {
     headers: { authorization: `Bearer ${service.token}` },
   });
   await once(socket, 'open');
   process.kill(service.pid, signal);
   await once(socket, 'close');
-  await expect.poll(() => [service.pid, workerd].filter(isRunning)).toEqual([]);
+  await expect.poll(() => isRunning(service.pid)).toBe(false);
 });
 
-test('a missing workerd or miniflare gets the command that installs it', async () => {
+test('it serves with no other package installed, and startService names the one that it needs', async () => {
   const cwd = scratchFolder();
   for (const name of ['dist', 'package.json']) cpSync(name, join(cwd, name), { recursive: true });
-  mkdirSync(join(cwd, 'node_modules'));
-  for (const name of ['ws']) symlinkSync(resolve('node_modules', name), join(cwd, 'node_modules', name));
-  const run = (...args) => start(process.execPath, args, { cwd, env: { NODE_PATH: undefined } }).ended;
-  expect((await run('dist/cli.js', 'serve')).stderr).toContain(
-    `npm install --save-exact workerd@${TESTED_WORKERD[0]}`,
-  );
+  const run = (...args) => start(process.execPath, args, { cwd, env: { NODE_PATH: undefined } });
+  expect(await pasteCurl(run('dist/cli.js', 'serve', '--port', '0'))).toMatchObject({ status: 'locked' });
   const script = "import('herdlock/testing').then((testing) => testing.startService())";
-  expect((await run('-e', script)).stderr).toContain('npm install --save-dev miniflare');
+  expect((await run('-e', script).ended).stderr).toContain('npm install --save-dev miniflare');
+});
+
+test('a Node without node:sqlite is refused by name, with the version that has it', async () => {
+  const cwd = scratchFolder();
+  const { code, stderr } = await start(process.execPath, ['--no-experimental-sqlite', CLI, 'serve'], { cwd })
+    .ended;
+  expect(stderr).toMatch(ONE_LINE);
+  expect(stderr).toContain(`Node ${process.versions.node} lacks. Upgrade to Node 22.13`);
+  expect(code).toBe(69);
+  expect(readdirSync(cwd)).toEqual([]);
 });

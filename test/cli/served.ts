@@ -1,7 +1,4 @@
-import { readdirSync, readFileSync } from 'node:fs';
-import { join } from 'node:path';
-import { expect, onTestFinished } from 'vitest';
-import { KEY_FOLDER } from '../../cli/serve/config.ts';
+import { onTestFinished } from 'vitest';
 import { serve } from '../support/serve.ts';
 
 export const LONG_MS = 600_000;
@@ -23,23 +20,6 @@ export async function served(options = {}) {
     release: ({ key, id }) => call('release', { key, id }),
     status: (key) => call(`status?key=${key}`),
   };
-}
-
-export const workerdOf = ({ dataDir }) => Number(readFileSync(join(dataDir, 'workerd.pid'), 'utf8'));
-
-/** Kills workerd alone, and waits for the next one to answer. */
-export async function killWorkerd(service) {
-  const restarts = () => service.output().split('Starting it again').length;
-  const before = restarts();
-  process.kill(workerdOf(service), 'SIGKILL');
-  await expect.poll(restarts).toBeGreaterThan(before);
-  await expect.poll(() => fetch(`${service.url}/healthz`)).toMatchObject({ status: 200 });
-}
-
-/** Returns how many keys have a file of any kind. */
-export function keysOnDisk({ dataDir }) {
-  return new Set(readdirSync(join(dataDir, KEY_FOLDER)).flatMap((name) => /^[0-9a-f]{64}/.exec(name) ?? []))
-    .size;
 }
 
 /** Calls `work` for each item, eight at a time, and returns the results in order. */

@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { expect, test, vi } from 'vitest';
 import { KeyState } from '../../src/core/key-state.ts';
+import { HolderTable } from '../../src/server/key/holder-table.ts';
 import { KeyServer } from '../../src/server/key/key-server.ts';
 
 /**
@@ -24,7 +25,8 @@ function drain(length) {
   const host = {
     nowMs: () => nowMs,
     randomBytes,
-    rows: { list: () => [], put: () => work.writes++, transaction: (writes) => writes() },
+    openStorage: () =>
+      new HolderTable({ list: () => [], put: () => work.writes++, transaction: (writes) => writes() }),
     sockets: { list: () => [], lastPingAtMs: () => nowMs },
     setAlarm: () => work.alarms++,
     log: (line) => expect.unreachable(JSON.stringify(line)),

@@ -2,7 +2,6 @@ import { readdirSync } from 'node:fs';
 import { delimiter, dirname, join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { expect, inject, test } from 'vitest';
-import manifest from '../../package.json' with { type: 'json' };
 import { emptyProject } from './project.ts';
 import { node, ROOT } from './tools.ts';
 
@@ -42,10 +41,11 @@ test('it installs beside old releases of its peers, and refuses one by name when
     expect(stdout).toMatch(RegExp(`${name}\\S+ is too old`));
 });
 
-test('herdlock serve runs from an install on Node 20', async () => {
-  const app = await installed(inject('tarball'), `workerd@${manifest.devDependencies.workerd}`);
-  const { printed } = app.start(['node_modules/.bin/herdlock', 'serve', '--port', '0'], {
-    ...ON_NODE_20,
+test('herdlock serve runs from an install, and tells Node 20 what it needs', async () => {
+  const app = await installed(inject('tarball'));
+  const old = app.start(['node_modules/.bin/herdlock', 'serve'], ON_NODE_20);
+  await expect.poll(() => old.printed.stderr).toContain('Upgrade to Node 22.13');
+  const { printed } = app.start([node(22), 'node_modules/.bin/herdlock', 'serve', '--port', '0'], {
     HERDLOCK_TOKEN: 'installed-token',
   });
   const address = () => /serving at (\S+)\n/.exec(printed.stdout + printed.stderr)?.[1];

@@ -9,32 +9,43 @@ import { reservePort } from './reserve-port.ts';
 
 export const CLI = fileURLToPath(new URL('../../dist/cli.js', import.meta.url));
 
+const ON_WORKERD = fileURLToPath(new URL('serve-on-workerd.mjs', import.meta.url));
+
+/** `node` is `herdlock serve`. `workerd` is what Cloudflare runs. */
+export type Host = 'node' | 'workerd';
+/** Where a test's service runs unless it says. vitest.config.ts runs the protocol's tests with each. */
+export const HOST: Host = process.env.HERDLOCK_TEST_HOST === 'workerd' ? 'workerd' : 'node';
+
 const running = new Set<() => void>();
 process.on('exit', () => {
   for (const killNow of running) killNow();
 });
 
 /**
- * The built `herdlock serve`, in a process group of its own.
+ * The built service on either host, in a process group of its own.
  *
  * `kill()` signals the group, with SIGKILL by default, and leaves the data: give `port`, `token` and
  * `dataDir` to another `serve()` for a restart. `stop()` also removes a folder that this call made.
- * `output()` is all that it has printed, the worker's console included. `openFiles` is its hard limit.
+ * `output()` is all that it has printed. `openFiles` is its hard limit.
  */
 export async function serve(
   options: {
+    host?: Host;
     port?: number;
     token?: string;
     dataDir?: string;
     env?: NodeJS.ProcessEnv;
     openFiles?: number;
+    /** A program and its arguments, which runs the service as its command. */
+    under?: string[];
   } = {},
 ) {
   const port = options.port ?? (await reservePort());
   const token = options.token ?? randomUUID();
   const dataDir = options.dataDir ?? mkdtempSync(join(tmpdir(), 'herdlock-serve-'));
   const limited = options.openFiles ? ['sh', '-c', `ulimit -n ${options.openFiles} && exec "$@"`, 'sh'] : [];
-  const [program, ...args] = [...limited, process.execPath, CLI, 'serve'];
+  const script = (options.host ?? HOST) === 'node' ? [CLI, 'serve'] : [ON_WORKERD];
+  const [program, ...args] = [...limited, ...(options.under ?? []), process.execPath, ...script];
   const child = spawn(program, [...args, '--port', `${port}`, '--data', dataDir], {
     detached: true,
     stdio: ['ignore', 'pipe', 'pipe'],

@@ -8,7 +8,6 @@ const OLDEST: Record<string, string> = {
   redis: '5.0.0',
   memcache: '1.12.1',
   miniflare: '5.20261208.1',
-  workerd: '1.20261208.1',
 };
 
 export function isInstalled(load: NodeJS.Require, name: string): boolean {

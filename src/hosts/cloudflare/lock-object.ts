@@ -4,13 +4,14 @@ import type { KeyRequest } from '../../protocol/messages.ts';
 import { secretsIn } from '../../protocol/secrets.ts';
 import type { Env } from '../../server/http/router.ts';
 import { idOfSecret } from '../../server/key/admission.ts';
+import { HolderTable, type Rows } from '../../server/key/holder-table.ts';
 import { type KeyHost, KeyServer } from '../../server/key/key-server.ts';
 import { SECRET_ID_HEADER, UNTIL_HEADER } from '../../server/key/key-stubs.ts';
-import { type StepListener, watchKey } from '../../server/key/key-watcher.ts';
+import { watchKey } from '../../server/key/key-watcher.ts';
 import { log } from '../../server/log.ts';
 import { placed } from '../../server/placement.ts';
 
-export function rowsOf(storage: DurableObjectStorage): KeyHost['rows'] {
+function rowsOf(storage: DurableObjectStorage): Rows {
   return {
     list: () => storage.kv.list(),
     put: (name, row) => storage.kv.put(name, row),
@@ -24,7 +25,7 @@ function hostOf(ctx: DurableObjectState): KeyHost {
     nowMs: () => Date.now(),
     after: systemClock.after,
     randomBytes: systemRandomBytes,
-    rows: rowsOf(storage),
+    openStorage: () => new HolderTable(rowsOf(storage)),
     sockets: {
       list: () => ctx.getWebSockets(),
       lastPingAtMs: (socket) => ctx.getWebSocketAutoResponseTimestamp(socket as WebSocket)?.getTime(),
@@ -40,13 +41,12 @@ function hostOf(ctx: DurableObjectState): KeyHost {
 export class LockObject extends DurableObject<Env> {
   #server!: KeyServer;
 
-  /** `onStep` is for `herdlock serve`. */
-  constructor(ctx: DurableObjectState, env: Env, onStep?: StepListener) {
+  constructor(ctx: DurableObjectState, env: Env) {
     super(ctx, env);
     ctx.setWebSocketAutoResponse(new WebSocketRequestResponsePair('ping', 'pong'));
     void ctx.blockConcurrencyWhile(async () => {
       const board = env.BOARD && placed(env.BOARD, env);
-      const watcher = watchKey(ctx.id.name, board, () => this.#server.tick(), onStep);
+      const watcher = watchKey(ctx.id.name, board, () => this.#server.tick());
       const secretIds = await Promise.all(secretsIn(env.HERDLOCK_TOKEN).map(idOfSecret));
       this.#server = new KeyServer({ ...hostOf(ctx), watcher, secretIds }, await ctx.storage.getAlarm());
     });

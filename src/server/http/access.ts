@@ -73,6 +73,14 @@ export function checkKey({ prefix, onlyKey }: Rights, key: string): void {
   );
 }
 
+export function checkNoPass(rights: Rights): Rights {
+  if (rights.onlyKey === undefined) return rights;
+  throw new LockError(
+    'forbidden',
+    'A pass opens the socket of its own key only. For all keys, send the header "Authorization: Bearer <token>".',
+  );
+}
+
 export function checkAdmin({ admin }: Rights): void {
   if (admin) return;
   throw new LockError(

@@ -6,32 +6,23 @@ import { LockError } from '../../protocol/lock-error.ts';
 import { type Failure, HTTP_CODES, isFailure, type KeyRequest, withKey } from '../../protocol/messages.ts';
 import { bodies, targetsOf, toAcquire, toRelease } from '../../protocol/requests.ts';
 import { quote } from '../../protocol/text.ts';
-import { callBoard } from '../board/board-stub.ts';
 import { HUNG_UP } from '../key/key-server.ts';
-import { KeyStubs } from '../key/key-stubs.ts';
+import type { Keys } from '../key/keys.ts';
 import { log, rationed } from '../log.ts';
-import { checkPlacement, type KeyNamespace, type Placement, placed } from '../placement.ts';
 import type { Rights } from '../token.ts';
-import { authorize, checkAdmin, checkKey, chosenProtocol, narrowPrefix } from './access.ts';
+import { authorize, checkAdmin, checkKey, checkNoPass, chosenProtocol, narrowPrefix } from './access.ts';
+import { type AccessEnv, type Backing, durableObjects, type Env } from './backing.ts';
 import { openApi } from './openapi.ts';
 import { checkOrigin } from './origins.ts';
 import { issuePass } from './pass.ts';
 import { readBody, readQuery, TooLarge } from './read-input.ts';
 import { acquireAll, joinReplies, renewEach } from './several-keys.ts';
 
-export interface Env extends Placement {
-  LOCKS: KeyNamespace;
-  /** The secret. Commas separate several, for rotation. */
-  HERDLOCK_TOKEN?: string;
-  /** Without it, locks work and busy keys cannot be listed. */
-  BOARD?: KeyNamespace;
-  /** The origins whose pages may call the service. Commas separate them. */
-  HERDLOCK_ORIGINS?: string;
-}
+export type { Env };
 
 const SOCKET_PATHS = ['/v1/socket', '/v1/watch'];
 
-type Routing = { Bindings: Env; Variables: { rights: Rights } };
+type Routing = { Bindings: AccessEnv; Variables: { rights: Rights; backing: Backing } };
 type Call = Context<Routing>;
 
 function respond(reply: { status: string }): Response {
@@ -50,18 +41,11 @@ function failureOf(error: unknown, request: Request): Failure {
   return { status: 'internal', message: "The service failed. Try again, and see the service's log." };
 }
 
-function locksOf(env: Env): KeyNamespace {
-  if (!env.LOCKS)
-    throw new LockError('unavailable', 'The service has no LOCKS binding. Bind LockObject as LOCKS.');
-  checkPlacement(env.LOCKS, env);
-  return placed(env.LOCKS, env);
-}
-
 /** The only way to a key, so no route can skip the token's prefix. One key outside it refuses them all. */
-function stubsFor(c: Call, keys: string[]): KeyStubs {
+function stubsFor(c: Call, keys: string[]): Keys {
   const rights = c.get('rights');
   for (const key of keys) checkKey(rights, key);
-  return new KeyStubs(locksOf(c.env), rights);
+  return c.get('backing').keys(c.env, rights);
 }
 
 async function callKey(c: Call, key: string, request: KeyRequest, signal?: AbortSignal): Promise<Response> {
@@ -82,15 +66,14 @@ async function callLeases(
   return respond(joinReplies(keys, replies));
 }
 
-export function createRouter(runtime: Runtime): Hono<Routing> {
+export function createRouter(runtime: Runtime, backing: Backing = durableObjects): Hono<Routing> {
   const router = new Hono<Routing>({ strict: false });
   const logRefusal = rationed(log, () => runtime.clock.wallMs());
 
   router.use(checkOrigin);
 
   router.get('/healthz', ({ env }) => {
-    // A wrong placement refuses every lock, so it fails the check that follows a deploy too.
-    if (env?.LOCKS) checkPlacement(env.LOCKS, env);
+    backing.checkHealth(env);
     return respond({ status: 'ok' });
   });
   router.get('/openapi.json', () => Response.json(openApi(), { headers: { vary: 'Origin' } }));
@@ -98,6 +81,7 @@ export function createRouter(runtime: Runtime): Hono<Routing> {
   router.use('/v1/*', (c, next) => {
     const proceed = (rights: Rights) => {
       c.set('rights', rights);
+      c.set('backing', backing);
       return next();
     };
     const rights = authorize(
@@ -158,8 +142,7 @@ export function createRouter(runtime: Runtime): Hono<Routing> {
 
   router.get('/v1/keys', async (c) => {
     const prefix = narrowPrefix(c.get('rights'), readQuery(c.req.raw, bodies.prefixQuery).prefix ?? '');
-    const board = c.env.BOARD && placed(c.env.BOARD, c.env);
-    return respond(await callBoard(board, { op: 'list', prefix }, runtime.clock));
+    return respond(await backing.busyKeys(c.env, prefix, runtime.clock));
   });
 
   router.get('/v1/token', (c) => {
@@ -177,18 +160,21 @@ export function createRouter(runtime: Runtime): Hono<Routing> {
   });
 
   router.on('GET', SOCKET_PATHS, async (c) => {
-    const { key } = readQuery(c.req.raw, bodies.keyQuery);
+    const openForAll = c.req.path === '/v1/socket' && !new URL(c.req.url).search && backing.openSocketForAll;
+    const { key } = openForAll ? { key: '' } : readQuery(c.req.raw, bodies.keyQuery);
     if (c.req.header('upgrade')?.toLowerCase() !== 'websocket') {
       throw new LockError(
         'invalid',
         'This route needs the header "Upgrade: websocket". Open it as a WebSocket.',
       );
     }
-    const opened = await stubsFor(c, [key]).openSocket(
-      key,
-      chosenProtocol(c.req.raw.headers),
-      c.req.path === '/v1/watch',
-    );
+    const opened = openForAll
+      ? openForAll(c.env, checkNoPass(c.get('rights')))
+      : await stubsFor(c, [key]).openSocket(
+          key,
+          chosenProtocol(c.req.raw.headers),
+          c.req.path === '/v1/watch',
+        );
     return opened instanceof Response ? opened : respond(opened);
   });
 

@@ -17,7 +17,7 @@ import {
   withKey,
 } from '../../protocol/messages.ts';
 import { quote } from '../../protocol/text.ts';
-import type { KeyStubs } from '../key/key-stubs.ts';
+import type { Keys } from '../key/keys.ts';
 
 export interface HeldAll {
   status: Held['status'];
@@ -27,7 +27,7 @@ export interface HeldAll {
 }
 
 export async function acquireAll(
-  stubs: KeyStubs,
+  stubs: Keys,
   keys: KeyShare[],
   { waitMs = DEFAULT_WAIT_MS, ...terms }: Terms & { waitMs?: number },
   signal: AbortSignal,
@@ -59,7 +59,7 @@ const LATE: Failure = {
 
 /** Renews every lease, and answers for each. One key that is slow does not hold the others up past `waitMs`. */
 export async function renewEach(
-  stubs: KeyStubs,
+  stubs: Keys,
   renewals: { key: string; request: RenewRequest }[],
   waitMs: number,
   clock: Clock,

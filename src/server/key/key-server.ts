@@ -1,14 +1,14 @@
-import { type Address, KeyState } from '../../core/key-state.ts';
+import { type Address, KeyState, type StoredKey } from '../../core/key-state.ts';
 import { type Command, step } from '../../core/step.ts';
 import type { Effects, Send } from '../../core/turn.ts';
 import { type Cancel, newId, onAbort } from '../../leasing/runtime.ts';
-import { readFrame } from '../../protocol/frames.ts';
+import { type FrameData, readFrame } from '../../protocol/frames.ts';
 import { DEFAULT_WAIT_MS, MAX_IDS_PER_SOCKET } from '../../protocol/limits.ts';
 import { type Failure, isAcquire, isFailure, type KeyRequest, type Reply } from '../../protocol/messages.ts';
 import { TOKEN_EXPIRED } from '../token.ts';
 import { admit, SECRET_REMOVED } from './admission.ts';
 import { alarmFor } from './alarm.ts';
-import { HolderTable, type Rows, UnknownFormat } from './holder-table.ts';
+import { type HolderTable, UnknownFormat } from './holder-table.ts';
 import {
   ATTACHMENT_FORMAT,
   type Attachment,
@@ -21,6 +21,11 @@ import {
 import { Recalls, recallFor } from './recalls.ts';
 import { StatusFeed } from './status-feed.ts';
 
+/** Where a key's holders are kept. */
+export interface KeyStorage extends Pick<HolderTable, 'isEmpty' | 'write'> {
+  readonly stored: Partial<StoredKey>;
+}
+
 /** Everything that the object gets from the platform, so that a simulation can stand in for it. */
 export interface KeyHost {
   nowMs(): number;
@@ -29,7 +34,8 @@ export interface KeyHost {
   /** Hears that the current event's request is parked. It returns what runs the rest of that event later. */
   parked?(): (resume: () => void) => void;
   randomBytes(length: number): Uint8Array;
-  rows: Rows;
+  /** Reads the key's storage afresh. */
+  openStorage(): KeyStorage;
   sockets: SocketHost;
   setAlarm(atMs: number): void;
   /** Deletes all storage, the alarm too. */
@@ -49,7 +55,7 @@ export interface KeyWatcher {
 
 interface Loaded {
   state: KeyState;
-  table: HolderTable;
+  table: KeyStorage;
   sockets: KeySockets;
 }
 
@@ -74,8 +80,8 @@ export class KeyServer {
 
   constructor(host: KeyHost, alarmAtMs: number | null) {
     this.#host = host;
-    this.#feed = new StatusFeed(host.after, () => this.tick());
-    this.#recalls = new Recalls(host.after);
+    this.#feed = new StatusFeed(host, () => this.tick());
+    this.#recalls = new Recalls(host);
     this.#alarmAtMs = alarmAtMs;
   }
 
@@ -121,7 +127,7 @@ export class KeyServer {
     if (failure) closeWith(socket, failure);
   }
 
-  received(socket: ServerSocket, data: string | ArrayBuffer): void {
+  received(socket: ServerSocket, data: FrameData): void {
     let ref: unknown;
     const failure = this.#guard(() => {
       const { name, key, untilMs } =
@@ -141,6 +147,32 @@ export class KeyServer {
 
   closed(socket: ServerSocket): void {
     this.#guard(() => this.#step({ type: 'socket-closed', socket: this.#load().sockets.remove(socket) }));
+  }
+
+  /** Lets go of a socket on which nothing holds, waits or watches, and returns whether it did. */
+  forgetIfUnused(socket: ServerSocket): boolean {
+    if (!this.#loaded || this.#recalls.hasParked) return false;
+    const { state, sockets } = this.#loaded;
+    const { name } = sockets.attachmentOf(socket);
+    if (state.hasSocket(name) || sockets.watches.has(name)) return false;
+    sockets.remove(socket);
+    return true;
+  }
+
+  /** Whether it knows nothing but what is stored, so that a new server could take its place unnoticed. */
+  get isAtRest(): boolean {
+    if (this.#calls.size > 0 || !this.#recalls.isIdle) return false;
+    return !this.#loaded?.sockets.hasWaitersOrWatches;
+  }
+
+  get watches(): number {
+    return this.#loaded?.sockets.watches.size ?? 0;
+  }
+
+  /** Ends every wait over HTTP, for when the state that they live in is dropped. */
+  failCalls(failure: Failure): void {
+    for (const { resolve } of this.#calls.values()) resolve(failure);
+    this.#calls.clear();
   }
 
   /** May come late, or twice. */
@@ -197,7 +229,7 @@ export class KeyServer {
 
   #load(): Loaded {
     if (!this.#loaded) {
-      const table = new HolderTable(this.#host.rows);
+      const table = this.#host.openStorage();
       const sockets = new KeySockets(this.#host.sockets, this.#host.secretIds ?? [], this.#host.nowMs());
       this.#loaded = { table, sockets, state: new KeyState({ ...table.stored, waiters: sockets.waiters }) };
     }
@@ -268,9 +300,7 @@ export class KeyServer {
       const isNewer = error instanceof UnknownFormat;
       const message = isNewer ? error.message : 'The key could not be stored. Send the request again.';
       const failure: Failure = { status: 'unavailable', message };
-      // Waiters over HTTP lived in that memory alone.
-      for (const { resolve } of this.#calls.values()) resolve(failure);
-      this.#calls.clear();
+      this.failCalls(failure);
       // The lost event may have been the one that lets a waiter in.
       if (!isNewer) this.#wakeBy(this.#host.nowMs() + RECOVER_AFTER_MS);
       return failure;

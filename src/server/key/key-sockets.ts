@@ -14,7 +14,7 @@ export interface ServerSocket {
 }
 
 export interface SocketHost {
-  list(): ServerSocket[];
+  list(): Iterable<ServerSocket>;
   /** When the runtime last answered this socket's `ping`, which it does without waking the object. */
   lastPingAtMs(socket: ServerSocket): number | undefined;
 }
@@ -37,10 +37,13 @@ export interface Attachment extends Admission {
   isWatch?: true;
 }
 
-const OPEN = 1;
-const NORMAL_CLOSURE = 1000;
+/** How much may wait to be sent on a key's socket. A client that lets more pile up is not reading. */
+export const MAX_UNREAD_BYTES = 4 * 1_048_576;
+
+export const OPEN = 1;
+export const NORMAL_CLOSURE = 1000;
 /** The close code that asks a client to connect again. */
-const SERVICE_RESTART = 1012;
+export const SERVICE_RESTART = 1012;
 
 /** A key's open sockets, and the waiters that are kept in their attachments. */
 export class KeySockets {
@@ -75,6 +78,12 @@ export class KeySockets {
 
   get waiters(): Waiter[] {
     return [...this.#attachments.values()].flatMap((attachment) => attachment.waiters);
+  }
+
+  get hasWaitersOrWatches(): boolean {
+    if (this.watches.size > 0) return true;
+    for (const { waiters } of this.#attachments.values()) if (waiters.length > 0) return true;
+    return false;
   }
 
   attachmentOf(socket: ServerSocket): Attachment {

@@ -1,10 +1,10 @@
-import type { Connector } from '../../leasing/connector.ts';
 import { type Failure, type KeyRequest, mayWait, type Reply } from '../../protocol/messages.ts';
 import { isRecord } from '../../protocol/schema.ts';
 import { log } from '../log.ts';
 import type { KeyNamespace } from '../placement.ts';
 import type { Rights } from '../token.ts';
 import { idOfSecret } from './admission.ts';
+import { Keys, outlivesToken } from './keys.ts';
 
 export type { KeyNamespace };
 
@@ -31,21 +31,21 @@ export const UNTIL_HEADER = 'herdlock-until';
 export const SECRET_ID_HEADER = 'herdlock-secret-id';
 
 /** The router's way to each key's object. */
-export class KeyStubs {
+export class KeyStubs extends Keys {
   readonly #namespace: KeyNamespace;
   readonly #expiry: Record<string, string> | undefined;
   readonly #secret: string | undefined;
 
   /** The service's own calls come with no rights. */
   constructor(namespace: KeyNamespace, { untilMs, secret }: Partial<Rights> = {}) {
+    super();
     this.#namespace = namespace;
     this.#secret = secret;
     this.#expiry = untilMs === undefined ? undefined : { [UNTIL_HEADER]: String(untilMs) };
   }
 
   async call(key: string, request: KeyRequest, signal?: AbortSignal): Promise<Reply> {
-    // An acquire-all that outlasts its token must still give its keys back.
-    const headers = request.op === 'release' && !request.done ? undefined : this.#expiry;
+    const headers = outlivesToken(request) ? undefined : this.#expiry;
     const init = { method: 'POST', headers, body: JSON.stringify(request), signal };
     return this.#reach(
       key,
@@ -69,18 +69,6 @@ export class KeyStubs {
     return this.#reach(key, REPEATABLE, (stub) =>
       stub.fetch(`${OBJECT_URL}?${new URLSearchParams({ key })}${isWatch ? '&watch' : ''}`, { headers }),
     );
-  }
-
-  /** Lets the router hold leases for a while, as a client would. */
-  asConnector(): Connector {
-    return {
-      connect: (key, events) => ({
-        longestWaitMs: Infinity,
-        onlyReplies: true,
-        send: (ref, request) => void this.call(key, request).then((reply) => events.onMessage(reply, ref)),
-        close() {},
-      }),
-    };
   }
 
   async #reach<T>(

@@ -1,4 +1,3 @@
-import type { Holder } from '../../core/key-state.ts';
 import { systemClock } from '../../leasing/runtime.ts';
 import { callBoard } from '../board/board-stub.ts';
 import { Reporter } from '../board/reporter.ts';
@@ -7,15 +6,11 @@ import { KeyLog } from './key-log.ts';
 import type { KeyWatcher } from './key-server.ts';
 import type { KeyNamespace } from './key-stubs.ts';
 
-/** Hears after each step when the key will be erased, if it is idle, and who holds it. */
-export type StepListener = (forgetAtMs: number | null, holders: Iterable<Holder>) => void;
-
 /** Passes what happens on a key to the log and, if the deployment has one, to the board. */
 export function watchKey(
   key: string | undefined,
   board: KeyNamespace | undefined,
   tick: () => void,
-  onStep?: StepListener,
 ): KeyWatcher {
   const keyLog = new KeyLog(({ event, ...fields }) => log({ event, key, ...fields }), systemClock.wallMs);
   const reporter =
@@ -30,7 +25,6 @@ export function watchKey(
       : undefined;
   return {
     stepped(state, effects, nowMs) {
-      onStep?.(state.forgetAtMs, state.holders.values());
       keyLog.stepped(effects, nowMs);
       return reporter?.stepped(state, effects, nowMs) ?? Infinity;
     },

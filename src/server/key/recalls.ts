@@ -45,14 +45,22 @@ interface Parked {
 
 /** The parked requests. They live in memory alone, and their timers keep the object awake. */
 export class Recalls {
-  readonly #after: Clock['after'];
+  readonly #clock: Pick<Clock, 'after'>;
   readonly #parked = new Set<Parked>();
   /** The recall that a keeper has let run out. Nobody waits for that keeper again until it has answered. */
   #ignored: Recall | undefined;
   #isServing = false;
 
-  constructor(after: Clock['after']) {
-    this.#after = after;
+  constructor(clock: Pick<Clock, 'after'>) {
+    this.#clock = clock;
+  }
+
+  get hasParked(): boolean {
+    return this.#parked.size > 0;
+  }
+
+  get isIdle(): boolean {
+    return !this.hasParked && !this.#ignored;
   }
 
   isIgnoredBy(id: string): boolean {
@@ -65,7 +73,7 @@ export class Recalls {
       this.#ignored = recall;
       this.#unparkWhere((each) => each.id === recall.id);
     };
-    this.#parked.add({ recall, serve, cancelTimer: this.#after(RECALL_MS, giveUp) });
+    this.#parked.add({ recall, serve, cancelTimer: this.#clock.after(RECALL_MS, giveUp) });
   }
 
   stepped(state: KeyState): void {

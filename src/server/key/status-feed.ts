@@ -1,6 +1,7 @@
 import type { KeyState } from '../../core/key-state.ts';
 import { report } from '../../core/report.ts';
 import type { Effects } from '../../core/turn.ts';
+import type { Clock } from '../../leasing/runtime.ts';
 import { MAX_SILENCE_MS, MAX_WATCHES } from '../../protocol/limits.ts';
 import type { Failure } from '../../protocol/messages.ts';
 import { duration } from '../../protocol/text.ts';
@@ -28,14 +29,14 @@ interface Key {
 
 /** Pushes a key's status to the sockets that watch it. It stores nothing, and sets no timer while the key is quiet. */
 export class StatusFeed {
-  readonly #after: (ms: number, run: () => void) => void;
+  readonly #clock: Pick<Clock, 'after'>;
   readonly #tick: () => void;
   #isPaused = false;
   #isBehind = false;
 
   /** `tick` must step the key, so that `stepped` is called. */
-  constructor(after: (ms: number, run: () => void) => void, tick: () => void) {
-    this.#after = after;
+  constructor(clock: Pick<Clock, 'after'>, tick: () => void) {
+    this.#clock = clock;
     this.#tick = tick;
   }
 
@@ -59,7 +60,7 @@ export class StatusFeed {
     push(key, [...key.sockets.watches], nowMs);
     this.#isBehind = false;
     this.#isPaused = true;
-    this.#after(PUSH_PAUSE_MS, () => {
+    this.#clock.after(PUSH_PAUSE_MS, () => {
       this.#isPaused = false;
       if (this.#isBehind) this.#tick();
     });

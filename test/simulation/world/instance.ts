@@ -1,5 +1,6 @@
 import type { Cancel } from '../../../src/leasing/runtime.ts';
 import type { KeyRequest, Reply } from '../../../src/protocol/messages.ts';
+import { HolderTable } from '../../../src/server/key/holder-table.ts';
 import { type KeyHost, KeyServer } from '../../../src/server/key/key-server.ts';
 import type { Input, Turn } from '../checks/turn.ts';
 import { BoardReports } from './board-reports.ts';
@@ -249,27 +250,28 @@ export class Instance {
       after: (ms, run) => this.#after(ms, run),
       parked: () => this.#parked(),
       randomBytes: chance.bytes,
-      rows: {
-        list: () => [...this.#rows].map(([name, row]) => [name, JSON.parse(row)]),
-        put: (name, row) => {
-          if (faults.strikes('thrown write', this.name)) {
-            this.#turn.threw = true;
-            throw new Error('The disk is full');
-          }
-          // A write that changes nothing may be skipped, and then it proves nothing.
-          const text = JSON.stringify(row);
-          if (text !== this.#rows.get(name)) this.#setRows(new Map(this.#rows).set(name, text));
-        },
-        transaction: (work) => {
-          const before = [this.#rows, this.#turn.rows] as const;
-          try {
-            work();
-          } catch (error) {
-            [this.#rows, this.#turn.rows] = before;
-            throw error;
-          }
-        },
-      },
+      openStorage: () =>
+        new HolderTable({
+          list: () => [...this.#rows].map(([name, row]) => [name, JSON.parse(row)]),
+          put: (name, row) => {
+            if (faults.strikes('thrown write', this.name)) {
+              this.#turn.threw = true;
+              throw new Error('The disk is full');
+            }
+            // A write that changes nothing may be skipped, and then it proves nothing.
+            const text = JSON.stringify(row);
+            if (text !== this.#rows.get(name)) this.#setRows(new Map(this.#rows).set(name, text));
+          },
+          transaction: (work) => {
+            const before = [this.#rows, this.#turn.rows] as const;
+            try {
+              work();
+            } catch (error) {
+              [this.#rows, this.#turn.rows] = before;
+              throw error;
+            }
+          },
+        }),
       sockets: { list: () => [...this.#sockets], lastPingAtMs: (socket) => (socket as ServerEnd).pingedAtMs },
       setAlarm: (atMs) => this.#setAlarm(atMs),
       erase: () => {

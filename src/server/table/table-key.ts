@@ -1,0 +1,112 @@
+import type { Holder, KeyState } from '../../core/key-state.ts';
+import type { Effects } from '../../core/turn.ts';
+import type { Cancel } from '../../leasing/runtime.ts';
+import type { Failure } from '../../protocol/messages.ts';
+import { type KeyHost, KeyServer, type KeyStorage, type KeyWatcher } from '../key/key-server.ts';
+import type { ServerSocket, SocketHost } from '../key/key-sockets.ts';
+import type { TableEndedIds } from './ended-ids.ts';
+import type { Link } from './link.ts';
+import type { HolderRow } from './storage.ts';
+
+/** A key in use. Most have one holder and nobody else, and are then no more than this record. */
+export class TableKey {
+  readonly key: string;
+  rows: HolderRow[] = [];
+  links: Set<Link> | undefined;
+  /** Present during an event, and for as long as the key has more than a holder. */
+  active: ActiveKey | undefined;
+
+  constructor(key: string) {
+    this.key = key;
+  }
+}
+
+/** What a key needs of its table. */
+export interface KeyOwner extends Pick<KeyHost, 'nowMs' | 'randomBytes'> {
+  readonly endedIds: TableEndedIds;
+  lastFence(): number;
+  /** Runs the work as an event of the key, unless that server is gone by then. */
+  after(active: ActiveKey, ms: number, run: () => void): Cancel;
+  stepped(key: TableKey, state: KeyState, effects: Effects, nowMs: number): void;
+  refused(key: string, failure: Failure): void;
+  log(line: Record<string, unknown>): void;
+}
+
+/** A key's server, and the platform as that server sees it. */
+export class ActiveKey implements KeyHost, KeyWatcher, SocketHost {
+  readonly record: TableKey;
+  readonly server: KeyServer;
+  /** As the last step left it. */
+  state: KeyState | undefined;
+  readonly #owner: KeyOwner;
+
+  constructor(record: TableKey, owner: KeyOwner) {
+    this.record = record;
+    this.#owner = owner;
+    this.server = new KeyServer(this, null);
+  }
+
+  get sockets(): SocketHost {
+    return this;
+  }
+
+  get watcher(): KeyWatcher {
+    return this;
+  }
+
+  nowMs(): number {
+    return this.#owner.nowMs();
+  }
+
+  after(ms: number, run: () => void): Cancel {
+    return this.#owner.after(this, ms, run);
+  }
+
+  get randomBytes(): KeyHost['randomBytes'] {
+    return this.#owner.randomBytes;
+  }
+
+  openStorage(): KeyStorage {
+    const { key, rows } = this.record;
+    const { endedIds } = this.#owner;
+    return {
+      stored: {
+        lastFence: this.#owner.lastFence(),
+        holders: rows.map(({ holder }): Holder => holder),
+        endedIds: { get: (id) => endedIds.get(key, id), add: (id, reason) => endedIds.add(key, id, reason) },
+      },
+      // The table stores what it hears in `stepped`, which also comes before anything is sent.
+      isEmpty: true,
+      write: doNothing,
+    };
+  }
+
+  list(): Iterable<ServerSocket> {
+    return this.record.links ?? [];
+  }
+
+  lastPingAtMs(socket: ServerSocket): number {
+    return (socket as Link).carrier.heardAtMs;
+  }
+
+  // A timer costs the table no write, so it wakes each key at its exact deadline, and drops an idle one at once.
+  setAlarm(): void {}
+
+  erase(): void {}
+
+  log(line: Record<string, unknown>): void {
+    this.#owner.log({ ...line, key: this.record.key });
+  }
+
+  stepped(state: KeyState, effects: Effects, nowMs: number): number {
+    this.state = state;
+    this.#owner.stepped(this.record, state, effects, nowMs);
+    return Infinity;
+  }
+
+  refused(failure: Failure): void {
+    this.#owner.refused(this.record.key, failure);
+  }
+}
+
+function doNothing(): void {}
