@@ -46,7 +46,7 @@ export async function serve(
   const limited = options.openFiles ? ['sh', '-c', `ulimit -n ${options.openFiles} && exec "$@"`, 'sh'] : [];
   const script = (options.host ?? HOST) === 'node' ? [CLI, 'serve'] : [ON_WORKERD];
   const [program, ...args] = [...limited, ...(options.under ?? []), process.execPath, ...script];
-  const child = spawn(program, [...args, '--port', `${port}`, '--data', dataDir], {
+  const child = spawn(program as string, [...args, '--port', `${port}`, '--data', dataDir], {
     detached: true,
     stdio: ['ignore', 'pipe', 'pipe'],
     env: { ...process.env, HERDLOCK_TOKEN: token, ...options.env },

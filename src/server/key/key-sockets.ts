@@ -7,6 +7,8 @@ import { type Admission, admit, standingOf } from './admission.ts';
 /** The part of a hibernatable WebSocket that the object uses. */
 export interface ServerSocket {
   readonly readyState: number;
+  /** How much was sent and has not left yet, where the platform shows it. */
+  readonly bufferedAmount?: number;
   send(text: string): void;
   close(code: number, reason: string): void;
   serializeAttachment(attachment: unknown): void;
@@ -42,6 +44,7 @@ export const MAX_UNREAD_BYTES = 4 * 1_048_576;
 
 export const OPEN = 1;
 export const NORMAL_CLOSURE = 1000;
+const POLICY_VIOLATION = 1008;
 /** The close code that asks a client to connect again. */
 export const SERVICE_RESTART = 1012;
 
@@ -194,7 +197,9 @@ export function closeWith(socket: ServerSocket, why: Failure): void {
 
 export function sendFrame(socket: ServerSocket, frame: object | string): void {
   try {
-    socket.send(typeof frame === 'string' ? frame : JSON.stringify(frame));
+    if ((socket.bufferedAmount ?? 0) > MAX_UNREAD_BYTES)
+      socket.close(POLICY_VIOLATION, 'This socket does not read.');
+    else socket.send(typeof frame === 'string' ? frame : JSON.stringify(frame));
   } catch {
     // The socket broke this instant. Its close event follows, and the others must still get their replies.
   }

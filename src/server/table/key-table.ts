@@ -196,10 +196,11 @@ export class KeyTable {
       return failure;
     }
     if (!record) {
-      const imported = this.#use(() => this.#host.storage.importedHolders(key));
+      const isAdopted = this.journal.pending?.adopted.has(key);
+      const imported = isAdopted ? undefined : this.#use(() => this.#host.storage.importedHolders(key));
       if (this.failure) return this.failure;
       record = this.#addKey(key);
-      if (imported) this.journal.change(false).adopted.push(key);
+      if (imported) this.journal.change(false).adopted.add(key);
       for (const holder of imported ?? []) this.#put(record, holder);
     }
     return this.#activate(record);

@@ -14,7 +14,7 @@ export class Changes {
   /** No fence above this has been given out. */
   fenceCeiling: number | undefined;
   /** The keys whose imported holders now have rows of their own. */
-  readonly adopted: string[] = [];
+  readonly adopted = new Set<string>();
 }
 
 /** Where a table of keys is stored. A method that fails throws an error that names the cause, for callers to read. */
