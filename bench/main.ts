@@ -3,7 +3,8 @@
 // followed to their grant. All servers stay up throughout, so the workloads that leave many alarms behind come last.
 // - `herdlock`: the built SDK against `herdlock serve`. `timeoutMs` is 30 s, so that a saturated machine is not taken
 //   for an outage.
-// - `herdlock-grace-0`: the same with `graceMs: 0`.
+// - `herdlock-workerd`: the same SDK against the Worker and its Durable Objects, on workerd with a local disk.
+// - `herdlock-grace-0`: `herdlock` with `graceMs: 0`.
 // - `herdlock-keep`: `herdlock` with `keepMs: 1000`. A cycle on a kept key is granted and released in the client, and
 //   writes nothing.
 // - `herdlock-sqlite`, `herdlock-memory`: the SDK on its local backends.
@@ -33,6 +34,9 @@
 //   until all have returned. The floor writes once and sends one word to 1,000 sockets.
 // - `new-key`, `new-key-20ms`: The client has been used before, but never the key. The floor is called over
 //   kept-alive HTTP.
+// - `new-keys`: One client runs 64 callers, each of which takes a new key each time and releases it at once.
+// - `held-10k`, `held-100k`: One socket takes that many leases from a new `herdlock serve`, which is then killed and
+//   started again. The first answer is timed from that start. Memory is the larger resident size of the two runs.
 // - `parallel`: One client runs 1,000 callers, each on a key of its own that it has used before.
 //
 // To price waiting, 999 clients queue behind one holder and stay idle for 13 s. The rows written meanwhile are

@@ -11,6 +11,8 @@ export interface Figures {
   computations?: number;
   allAnsweredMs?: number;
   nextGrantMs?: number;
+  firstAnswerMs?: number;
+  memoryMiB?: number;
 }
 
 export type Metric = keyof Figures;

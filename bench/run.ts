@@ -21,7 +21,8 @@ export interface Plan {
 }
 
 /** Longer where the server is JavaScript too, which is compiled only once it has run for a while. */
-const warmUpSeconds = (system: string) => (['herdlock', 'floor', 'floor-alarm'].includes(system) ? 3 : 0.5);
+const warmUpSeconds = (system: string) =>
+  ['herdlock', 'herdlock-workerd', 'floor', 'floor-alarm'].includes(system) ? 3 : 0.5;
 const PACKAGES = [
   'workerd',
   'ioredis',

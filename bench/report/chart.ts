@@ -15,8 +15,8 @@ const PANELS: [workload: string, metric: Metric, unit: string][] = [
   ['contended-20ms', 'p99WaitMs', WAIT],
   ['contended', 'cyclesPerSecond', RATE],
   ['contended', 'p99WaitMs', WAIT],
-  ['alone', 'cyclesPerSecond', RATE],
-  ['new-key-20ms', 'medianWaitMs', 'median wait in ms; shorter is better'],
+  ['new-key', 'cyclesPerSecond', RATE],
+  ['new-keys', 'cyclesPerSecond', RATE],
 ];
 
 const MARGIN = 20;

@@ -8,7 +8,7 @@ import { costTable, resultTables, targetTable } from './tables.ts';
 const CHART = '![Throughput and waiting time of Herdlock and other locks](performance.svg)';
 
 /** The page has the tables of these workloads. The benchmark prints the others. */
-const MAIN_WORKLOADS = ['contended-20ms', 'alone', 'databases-2ms'];
+const MAIN_WORKLOADS = ['contended-20ms', 'new-key', 'new-keys', 'parallel', 'held-100k', 'databases-2ms'];
 
 export function replaceBetweenMarkers(page: string, name: string, text: string): string {
   const [opening, closing] = [`<!-- bench:${name} -->`, `<!-- /bench:${name} -->`];

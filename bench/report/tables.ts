@@ -14,6 +14,8 @@ const HEADINGS: Record<Metric, string> = {
   cpuMicroseconds: 'CPU per cycle, µs',
   computations: 'Computations',
   nextGrantMs: 'Next grant, ms',
+  firstAnswerMs: 'First answer after a kill, ms',
+  memoryMiB: 'Memory, MiB',
 };
 
 export function figure(value: number): string {
@@ -56,6 +58,7 @@ export function resultTables({ date, hardware, versions, rounds, workloads }: Re
   const software = Object.entries(versions).map((entry) => entry.join(' '));
   return [
     `Measured on ${date}, on ${hardware}, with ${software.join(', ')}.`,
+    "Herdlock's service is `herdlock serve`, in Node, except for `herdlock-workerd`, which is what Cloudflare runs.",
     `Each figure is the median of ${rounds} ${rounds === 1 ? 'round' : 'rounds'}, with the lowest and the highest in brackets.`,
     ...workloads.map(workloadTable),
   ].join('\n\n');

@@ -20,6 +20,8 @@ export interface Verdict {
 }
 
 const REDIS = ['redis-semaphore', 'redis-semaphore-fsync', 'redlock', 'redlock-fsync'];
+const DURABLE_REDIS = 'redis-semaphore-fsync';
+const ON_WORKERD = 'herdlock-workerd';
 const PEERS = [...REDIS, 'etcd', 'poolcounterd'];
 
 /** Whatever was not measured is NaN, and so is any ratio with it: "the best peer" needs every peer. */
@@ -33,7 +35,7 @@ function targets({ workloads, cost }: Results): Target[] {
     of(name, 'p99WaitMs', own) / Math.min(...peers.map((peer) => of(name, 'p99WaitMs', peer)));
   const roundTrips = (name: string) => of(name, 'medianWaitMs') / (named(name)?.roundTripMs?.median ?? NaN);
   const computations = named('herd')?.systems.herdlock?.computations?.max ?? NaN;
-  const herdTime = of('herd', 'allAnsweredMs') / of('herd', 'allAnsweredMs', 'floor');
+  const herdTime = of('herd', 'allAnsweredMs', ON_WORKERD) / of('herd', 'allAnsweredMs', 'floor');
   const inDatabase = (own: string, peer: string, share: number, p99Share?: number): Target[] => {
     const [name, long] = ['databases-2ms', 'databases-queue-2ms'];
     const tail: Target = [
@@ -50,6 +52,11 @@ function targets({ workloads, cost }: Results): Target[] {
       [long, `${own}'s throughput ÷ its own with 32`, slowing, 'at least', 0.9],
     ];
   };
+  const serving = (name: string, toRedis: number, toEtcd: number): Target[] => [
+    [name, 'throughput ÷ that of a Redis that syncs', rate(name, [DURABLE_REDIS]), 'at least', toRedis],
+    [name, "throughput ÷ etcd's", rate(name, ['etcd']), 'at least', toEtcd],
+  ];
+  const growth = (metric: Metric) => of('held-100k', metric) / of('held-10k', metric);
   const keeping = (name: string, against: 'Redis' | 'itself', bound: number): Target => {
     const peers = against === 'Redis' ? ['redis-semaphore', 'redlock'] : ['herdlock'];
     const what = against === 'Redis' ? "the better Redis lock's" : 'that without';
@@ -63,18 +70,33 @@ function targets({ workloads, cost }: Results): Target[] {
   };
 
   return [
+    ...serving('new-key', 1, 2),
+    ...serving('new-keys', 0.5, 4),
+    ...serving('parallel', 0.6, 4),
+    ...serving('contended-20ms', 1, 1),
+    [
+      'contended-20ms',
+      'p99 wait ÷ that of a Redis that syncs',
+      p99('contended-20ms', [DURABLE_REDIS]),
+      'at most',
+      0.333,
+    ],
+    ['held-100k', 'memory, MiB', of('held-100k', 'memoryMiB'), 'under', 400],
+    ['held-100k', 'first answer after a kill, ms', of('held-100k', 'firstAnswerMs'), 'under', 2000],
+    ['held-100k', 'time to take them ÷ that for 10,000', growth('allAnsweredMs'), 'at most', 10],
+    ['held-100k', 'memory ÷ that for 10,000', growth('memoryMiB'), 'at most', 10],
     ['contended-20ms', "throughput ÷ the best peer's", rate('contended-20ms', PEERS), 'at least', 0.95],
     ['contended-20ms', "p99 wait ÷ the best Redis lock's", p99('contended-20ms', REDIS), 'at most', 0.4],
     ['contended-20ms', "p99 wait ÷ etcd's", p99('contended-20ms', ['etcd']), 'at most', 1],
     ['contended-20ms', 'fairness', of('contended-20ms', 'fairness'), 'at least', 0.99],
     ['contended', "p99 wait ÷ the best Redis lock's", p99('contended', REDIS), 'at most', 0.2],
-    ['alone', "throughput ÷ the floor's", rate('alone', ['floor']), 'at least', 0.85],
+    ['alone', "throughput on workerd ÷ the floor's", rate('alone', ['floor'], ON_WORKERD), 'at least', 0.85],
     ['alone', "throughput ÷ etcd's", rate('alone', ['etcd']), 'at least', 1.5],
     // A handshake before the request would make it two at the least.
     ['new-key-20ms', 'median wait ÷ the round trip', roundTrips('new-key-20ms'), 'under', 2],
     ['eight-keys-20ms', 'median wait ÷ the round trip', roundTrips('eight-keys-20ms'), 'at most', 2],
     ['herd', 'computations, in the worst round', computations, 'exactly', 1],
-    ['herd', "time to answer all ÷ the floor's", herdTime, 'at most', 1.5],
+    ['herd', "time to answer all on workerd ÷ the floor's", herdTime, 'at most', 1.5],
     [
       'sqlite',
       "throughput ÷ proper-lockfile's",
@@ -89,7 +111,13 @@ function targets({ workloads, cost }: Results): Target[] {
       'under',
       1,
     ],
-    ['new-key', "throughput ÷ the floor's", rate('new-key', ['floor']), 'at least', 0.8],
+    [
+      'new-key',
+      "throughput on workerd ÷ the floor's",
+      rate('new-key', ['floor'], ON_WORKERD),
+      'at least',
+      0.8,
+    ],
     keeping('alone', 'Redis', 10),
     keeping('alone-20ms', 'Redis', 1000),
     keeping('four-clients-20ms', 'Redis', 4),

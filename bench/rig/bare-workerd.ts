@@ -5,21 +5,23 @@ import { manifest, serviceVariables } from '../../sdk/extras/testing/manifest.ts
 import { type Address, TOKEN } from './address.ts';
 import { type Program, ROOT, startProgram } from './programs.ts';
 
-/** Runs a worker of bench/workers with the flags, bindings and durable storage of `herdlock serve`. */
-export function startBareWorkerd(
-  worker: 'floor' | 'counting',
-  folder: string,
-  { host, port }: Address,
-): Program {
-  const source = readFileSync(join(ROOT, 'bench', 'workers', `${worker}.ts`), 'utf8');
+/** The built service, or a worker of bench/workers. */
+export type WorkerName = 'service' | 'floor' | 'counting';
+
+/** Runs a worker on workerd with durable storage, and without the proxy that miniflare puts before it. */
+export function startBareWorkerd(worker: WorkerName, folder: string, { host, port }: Address): Program {
+  const source =
+    worker === 'service'
+      ? "export * from 'herdlock/worker'; export { default } from 'herdlock/worker';"
+      : readFileSync(join(ROOT, 'bench', 'workers', `${worker}.ts`), 'utf8');
   writeFileSync(join(folder, 'main.js'), stripTypeScriptTypes(source));
   const modules = ['(name = "main.js", esModule = embed "main.js")'];
-  if (worker === 'counting') {
+  if (worker !== 'floor') {
     copyFileSync(join(ROOT, 'dist', 'worker.js'), join(folder, 'worker.js'));
     modules.push('(name = "herdlock/worker", esModule = embed "worker.js")');
   }
   const objects = manifest.objects.filter(
-    ({ className }) => worker === 'counting' || className === 'LockObject',
+    ({ className }) => worker !== 'floor' || className === 'LockObject',
   );
   const variables = serviceVariables(TOKEN);
   const bindings = [

@@ -10,7 +10,7 @@ import { startServer as startDatabase } from '../../test/stores/servers.ts';
 import { reservePort } from '../../test/support/reserve-port.ts';
 import { serve } from '../../test/support/serve.ts';
 import { type Address, TOKEN, urlOf } from './address.ts';
-import { startBareWorkerd } from './bare-workerd.ts';
+import { startBareWorkerd, type WorkerName } from './bare-workerd.ts';
 import { findProgram, type Program, startProgram, TOOLS } from './programs.ts';
 
 export interface Server extends Address {
@@ -80,7 +80,7 @@ async function poolcounterd(): Promise<Server> {
   return { ...server, versions: { poolcounterd: version } };
 }
 
-async function bareWorkerd(worker: 'floor' | 'counting', folder: string): Promise<Server> {
+async function bareWorkerd(worker: WorkerName, folder: string): Promise<Server> {
   const address = await freeAddress();
   return listening(startBareWorkerd(worker, folder, address), address);
 }
@@ -103,6 +103,7 @@ const starters = {
   memcached: () => database('memcached', 'Memcached'),
   etcd,
   poolcounterd,
+  workerd: (folder: string) => bareWorkerd('service', folder),
   floor: (folder: string) => bareWorkerd('floor', folder),
   counting: (folder: string) => bareWorkerd('counting', folder),
 };

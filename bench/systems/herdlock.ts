@@ -54,6 +54,11 @@ export const herdlockSystems: System[] = [
     connect: async (endpoint, options) => clientOf(service(endpoint, options), options),
   },
   {
+    name: 'herdlock-workerd',
+    server: 'workerd',
+    connect: async (endpoint, options) => clientOf(service(endpoint, options), options),
+  },
+  {
     name: 'herdlock-grace-0',
     server: 'serve',
     connect: async (endpoint, options) => clientOf(service(endpoint, options), options, 0),

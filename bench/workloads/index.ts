@@ -1,13 +1,14 @@
 import { redisSystems } from '../systems/redis.ts';
+import { heldLeases } from './capacity.ts';
 import { cpuPerCycle } from './cpu.ts';
 import { herd } from './herd.ts';
-import { alone, alternating, contended, longQueue, parallel, queued } from './loops.ts';
+import { alone, alternating, contended, longQueue, newKeys, parallel, queued } from './loops.ts';
 import { acrossProcesses, killedHolder } from './processes.ts';
 import type { Workload } from './workload.ts';
 
 const locks = ['herdlock', 'redis-semaphore', 'redlock', 'etcd', 'poolcounterd'];
 const withFsync = ['herdlock', ...redisSystems.map(({ name }) => name), 'etcd', 'poolcounterd'];
-const manyKeys = [...locks, 'redlock-fsync', 'floor'];
+const manyKeys = [...withFsync, 'herdlock-workerd'];
 const delayMs = 20;
 
 /** Herdlock in each database, and then the usual lock on the same server. */
@@ -24,7 +25,7 @@ export const workloads: readonly Workload[] = [
   {
     name: 'contended-20ms',
     title: '32 contenders on one key, 20 ms away',
-    systems: [...withFsync, 'herdlock-keep'],
+    systems: [...withFsync, 'herdlock-keep', 'herdlock-workerd'],
     delayMs,
     seconds: 8,
     run: contended(32, 1, '1 ms'),
@@ -39,7 +40,7 @@ export const workloads: readonly Workload[] = [
   {
     name: 'alone',
     title: 'One client, loopback',
-    systems: [...withFsync, 'herdlock-keep', 'floor'],
+    systems: [...withFsync, 'herdlock-keep', 'herdlock-workerd', 'floor'],
     seconds: 1.5,
     run: alone(1, 'same'),
   },
@@ -151,13 +152,13 @@ export const workloads: readonly Workload[] = [
   {
     name: 'herd',
     title: 'A herd of 1,000 on one computation, loopback',
-    systems: ['herdlock', 'poolcounterd', 'floor'],
+    systems: ['herdlock', 'herdlock-workerd', 'poolcounterd', 'floor'],
     run: herd(1000),
   },
   {
     name: 'new-key-20ms',
     title: 'A new key each time, 20 ms away',
-    systems: [...locks, 'floor'],
+    systems: [...locks, 'herdlock-workerd', 'floor'],
     delayMs,
     seconds: 1,
     run: alone(1, 'new'),
@@ -173,15 +174,29 @@ export const workloads: readonly Workload[] = [
   {
     name: 'new-key',
     title: 'A new key each time, loopback',
-    systems: [...manyKeys, 'floor-alarm'],
-    seconds: 0.6,
+    systems: [...manyKeys, 'floor', 'floor-alarm'],
+    seconds: 1.5,
     run: alone(1, 'new'),
+  },
+  {
+    name: 'new-keys',
+    title: '64 callers of one client, a new key each time, loopback',
+    systems: manyKeys,
+    seconds: 3,
+    run: newKeys(64),
   },
   {
     name: 'parallel',
     title: '1,000 keys in parallel from one client, loopback',
-    systems: manyKeys,
-    seconds: 6,
+    systems: [...manyKeys, 'floor'],
+    seconds: 4,
     run: parallel(1000),
+  },
+  { name: 'held-10k', title: '10,000 leases through a kill', systems: ['herdlock'], run: heldLeases(10_000) },
+  {
+    name: 'held-100k',
+    title: '100,000 leases through a kill',
+    systems: ['herdlock'],
+    run: heldLeases(100_000),
   },
 ];

@@ -32,6 +32,15 @@ export function alone(count: number, keys: 'same' | 'new'): Workload['run'] {
   };
 }
 
+export function newKeys(callers: number): Workload['run'] {
+  return async (round) => {
+    const client = await round.connect({ newKeys: true, callers });
+    let made = 0;
+    const lane = await warm({ client, nextKeys: () => [`${round.key}:${made++}`], limit: 1, hold: 'none' });
+    return measure(round, Array(callers).fill(lane));
+  };
+}
+
 export function contenders(round: Round, count: number, limit: number, hold: Lane['hold']): Promise<Lane[]> {
   const keys = [round.key];
   return inBatches(count, async () => ({ client: await round.connect(), nextKeys: () => keys, limit, hold }));

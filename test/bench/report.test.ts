@@ -25,13 +25,13 @@ test('a target is met or missed by its ratio, and is not judged without its peer
   };
   const noCost = Array(5).fill('not measured');
   const kept = { 'herdlock-keep': 1000, redlock: 100, 'redis-semaphore': 50 };
-  expect(verdicts({ herdlock: 90, floor: 100, etcd: 80, ...kept })).toEqual([
+  expect(verdicts({ herdlock: 90, 'herdlock-workerd': 90, floor: 100, etcd: 80, ...kept })).toEqual([
     'met',
     'missed',
     'met',
     ...noCost,
   ]);
-  expect(verdicts({ herdlock: 80, floor: 100 })).toEqual([
+  expect(verdicts({ 'herdlock-workerd': 80, floor: 100 })).toEqual([
     'missed',
     'not measured',
     'not measured',

@@ -83,7 +83,7 @@ test('Ctrl-C during a pause leaves no process and no file behind', patient, asyn
   const faults = () => only(run.history(), 'fault').map(({ kind }) => kind);
   await expect.poll(faults, { timeout: 90_000, interval: 100 }).toContain('pause-holder');
   const pids = only(run.history(), 'started').map(({ pid }) => pid);
-  // workerd is in the service's process group. A zombie is dead, and only waits to be collected.
+  // A zombie is dead, and only waits to be collected.
   const survivors = () =>
     spawnSync('ps', ['-A', '-o', 'pid=,pgid=,stat='], { encoding: 'utf8' })
       .stdout.split('\n')

@@ -38,13 +38,15 @@ export async function serve(
     openFiles?: number;
     /** A program and its arguments, which runs the service as its command. */
     under?: string[];
+    /** Another build's command line. */
+    cli?: string;
   } = {},
 ) {
   const port = options.port ?? (await reservePort());
   const token = options.token ?? randomUUID();
   const dataDir = options.dataDir ?? mkdtempSync(join(tmpdir(), 'herdlock-serve-'));
   const limited = options.openFiles ? ['sh', '-c', `ulimit -n ${options.openFiles} && exec "$@"`, 'sh'] : [];
-  const script = (options.host ?? HOST) === 'node' ? [CLI, 'serve'] : [ON_WORKERD];
+  const script = (options.host ?? HOST) === 'node' ? [options.cli ?? CLI, 'serve'] : [ON_WORKERD];
   const [program, ...args] = [...limited, ...(options.under ?? []), process.execPath, ...script];
   const child = spawn(program as string, [...args, '--port', `${port}`, '--data', dataDir], {
     detached: true,
