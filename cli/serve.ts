@@ -7,7 +7,8 @@ import { nodeDriver } from '../sdk/backends/sqlite/driver.ts';
 import type { Service } from '../src/hosts/node/service.ts';
 import { messageOf } from '../src/protocol/lock-error.ts';
 import { printable } from '../src/protocol/text.ts';
-import { CommandError, EXIT, UsageError } from './exit.ts';
+import { log } from '../src/server/log.ts';
+import { CommandError, EXIT, exitCodeOf, UsageError } from './exit.ts';
 import { readFlags, readPort } from './flags.ts';
 import { readToken, readTokenFile } from './read-token.ts';
 import { claimWorkingDirectory } from './serve/claim-folder.ts';
@@ -23,7 +24,7 @@ Runs the lock service on this machine. Leases outlive a restart.
   --data DIR         Where the locks are stored; default .herdlock
   --token-file FILE  The token that clients must show; default HERDLOCK_TOKEN,
                      else one is made and kept in DIR/token
-  --json             Announce the service as one line of JSON
+  --json             Print nothing but lines of JSON, each with a time
 
 Example:
   herdlock serve --port 9000 --data /var/lib/herdlock`;
@@ -97,14 +98,32 @@ function greeting(url: string, dataDir: string, token: string, tokenFile: string
     .join('\n');
 }
 
-export async function main(args: string[]): Promise<number> {
-  const { values } = readFlags(args, {
+function readOptions(args: string[]) {
+  return readFlags(args, {
     port: { type: 'string', default: '8787' },
     host: { type: 'string', default: '127.0.0.1' },
     data: { type: 'string', default: '.herdlock' },
     'token-file': { type: 'string' },
     json: { type: 'boolean' },
+  }).values;
+}
+
+export async function main(args: string[]): Promise<number> {
+  const values = readOptions(args);
+  if (!values.json) return serve(values);
+  // Node prints its warnings, such as the one about node:sqlite, and a crash as plain text.
+  process.removeAllListeners('warning').on('warning', ({ message }) => log({ event: 'warning', message }));
+  process.on('uncaughtException', (error) => {
+    log({ event: 'error', error: error?.stack ?? String(error) });
+    process.exit(1);
   });
+  return serve(values).catch((error) => {
+    log({ event: 'error', error: messageOf(error) });
+    return exitCodeOf(error);
+  });
+}
+
+async function serve(values: ReturnType<typeof readOptions>): Promise<number> {
   const port = readPort(values.port);
   if (values.data === '') throw new UsageError('--data is empty. Give a folder.');
   const dataDir = resolve(values.data);
@@ -130,7 +149,8 @@ export async function main(args: string[]): Promise<number> {
     await once(service.server.listen(port, host, BACKLOG), 'listening');
     const reachableHost = host === '0.0.0.0' || host === '::' ? '127.0.0.1' : host;
     const url = `http://${hostAndPort(reachableHost, (service.server.address() as AddressInfo).port)}`;
-    console.log(values.json ? quoted({ url, dataDir, tokenFile }) : greeting(url, dataDir, token, tokenFile));
+    if (values.json) log({ event: 'serving', url, dataDir, tokenFile });
+    else console.log(greeting(url, dataDir, token, tokenFile));
     await stopped;
     return 0;
   } finally {

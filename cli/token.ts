@@ -1,3 +1,5 @@
+import { text } from '../src/protocol/fields.ts';
+import { MAX_OWNER_BYTES } from '../src/protocol/limits.ts';
 import { prefix as prefixField } from '../src/protocol/requests.ts';
 import { parse } from '../src/protocol/schema.ts';
 import { secretsIn } from '../src/protocol/secrets.ts';
@@ -14,7 +16,9 @@ secret, and no connection to the service.
 
   --prefix PREFIX    '' allows every key
   --expires D        How long the token lasts; default 24h
-  --admin            It may also force the release of those keys
+  --admin            It may also force releases, set caps and forget outcomes
+  --subject NAME     Who holds it; the log names them for each of those
+  --no-head-start    It may not give headStartMs
   --token-file FILE  The service's secret; default HERDLOCK_TOKEN
   --json             Print { token, prefix, admin, expiresAt }
 
@@ -39,6 +43,8 @@ export async function main(args: string[]): Promise<number> {
     prefix: { type: 'string' },
     expires: { type: 'string', default: '24h' },
     admin: { type: 'boolean', default: false },
+    subject: { type: 'string' },
+    'no-head-start': { type: 'boolean' },
     'token-file': { type: 'string' },
     json: { type: 'boolean' },
   });
@@ -49,12 +55,14 @@ export async function main(args: string[]): Promise<number> {
   if (lastsMs < 1000 || lastsMs > LONGEST_MS) {
     throw new UsageError(`--expires must be from 1s to 3650d, not ${quoted(values.expires)}.`);
   }
-  const { admin } = values;
+  const subject =
+    values.subject === undefined ? undefined : parse(text(1, MAX_OWNER_BYTES), values.subject, '--subject');
+  const claims = { prefix, admin: values.admin, subject, noHeadStart: values['no-head-start'] || undefined };
   // A token counts in whole seconds.
   const untilMs = Math.ceil((Date.now() + lastsMs) / 1000) * 1000;
-  const token = await signToken({ prefix, admin, untilMs }, readSecret(values['token-file']));
+  const token = await signToken({ ...claims, untilMs }, readSecret(values['token-file']));
   // An unset shell variable gives an empty prefix too.
   if (prefix === '') say('The prefix is empty, so this token allows every key.');
-  console.log(values.json ? quoted({ token, prefix, admin, expiresAt: new Date(untilMs) }) : token);
+  console.log(values.json ? quoted({ token, ...claims, expiresAt: new Date(untilMs) }) : token);
   return 0;
 }

@@ -4,16 +4,24 @@ import { LockError } from '../protocol/lock-error.ts';
 import type { Failure } from '../protocol/messages.ts';
 import { isRecord } from '../protocol/schema.ts';
 
+/** The part of a caller's rights that goes with its socket. */
+export interface SocketRights {
+  /** When the rights end, on the wall clock. The secret's never do. */
+  untilMs?: number;
+  /** Set if it may not give `headStartMs`. */
+  noHeadStart?: true;
+}
+
 /** What a caller may do. */
-export interface Rights {
+export interface Rights extends SocketRights {
   /** Only keys that start with this. */
   prefix: string;
   /** Only this key. A pass has it. */
   onlyKey?: string;
-  /** May force a release. */
+  /** May force a release, set a cap and forget an outcome. */
   admin: boolean;
-  /** When the rights end, on the wall clock. The secret's never do. */
-  untilMs?: number;
+  /** Who holds the token, for the log. */
+  subject?: string;
   /** The one of the service's secrets that the caller showed, or that signed its token. Never log it. */
   secret: string;
 }
@@ -25,6 +33,16 @@ export const TOKEN_EXPIRED: Failure = {
   status: 'unauthorized',
   message: 'The token has expired. Get a new one from "herdlock token".',
 };
+
+export const NO_HEAD_START: Failure = {
+  status: 'forbidden',
+  message: 'This token may not give headStartMs. Leave it out, or use another token.',
+};
+
+/** Whether the request asks for a head start that the rights forbid. */
+export function jumpsQueue({ noHeadStart }: SocketRights, request: object): boolean {
+  return !!noHeadStart && 'headStartMs' in request && !!request.headStartMs;
+}
 
 /** Hono reads a text key with PUBLIC or PRIVATE in it as PEM, so it is never given the secret as text. */
 function keyOf(secret: string): Promise<Parameters<typeof sign>[1]> {
@@ -40,10 +58,10 @@ export async function signClaims(claims: Record<string, unknown>, secret: string
 }
 
 export function signToken(
-  { prefix, admin, untilMs }: Required<Pick<Rights, 'prefix' | 'admin' | 'untilMs'>>,
+  { prefix, admin, untilMs, subject, noHeadStart }: Omit<Rights, 'secret' | 'onlyKey'> & { untilMs: number },
   secret: string,
 ): Promise<string> {
-  return signClaims({ exp: untilMs / 1000, prefix, admin }, secret);
+  return signClaims({ exp: untilMs / 1000, prefix, admin, sub: subject, noHeadStart }, secret);
 }
 
 /** Returns nothing unless one of the secrets signed the JWT. */
@@ -84,6 +102,8 @@ export async function readToken(token: string, secrets: string[], nowMs: number)
     prefix,
     admin,
     exp,
+    sub,
+    noHeadStart,
     nbf = 0,
     aud = AUDIENCE,
   } = isRecord(payload) ? payload : ({} as Record<string, unknown>);
@@ -102,5 +122,13 @@ export async function readToken(token: string, secrets: string[], nowMs: number)
   if (typeof nbf !== 'number' || nowMs < nbf * 1000)
     throw new LockError('unauthorized', 'The token is not valid yet. See its claim "nbf".');
   if (nowMs >= exp * 1000) throw new LockError('unauthorized', TOKEN_EXPIRED.message);
-  return { prefix, admin: admin === true, untilMs: Math.floor(exp * 1000), secret };
+  return {
+    prefix,
+    admin: admin === true,
+    untilMs: Math.floor(exp * 1000),
+    secret,
+    subject: typeof sub === 'string' ? sub : undefined,
+    // A claim that takes a right away counts however it is spelled.
+    noHeadStart: noHeadStart ? true : undefined,
+  };
 }

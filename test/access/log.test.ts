@@ -26,7 +26,8 @@ test('expiries, forced releases and refusals are logged once each, with no id an
   await api.raw(`/v1/status?${service.token}`);
 
   const [ms, message] = [expect.any(Number), expect.any(String)];
-  await expect.poll(lines).toEqual([
+  const time = expect.stringMatching(/^\d{4}-.*Z$/);
+  const expected = [
     { event: 'expired', key, owner: 'a', fence: expired.fence, heldMs: ms },
     { event: 'refused', key, status: 'timeout', owner: 'c', waitedMs: ms },
     { event: 'refused', key, status: 'queue_full' },
@@ -34,7 +35,8 @@ test('expiries, forced releases and refusals are logged once each, with no id an
     { event: 'refused', status: 'forbidden', route: '/v1/renew', message },
     { event: 'refused', status: 'unauthorized', message },
     { event: 'refused', status: 'invalid', route: '/v1/status' },
-  ]);
+  ];
+  await expect.poll(lines).toEqual(expected.map((line) => ({ time, ...line })));
   expect(service.output()).not.toMatch(/[\u007f-\u009f\u202e\u200f\u2028]/);
   for (const secret of [...ids, token, wrong, service.token]) expect(service.output()).not.toContain(secret);
 });

@@ -89,7 +89,7 @@ test.for([undefined, '', ' ,\n'])(
         refusal(401, 'unauthorized', 'wrangler secret put HERDLOCK_TOKEN'),
       );
     }
-    expect(await raw('/healthz')).toEqual({ code: 200, status: 'ok' });
+    expect(await raw('/healthz')).toMatchObject({ code: 200, status: 'ok' });
   },
 );
 

@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { VERSION } from '../../src/protocol/version.ts';
 import { HOUR_MS, newId, newKey } from '../support/wire.ts';
 import { refusal, served } from './served.ts';
 
@@ -123,7 +124,7 @@ test('keys that differ in any byte are unrelated, in a body and in a query', asy
 
 test('/healthz needs no token, and no reply may be cached', async () => {
   const response = await fetch(`${url}/healthz`);
-  expect([response.status, await response.json()]).toEqual([200, { status: 'ok' }]);
+  expect([response.status, await response.json()]).toEqual([200, { status: 'ok', version: VERSION }]);
   expect(response.headers.get('cache-control')).toBe('no-store');
 });
 

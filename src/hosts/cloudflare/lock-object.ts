@@ -6,7 +6,7 @@ import type { Env } from '../../server/http/router.ts';
 import { idOfSecret } from '../../server/key/admission.ts';
 import { HolderTable, type Rows } from '../../server/key/holder-table.ts';
 import { type KeyHost, KeyServer } from '../../server/key/key-server.ts';
-import { SECRET_ID_HEADER, UNTIL_HEADER } from '../../server/key/key-stubs.ts';
+import { NO_HEAD_START_HEADER, SECRET_ID_HEADER, UNTIL_HEADER } from '../../server/key/key-stubs.ts';
 import { watchKey } from '../../server/key/key-watcher.ts';
 import { log } from '../../server/log.ts';
 import { placed } from '../../server/placement.ts';
@@ -63,7 +63,10 @@ export class LockObject extends DurableObject<Env> {
     this.ctx.acceptWebSocket(server);
     const query = new URL(request.url).searchParams;
     const key = query.get('key') as string;
-    this.#server.opened(server, key, untilMs, request.headers.get(SECRET_ID_HEADER) ?? undefined);
+    const rights = request.headers.has(NO_HEAD_START_HEADER)
+      ? { untilMs, noHeadStart: true as const }
+      : { untilMs };
+    this.#server.opened(server, key, rights, request.headers.get(SECRET_ID_HEADER) ?? undefined);
     if (query.has('watch')) this.#server.watch(server);
     const protocol = request.headers.get('sec-websocket-protocol');
     const headers = protocol === null ? undefined : { 'sec-websocket-protocol': protocol };

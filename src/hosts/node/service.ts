@@ -5,6 +5,7 @@ import type { AccessEnv } from '../../server/http/backing.ts';
 import { createRouter } from '../../server/http/router.ts';
 import { log } from '../../server/log.ts';
 import { KeyTable } from '../../server/table/key-table.ts';
+import { Metrics } from '../../server/table/metrics.ts';
 import { backingOf, type NodeEnv } from './backing.ts';
 import { Database } from './database.ts';
 import { createHttpServer } from './http-server.ts';
@@ -25,8 +26,9 @@ const runtime: Runtime = {
 /** Opens the service on a folder that the caller has to itself. Throws if the folder cannot be used. */
 export function openService(folder: string, env: AccessEnv): Service {
   const storage = new Database(folder);
-  const table = new KeyTable({ ...runtime, storage, log, afterTurn: setImmediate });
-  const router = createRouter(runtime, backingOf(table));
+  const metrics = new Metrics();
+  const table = new KeyTable({ ...runtime, storage, log, metrics, afterTurn: setImmediate });
+  const router = createRouter(runtime, { ...backingOf(table), metrics: () => metrics.print(table) });
   router.get('/', () => page(newId(runtime)));
   const server = createHttpServer((request, accept) =>
     router.fetch(request, { ...env, accept } satisfies NodeEnv),

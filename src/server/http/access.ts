@@ -3,7 +3,7 @@ import { LockError } from '../../protocol/lock-error.ts';
 import { secretsIn } from '../../protocol/secrets.ts';
 import { PASS_PROTOCOL, PROTOCOL } from '../../protocol/subprotocols.ts';
 import { quote } from '../../protocol/text.ts';
-import { type Rights, readToken } from '../token.ts';
+import { jumpsQueue, NO_HEAD_START, type Rights, readToken } from '../token.ts';
 import { readPass } from './pass.ts';
 
 function offeredProtocols(headers: Headers): string[] {
@@ -81,11 +81,16 @@ export function checkNoPass(rights: Rights): Rights {
   );
 }
 
-export function checkAdmin({ admin }: Rights): void {
+export function checkHeadStart(rights: Rights, request: object): void {
+  if (jumpsQueue(rights, request)) throw new LockError('forbidden', NO_HEAD_START.message);
+}
+
+/** `deed` completes "may not". */
+export function checkAdmin({ admin }: Rights, deed: string): void {
   if (admin) return;
   throw new LockError(
     'forbidden',
-    'This token may not force a release. Use the secret, or a token from "herdlock token --admin".',
+    `This token may not ${deed}. Use the secret, or a token from "herdlock token --admin".`,
   );
 }
 

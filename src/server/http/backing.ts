@@ -28,6 +28,8 @@ export interface Backing<E = AccessEnv> {
   busyKeys(env: E, prefix: string, clock: Clock): Promise<BusyKeys | Failure>;
   /** Throws `unavailable` if no lock can be had. */
   checkHealth(env: E): void;
+  /** Present on a host that counts for all keys. It returns Prometheus's text format. */
+  metrics?(): string;
   /** Present on a host that offers one socket for all keys. */
   openSocketForAll?(env: E, rights: Rights): Response | Failure;
 }

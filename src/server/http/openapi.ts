@@ -101,7 +101,11 @@ const routes: Record<string, Route> = {
   },
   '/v1/token': {
     summary: "Show what the caller's token allows",
-    reply: reply('ok', { prefix: { type: 'string' }, admin: { type: 'boolean' }, expiresInMs: wholeOrNull }),
+    reply: reply(
+      'ok',
+      { prefix: { type: 'string' }, admin: { type: 'boolean' }, expiresInMs: wholeOrNull },
+      { subject: { type: 'string' }, noHeadStart: { const: true } },
+    ),
   },
   '/v1/pass': {
     summary: "Get a short-lived pass for the handshake of one key's socket",
@@ -115,7 +119,10 @@ const routes: Record<string, Route> = {
     frame: report,
     takesPass: true,
   },
-  '/healthz': { summary: 'Check that the service answers', reply: reply('ok') },
+  '/healthz': {
+    summary: 'Check that the service answers',
+    reply: reply('ok', { version: { type: 'string' } }),
+  },
 };
 
 function json(schema: object): object {

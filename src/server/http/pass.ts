@@ -16,16 +16,23 @@ interface PassReply {
 }
 
 /** The caller must have checked that the rights cover the key. */
-export async function issuePass(key: string, { untilMs, secret }: Rights, nowMs: number): Promise<PassReply> {
+export async function issuePass(
+  key: string,
+  { untilMs, noHeadStart, secret }: Rights,
+  nowMs: number,
+): Promise<PassReply> {
   const validForMs = Math.max(0, Math.min(PASS_TTL_MS, Math.floor((untilMs ?? Infinity) - nowMs)));
-  const pass = await signClaims({ aud: AUDIENCE, exp: (nowMs + validForMs) / 1000, key, untilMs }, secret);
+  const pass = await signClaims(
+    { aud: AUDIENCE, exp: (nowMs + validForMs) / 1000, key, untilMs, noHeadStart },
+    secret,
+  );
   return { status: 'ok', pass, validForMs };
 }
 
 /** The socket outlives the pass. It lasts as long as the token and the secret behind the pass do. */
 export async function readPass(pass: string, secrets: string[], nowMs: number): Promise<Rights> {
   const signed = await signedPayload(pass, secrets);
-  const { aud, exp, key, untilMs } = isRecord(signed?.payload)
+  const { aud, exp, key, untilMs, noHeadStart } = isRecord(signed?.payload)
     ? signed.payload
     : ({} as Record<string, unknown>);
   if (!signed || aud !== AUDIENCE || typeof key !== 'string' || typeof exp !== 'number')
@@ -37,6 +44,7 @@ export async function readPass(pass: string, secrets: string[], nowMs: number): 
     onlyKey: key,
     admin: false,
     untilMs: untilMs as number | undefined,
+    noHeadStart: noHeadStart as true | undefined,
     secret: signed.secret,
   };
 }

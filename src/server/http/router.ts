@@ -6,11 +6,20 @@ import { LockError } from '../../protocol/lock-error.ts';
 import { type Failure, HTTP_CODES, isFailure, type KeyRequest, withKey } from '../../protocol/messages.ts';
 import { bodies, targetsOf, toAcquire, toRelease } from '../../protocol/requests.ts';
 import { quote } from '../../protocol/text.ts';
+import { VERSION } from '../../protocol/version.ts';
 import { HUNG_UP } from '../key/key-server.ts';
 import type { Keys } from '../key/keys.ts';
 import { log, rationed } from '../log.ts';
 import type { Rights } from '../token.ts';
-import { authorize, checkAdmin, checkKey, checkNoPass, chosenProtocol, narrowPrefix } from './access.ts';
+import {
+  authorize,
+  checkAdmin,
+  checkHeadStart,
+  checkKey,
+  checkNoPass,
+  chosenProtocol,
+  narrowPrefix,
+} from './access.ts';
 import { type AccessEnv, type Backing, durableObjects, type Env } from './backing.ts';
 import { openApi } from './openapi.ts';
 import { checkOrigin } from './origins.ts';
@@ -20,6 +29,7 @@ import { acquireAll, joinReplies, renewEach } from './several-keys.ts';
 
 export type { Env };
 
+const METRICS_PATH = '/metrics';
 const SOCKET_PATHS = ['/v1/socket', '/v1/watch'];
 
 type Routing = { Bindings: AccessEnv; Variables: { rights: Rights; backing: Backing } };
@@ -49,6 +59,7 @@ function stubsFor(c: Call, keys: string[]): Keys {
 }
 
 async function callKey(c: Call, key: string, request: KeyRequest, signal?: AbortSignal): Promise<Response> {
+  checkHeadStart(c.get('rights'), request);
   return respond(withKey(await stubsFor(c, [key]).call(key, request, signal), key));
 }
 
@@ -74,9 +85,29 @@ export function createRouter(runtime: Runtime, backing: Backing = durableObjects
 
   router.get('/healthz', ({ env }) => {
     backing.checkHealth(env);
-    return respond({ status: 'ok' });
+    const reply = { status: 'ok', version: VERSION };
+    return respond(reply);
   });
   router.get('/openapi.json', () => Response.json(openApi(), { headers: { vary: 'Origin' } }));
+
+  const { metrics } = backing;
+  if (metrics) {
+    router.get(METRICS_PATH, async ({ req, env }) => {
+      // The totals tell of every key, so a token for some tenant's keys does not get them.
+      const { prefix } = await authorize(req.raw.headers, env.HERDLOCK_TOKEN, runtime.clock);
+      if (prefix !== '' && prefix !== METRICS_PATH) {
+        throw new LockError(
+          'forbidden',
+          `This token may not read the metrics. Use one from "herdlock token --prefix ${METRICS_PATH}".`,
+        );
+      }
+      const headers = {
+        'content-type': 'text/plain; version=0.0.4; charset=utf-8',
+        'cache-control': 'no-store',
+      };
+      return new Response(metrics(), { headers });
+    });
+  }
 
   router.use('/v1/*', (c, next) => {
     const proceed = (rights: Rights) => {
@@ -103,6 +134,7 @@ export function createRouter(runtime: Runtime, backing: Backing = durableObjects
 
   router.post('/v1/acquire-all', async (c) => {
     const { keys, limit, weight, shared, ...terms } = await readBody(c.req.raw, bodies.acquireAll);
+    checkHeadStart(c.get('rights'), terms);
     const ordered = orderKeys(keys, { limit, weight, shared });
     const stubs = stubsFor(
       c,
@@ -134,7 +166,7 @@ export function createRouter(runtime: Runtime, backing: Backing = durableObjects
 
   router.post('/v1/force-release', async (c) => {
     const { key, fence } = await readBody(c.req.raw, bodies.forceRelease);
-    checkAdmin(c.get('rights'));
+    checkAdmin(c.get('rights'), 'force a release');
     return callKey(c, key, { op: 'force-release', fence });
   });
 
@@ -146,10 +178,10 @@ export function createRouter(runtime: Runtime, backing: Backing = durableObjects
   });
 
   router.get('/v1/token', (c) => {
-    const { prefix, admin, untilMs } = c.get('rights');
+    const { prefix, admin, untilMs, subject, noHeadStart } = c.get('rights');
     const expiresInMs =
       untilMs === undefined ? null : Math.max(0, Math.floor(untilMs - runtime.clock.wallMs()));
-    const reply = { status: 'ok', prefix, admin, expiresInMs };
+    const reply = { status: 'ok', prefix, admin, expiresInMs, subject, noHeadStart };
     return respond(reply);
   });
 

@@ -5,7 +5,7 @@ import { type Cancel, newId, onAbort } from '../../leasing/runtime.ts';
 import { type FrameData, readFrame } from '../../protocol/frames.ts';
 import { DEFAULT_WAIT_MS, MAX_IDS_PER_SOCKET } from '../../protocol/limits.ts';
 import { type Failure, isAcquire, isFailure, type KeyRequest, type Reply } from '../../protocol/messages.ts';
-import { TOKEN_EXPIRED } from '../token.ts';
+import { jumpsQueue, NO_HEAD_START, type SocketRights, TOKEN_EXPIRED } from '../token.ts';
 import { admit, SECRET_REMOVED } from './admission.ts';
 import { alarmFor } from './alarm.ts';
 import { type HolderTable, UnknownFormat } from './holder-table.ts';
@@ -100,7 +100,7 @@ export class KeyServer {
     });
   }
 
-  opened(socket: ServerSocket, key: string, untilMs?: number, secretId?: string): void {
+  opened(socket: ServerSocket, key: string, rights: SocketRights = {}, secretId?: string): void {
     const nowMs = this.#host.nowMs();
     const attachment: Attachment = {
       format: ATTACHMENT_FORMAT,
@@ -108,7 +108,7 @@ export class KeyServer {
       name: newId(this.#host),
       key,
       heardAtMs: nowMs,
-      untilMs,
+      ...rights,
       waiters: [],
     };
     socket.serializeAttachment(attachment);
@@ -130,8 +130,9 @@ export class KeyServer {
   received(socket: ServerSocket, data: FrameData): void {
     let ref: unknown;
     const failure = this.#guard(() => {
-      const { name, key, untilMs } =
+      const attachment =
         this.#loaded?.sockets.attachmentOf(socket) ?? (socket.deserializeAttachment() as Attachment);
+      const { name, key, untilMs } = attachment;
       const frame = readFrame(data, key, () => newId(this.#host));
       ref = frame.ref;
       const nowMs = this.#host.nowMs();
@@ -140,6 +141,7 @@ export class KeyServer {
       const from = { socket: name, ref: frame.ref };
       if (sockets.hasLostSecret(name, nowMs)) this.#send({ ...from, message: SECRET_REMOVED }, nowMs);
       else if ('refusal' in frame) this.#send({ ...from, message: frame.refusal }, nowMs);
+      else if (jumpsQueue(attachment, frame.request)) this.#send({ ...from, message: NO_HEAD_START }, nowMs);
       else this.#request({ socket: name, ref: frame.ref }, frame.request, untilMs);
     });
     if (failure) sendFrame(socket, { ref, ...failure });

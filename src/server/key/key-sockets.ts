@@ -2,6 +2,7 @@ import type { Waiter } from '../../core/key-state.ts';
 import type { Change, Send } from '../../core/turn.ts';
 import { MAX_SILENCE_MS } from '../../protocol/limits.ts';
 import { type Failure, type Message, withKey } from '../../protocol/messages.ts';
+import type { SocketRights } from '../token.ts';
 import { type Admission, admit, standingOf } from './admission.ts';
 
 /** The part of a hibernatable WebSocket that the object uses. */
@@ -26,14 +27,12 @@ export const ATTACHMENT_FORMAT = 2;
 /**
  * Survives hibernation and costs no write. It survives a deploy and a rollback too, so it is a stored format.
  */
-export interface Attachment extends Admission {
+export interface Attachment extends Admission, SocketRights {
   /** Format 1 had neither this nor the fields of `Admission`. */
   format?: number;
   name: string;
   key: string;
   heardAtMs: number;
-  /** When the token that opened the socket expires. */
-  untilMs?: number;
   waiters: Waiter[];
   /** Set if the socket is sent the key's status. */
   isWatch?: true;

@@ -27,6 +27,8 @@ const NOW_OR_NEVER: Retries = { maxRetries: 0, attempts: 1 };
 
 /** Tells the object when the caller's token expires, since a wait or a socket may outlast it. */
 export const UNTIL_HEADER = 'herdlock-until';
+/** Tells the object that a socket's token forbids head starts. */
+export const NO_HEAD_START_HEADER = 'herdlock-no-head-start';
 /** Tells the object which secret admitted a socket. Cloudflare's logs redact a header with this word in its name. */
 export const SECRET_ID_HEADER = 'herdlock-secret-id';
 
@@ -35,12 +37,14 @@ export class KeyStubs extends Keys {
   readonly #namespace: KeyNamespace;
   readonly #expiry: Record<string, string> | undefined;
   readonly #secret: string | undefined;
+  readonly #noHeadStart: true | undefined;
 
   /** The service's own calls come with no rights. */
-  constructor(namespace: KeyNamespace, { untilMs, secret }: Partial<Rights> = {}) {
+  constructor(namespace: KeyNamespace, { untilMs, noHeadStart, secret }: Partial<Rights> = {}) {
     super();
     this.#namespace = namespace;
     this.#secret = secret;
+    this.#noHeadStart = noHeadStart;
     this.#expiry = untilMs === undefined ? undefined : { [UNTIL_HEADER]: String(untilMs) };
   }
 
@@ -64,6 +68,7 @@ export class KeyStubs extends Keys {
       upgrade: 'websocket',
       ...(this.#secret && { [SECRET_ID_HEADER]: await idOfSecret(this.#secret) }),
       ...this.#expiry,
+      ...(this.#noHeadStart && { [NO_HEAD_START_HEADER]: 'true' }),
       ...(protocol && { 'sec-websocket-protocol': protocol }),
     };
     return this.#reach(key, REPEATABLE, (stub) =>

@@ -1,6 +1,7 @@
 import { type Clock, Timer } from '../../leasing/runtime.ts';
 import { messageOf } from '../../protocol/lock-error.ts';
 import type { Failure } from '../../protocol/messages.ts';
+import type { Metrics } from './metrics.ts';
 import { Changes, type TableStorage } from './storage.ts';
 
 export interface JournalHost {
@@ -8,6 +9,7 @@ export interface JournalHost {
   /** Runs the work once the events that are ready now have been handled. */
   afterTurn(work: () => void): void;
   storage: TableStorage;
+  metrics?: Metrics;
 }
 
 /** A fence is a time in microseconds. Reserving a second's worth costs one more page in a commit each second. */
@@ -81,7 +83,8 @@ export class Journal {
   }
 
   commit(): void {
-    const { storage } = this.#host;
+    const { storage, clock, metrics } = this.#host;
+    const startMs = clock.nowMs();
     try {
       if (this.#changes) {
         storage.write(this.#changes);
@@ -91,6 +94,7 @@ export class Journal {
         storage.sync();
         this.#isSynced = true;
         this.#lateSync.cancel();
+        metrics?.committed(clock.nowMs() - startMs);
       }
     } catch (error) {
       this.fail(error);

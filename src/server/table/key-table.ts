@@ -67,7 +67,7 @@ export class KeyTable {
       log: host.log,
       lastFence: () => this.journal.lastFence,
       stepped: (record, state, effects, nowMs) => this.#stepped(record, state, effects, nowMs),
-      refused: (key, failure) => this.#logOf(key).refused(failure),
+      refused: (key, failure) => this.#refused(key, failure),
       after: (active, ms, run) =>
         clock.after(ms, () => {
           if (active.record.active !== active) return;
@@ -192,7 +192,7 @@ export class KeyTable {
         status: 'queue_full',
         message: `The service is at its limit of ${full}. Try again later.`,
       };
-      this.#logOf(key).refused(failure);
+      this.#refused(key, failure);
       return failure;
     }
     if (!record) {
@@ -279,6 +279,12 @@ export class KeyTable {
       if (effects.wakeAtMs - nowMs < ROUND_MS) this.#timer.runWithin(effects.wakeAtMs - nowMs);
     }
     this.#logOf(record.key).stepped(effects, nowMs);
+    this.#host.metrics?.stepped(effects, nowMs);
+  }
+
+  #refused(key: string, failure: Failure): void {
+    this.#logOf(key).refused(failure);
+    this.#host.metrics?.answered(failure.status);
   }
 
   #put(record: TableKey, holder: Holder): void {

@@ -7,6 +7,7 @@ export interface Carrier {
   readonly isOpen: boolean;
   readonly heardAtMs: number;
   readonly untilMs: number | undefined;
+  readonly noHeadStart: true | undefined;
   /** The links that the table remembers, by their numbers. */
   readonly links: Map<number, Link>;
   send(link: Link, text: string): void;
@@ -40,6 +41,10 @@ export class Link implements ServerSocket, Attachment {
 
   get untilMs(): number | undefined {
     return this.carrier.untilMs;
+  }
+
+  get noHeadStart(): true | undefined {
+    return this.carrier.noHeadStart;
   }
 
   get readyState(): number {

@@ -18,6 +18,7 @@ export interface RawSocket {
 export abstract class TableSocket implements Carrier {
   readonly links = new Map<number, Link>();
   readonly untilMs: number | undefined;
+  readonly noHeadStart: true | undefined;
   isOpen = true;
   heardAtMs: number;
   protected readonly table: KeyTable;
@@ -29,10 +30,11 @@ export abstract class TableSocket implements Carrier {
   #closeWith: [code: number, reason: string] | undefined;
   #isHeld = false;
 
-  constructor(table: KeyTable, raw: RawSocket, { untilMs }: Rights, maxUnreadBytes: number) {
+  constructor(table: KeyTable, raw: RawSocket, { untilMs, noHeadStart }: Rights, maxUnreadBytes: number) {
     this.table = table;
     this.#raw = raw;
     this.untilMs = untilMs;
+    this.noHeadStart = noHeadStart;
     this.#maxUnreadBytes = maxUnreadBytes;
     this.heardAtMs = table.nowMs();
     table.carriers.add(this);
