@@ -111,14 +111,18 @@ function readOptions(args: string[]) {
 export async function main(args: string[]): Promise<number> {
   const values = readOptions(args);
   if (!values.json) return serve(values);
+  // These go to stderr, so that the first line of stdout is the one with the URL.
+  const complain = (line: Record<string, unknown>) => log(line, console.error);
   // Node prints its warnings, such as the one about node:sqlite, and a crash as plain text.
-  process.removeAllListeners('warning').on('warning', ({ message }) => log({ event: 'warning', message }));
+  process
+    .removeAllListeners('warning')
+    .on('warning', ({ message }) => complain({ event: 'warning', message }));
   process.on('uncaughtException', (error) => {
-    log({ event: 'error', error: error?.stack ?? String(error) });
+    complain({ event: 'error', error: error?.stack ?? String(error) });
     process.exit(1);
   });
   return serve(values).catch((error) => {
-    log({ event: 'error', error: messageOf(error) });
+    complain({ event: 'error', error: messageOf(error) });
     return exitCodeOf(error);
   });
 }

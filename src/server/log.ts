@@ -5,8 +5,8 @@ type Line = Record<string, unknown>;
 const LINES_PER_SECOND = 20;
 
 /** One JSON object to a line, with the time, and safe to show on a terminal. Callers pass no id and no token. */
-export function log(line: Line): void {
-  console.log(printable(JSON.stringify({ time: new Date(), ...line })));
+export function log(line: Line, print = console.log): void {
+  print(printable(JSON.stringify({ time: new Date(), ...line })));
 }
 
 /** For events that callers can cause at will. The first line after a flood counts those that were left out. */

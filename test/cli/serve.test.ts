@@ -110,3 +110,24 @@ test('a Node without node:sqlite is refused by name, with the version that has i
   expect(code).toBe(69);
   expect(readdirSync(cwd)).toEqual([]);
 });
+
+test('with --json, every line is JSON with a time, a failure to start too', async () => {
+  const cwd = scratchFolder();
+  const server = herdlock(['serve', '--port', '0', '--json'], { cwd });
+  const { url } = JSON.parse((await server.printed(/^\{.*\n/m))[0]);
+  await tryLock({ url, token: 'wrong' });
+  const second = await herdlock(['serve', '--port', '0', '--json'], { cwd }).ended;
+  server.child.kill('SIGINT');
+  const { stdout, stderr } = await server.ended;
+  const lines = `${stdout}${stderr}${second.stdout}${second.stderr}`
+    .trim()
+    .split('\n')
+    .map((line) => JSON.parse(line));
+  expect(lines.map(({ event }) => event).filter((event) => event !== 'warning')).toEqual([
+    'serving',
+    'refused',
+    'error',
+  ]);
+  for (const { time } of lines) expect(Date.parse(time)).toBeGreaterThan(0);
+  expect(second.code).toBe(69);
+});
