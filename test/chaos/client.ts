@@ -99,6 +99,7 @@ async function attempt(job: Job, choices: Dice) {
       type: 'ended',
       call,
       outcome: error instanceof LockError ? error.code : `${(error as Error).stack}`,
+      message: (error as Error).message,
     });
     await sleep(choices.between(20, 150));
     return false;

@@ -29,7 +29,7 @@ export type Event =
   | { type: 'looked'; call: string; aborted: boolean }
   | { type: 'worked'; call: string }
   /** `outcome` is `ok`, a LockError's code, or the text of another error. `result` names a single flight's run. */
-  | { type: 'ended'; call: string; outcome: string; result?: string }
+  | { type: 'ended'; call: string; outcome: string; message?: string; result?: string }
   /** The process did not run from `since` until now, because it was paused or the machine was busy. */
   | { type: 'stalled'; client: string; since: number }
   /** The client gave up on the service: it marked it down, or a call left it while it was believed up. */

@@ -23,9 +23,7 @@ export interface RunningService {
 /** Starts the real service on loopback, under miniflare, which needs Node 22. */
 export async function startService(options: ServiceOptions = {}): Promise<RunningService> {
   if (Number.parseInt(process.versions.node, 10) < 22) {
-    throw new Error(
-      'startService needs Node 22 or later, as miniflare does. On Node 20, run "herdlock serve".',
-    );
+    throw new Error('startService needs Node 22 or later, as miniflare does.');
   }
   const { Miniflare, convertV4MiniflareOptions } = loadPeer<typeof import('miniflare')>(
     'miniflare',
