@@ -1,3 +1,4 @@
+import { isGate } from '../../src/leasing/gates.ts';
 import type { KeeperFor } from '../../src/leasing/key-client.ts';
 import { isDone } from '../../src/leasing/locker.ts';
 import { withPrefix } from '../../src/leasing/prefix.ts';
@@ -91,7 +92,9 @@ export function createLocksOn(
   const emit: Emit = (event) => {
     for (const listener of listeners) tell(listener, event);
   };
-  const emitUnprefixed: Emit = (event) => emit({ ...event, key: event.key?.slice(prefix.length) });
+  const emitUnprefixed: Emit = (event) => {
+    if (!isGate(event.key)) emit({ ...event, key: event.key?.slice(prefix.length) });
+  };
 
   // The layers, from the backend outwards. A call goes through them in the opposite order.
   const healthLayer = withHealth(backendParts.connect(host, emit, keeping?.(host.clock)), host, emit);

@@ -2,6 +2,7 @@
 
 import { acquireInOrder } from '../../leasing/acquire-in-order.ts';
 import { BackendClient } from '../../leasing/backend-client.ts';
+import { MAX_GATES } from '../../leasing/gates.ts';
 import { GrantSet } from '../../leasing/grant-set.ts';
 import { withPrefix } from '../../leasing/prefix.ts';
 import type { Clock, Runtime } from '../../leasing/runtime.ts';
@@ -34,7 +35,7 @@ export async function acquireAll(
   runtime: Runtime,
 ): Promise<HeldAll> {
   const receivedAtMs = runtime.clock.nowMs();
-  const remote = { name: 'The key', timeoutMs: 2000, maxUnanswered: keys.length };
+  const remote = { name: 'The key', timeoutMs: 2000, maxUnanswered: keys.length + MAX_GATES };
   const locker = withPrefix(
     new BackendClient({ scope: 'global', connector: stubs.asConnector(), remote }, runtime),
   );
