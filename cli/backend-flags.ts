@@ -23,7 +23,7 @@ export const backendHelp = `  --url URL          The lock service or database; d
 
 const NEEDS_NEWER_NODE = `needs Node 22.13 or later, and this is ${process.version}`;
 
-type BackendValues = { [Flag in keyof typeof backendFlags]?: string };
+export type BackendValues = { [Flag in keyof typeof backendFlags]?: string };
 
 function readUrl(values: BackendValues): string | undefined {
   if (values.sqlite !== undefined) {

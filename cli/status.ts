@@ -1,7 +1,5 @@
-import { defaultPrefix } from '../sdk/client/default-prefix.ts';
 import { createLocks, type KeyStatus, type Locks } from '../sdk/index.ts';
-import { platform } from '../sdk/platform/node.ts';
-import { backendFlags, backendHelp, openExistingBackend, readService } from './backend-flags.ts';
+import { backendFlags, backendHelp, openExistingBackend } from './backend-flags.ts';
 import { describeBusyKeys, listBusyKeys } from './busy-keys.ts';
 import { UsageError } from './exit.ts';
 import { readFlags } from './flags.ts';
@@ -11,15 +9,18 @@ import { quoted } from './terminal.ts';
 export const help = `Usage: herdlock status [KEY] [OPTIONS]
 
 Shows who holds a key and who waits for it. Without a KEY, it lists the
-service's busy keys, longest queue first.
+busy keys, longest queue first.
 
   --prefix PREFIX    List only the keys that start with this
+  --owner OWNER      List only the keys that an owner who starts with this holds
+                     or waits for
   --watch            Print the KEY's status again whenever its holders change
   --json             Print { key, holders, waiting, waiters }, or { keys, full }
 ${backendHelp}
 
 Examples:
   herdlock status
+  herdlock status --owner web-1:
   herdlock status nightly-backup
   herdlock status leader --watch`;
 
@@ -67,20 +68,25 @@ async function follow(locks: Locks, key: string, asJson: boolean | undefined): P
 export async function main(args: string[]): Promise<number> {
   const { values, positionals } = readFlags(
     args,
-    { prefix: { type: 'string' }, json: { type: 'boolean' }, watch: { type: 'boolean' }, ...backendFlags },
+    {
+      prefix: { type: 'string' },
+      owner: { type: 'string' },
+      json: { type: 'boolean' },
+      watch: { type: 'boolean' },
+      ...backendFlags,
+    },
     1,
   );
   const [key] = positionals;
   if (key === undefined) {
     if (values.watch) throw new UsageError('--watch needs a KEY.');
-    const service = readService(values);
-    if (!service)
-      throw new UsageError('Only a service lists its busy keys. Give a KEY, or --url or HERDLOCK_URL.');
-    const busy = await listBusyKeys(service, defaultPrefix(platform), values.prefix);
+    const busy = await listBusyKeys(values);
     console.log(values.json ? quoted(busy) : describeBusyKeys(busy));
     return 0;
   }
-  if (values.prefix !== undefined) throw new UsageError('Give a KEY or --prefix, but not both.');
+  for (const flag of ['prefix', 'owner'] as const) {
+    if (values[flag] !== undefined) throw new UsageError(`Give a KEY or --${flag}, but not both.`);
+  }
   const locks = createLocks({ backend: openExistingBackend(values) });
   try {
     if (values.watch) await follow(locks, key, values.json);

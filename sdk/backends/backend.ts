@@ -1,3 +1,4 @@
+import type { KeyState } from '../../src/core/key-state.ts';
 import type { KeeperFor } from '../../src/leasing/key-client.ts';
 import type { Locker } from '../../src/leasing/locker.ts';
 import type { LockError } from '../../src/protocol/lock-error.ts';
@@ -26,6 +27,16 @@ export interface BackendParts {
     emit?: (event: { type: 'degraded'; error: LockError }) => void,
     keeperFor?: KeeperFor,
   ): Locker;
+  /** Reads the keys in use, in no order, and changes none. Absent where they cannot be read one by one. */
+  list?(host: Platform): AsyncIterable<ListedKey>;
+}
+
+export interface ListedKey {
+  /** Absent if only clients of an earlier release have used the key, since they store nothing but its hash. */
+  key: string | undefined;
+  /** As of `nowMs`, which is on the backend's clock. */
+  state: KeyState;
+  nowMs: number;
 }
 
 /**

@@ -1,10 +1,16 @@
 import { checkScope, type Locker } from '../../src/leasing/locker.ts';
+import { LockError } from '../../src/protocol/lock-error.ts';
 import { type Backend, defineBackend, partsOf } from './backend.ts';
 
 /** A backend whose code is loaded at its first use, so that an application which never uses it never loads it. */
 export function lazyBackend(name: string, load: () => Promise<Backend>): Backend {
   return defineBackend({
     name,
+    async *list(host) {
+      const { list } = partsOf(await load());
+      if (!list) throw new LockError('invalid', `${name} cannot list its keys.`);
+      yield* list(host);
+    },
     connect(...args) {
       let loading: Promise<Locker> | undefined;
       let loaded: Locker | undefined;

@@ -30,7 +30,8 @@ test('an empty list from a board that had no room is not called good news', () =
 });
 
 test.each([
-  [[], () => ({}), 64, 'Only a service lists'],
+  [[], () => ({ NODE_ENV: 'production' }), 64, 'There is no backend'],
+  [['key', '--owner', 'web'], () => env, 64, 'not both'],
   [['key', '--prefix', 'k'], () => env, 64, 'not both'],
   [[], () => ({ ...env, HERDLOCK_TOKEN: 'wrong' }), 64, 'The token is wrong'],
   [['--url', 'locks.example.com'], () => env, 64, 'http://'],

@@ -5,6 +5,8 @@ import { milliseconds, text } from '../../../src/protocol/fields.ts';
 import { LockError } from '../../../src/protocol/lock-error.ts';
 import { optional } from '../../../src/protocol/schema.ts';
 import { type Backend, defineBackend } from '../backend.ts';
+import { ignore } from './driver.ts';
+import { listLogs } from './list.ts';
 import { Session } from './session.ts';
 import type { Store } from './store.ts';
 
@@ -38,8 +40,17 @@ export interface StoreKind {
 
 export function storeBackend(kind: StoreKind, options: StoreOptions): Backend {
   const { timeoutMs = DEFAULT_TIMEOUT_MS, name = kind.address } = options;
+  const giveUpMs = 2 * timeoutMs + DRIVER_MARGIN_MS;
+  const label = kind.address ?? name ?? kind.product;
+  const destination = (runtime: Runtime, report: (error: LockError) => void) => ({
+    open: () => kind.open(giveUpMs, runtime, report),
+    isBorrowed: kind.isBorrowed,
+    label,
+    timeoutMs,
+  });
   return defineBackend({
     name,
+    list: (host) => listLogs(destination(host, ignore), host.clock),
     connect(host, emit) {
       if (!host.sharesIo) {
         throw new LockError(
@@ -48,9 +59,7 @@ export function storeBackend(kind: StoreKind, options: StoreOptions): Backend {
         );
       }
       const report = (error: LockError) => emit?.({ type: 'degraded', error });
-      const open = () => kind.open(2 * timeoutMs + DRIVER_MARGIN_MS, host, report);
-      const label = kind.address ?? name ?? kind.product;
-      const session = new Session({ open, isBorrowed: kind.isBorrowed, label, timeoutMs }, host);
+      const session = new Session(destination(host, report), host);
       const locker = new BackendClient(
         {
           scope: kind.scope,

@@ -32,6 +32,8 @@ export interface Entry {
   bell: number;
   /** An entry with no command shows that its author is alive, and lets deadlines pass. */
   run: Command[];
+  /** An entry that acquires names its key, so that the keys can be listed. The rules do not use it. */
+  key?: string;
 }
 
 /** When a session last wrote, as a position, and which bell it had. */
@@ -56,6 +58,7 @@ export interface SavedState {
   sessions: [name: string, presence: Presence][];
   completions: Completion[];
   marks: number[];
+  key?: string;
 }
 
 export interface Line {
@@ -112,7 +115,7 @@ function toAscii(value: unknown): string {
   );
 }
 
-/** A store sees only this digest, so no key is too long for it, or means anything to its query language. */
+/** A store finds a log by this digest, so no key is too long for it, or means anything to its query language. */
 export function logName(key: string): string {
   return createHash('sha256').update(key).digest('base64url').slice(0, 32);
 }
@@ -137,8 +140,15 @@ export function writeCommand(command: Command): string {
 }
 
 /** `commands` come from `writeCommand`. */
-export function writeEntry(from: string, serial: number, bell: number, commands: string[]): string {
-  return `{"format":${FORMAT},"from":"${from}","serial":${serial},"bell":${bell},"run":[${commands.join()}]}`;
+export function writeEntry(
+  from: string,
+  serial: number,
+  bell: number,
+  commands: string[],
+  key?: string,
+): string {
+  const named = key === undefined ? '' : `,"key":${toAscii(key)}`;
+  return `{"format":${FORMAT},"from":"${from}","serial":${serial},"bell":${bell},"run":[${commands.join()}]${named}}`;
 }
 
 export function writeSnapshot({ position, saved }: Snapshot): string {

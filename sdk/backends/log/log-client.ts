@@ -4,10 +4,10 @@
 // 5 s, which makes up for a lost wake-up, and a snapshot regularly replaces the older lines. Every client of a key
 // reads all of its lines, so a cycle costs more as clients are added, but not as their queues grow.
 //
-// A log is named by the first 32 characters of its key's SHA-256, in base64url, so the database never sees a key, and
-// `herdlock status` needs one. It does see owners, shared results and lease ids: whoever can read a log can release
-// its leases. An idle log is deleted five minutes after its longest lease could have ended, by the next client to
-// write in Postgres and MySQL, and by expiry in Redis. Memcached keeps one for a day.
+// A log is named by the first 32 characters of its key's SHA-256, in base64url. A database that can list its logs is
+// told the key too, for `herdlock status`. It sees owners, shared results and lease ids: whoever can read a log can
+// release its leases. An idle log is deleted five minutes after its longest lease could have ended, by the next
+// client to write in Postgres and MySQL, and by expiry in Redis. Memcached keeps one for a day.
 //
 // The rules are part of the stored format, because clients that read one log differently could both grant. A client
 // that meets a newer format fails with `invalid`, and names it.
@@ -62,6 +62,7 @@ const OVERTAKEN = unreachable('The log was compacted before the reply was read.'
 /** One client's dealings with one key: it writes the client's requests to the log, and replays the log to answer them. */
 export class LogClient implements LogLinkOwner, LogListener {
   readonly log: string;
+  readonly #key: string;
   readonly #session: LogSession;
   readonly #links = new LogLinks();
   readonly #outbox = new Outbox();
@@ -77,8 +78,9 @@ export class LogClient implements LogLinkOwner, LogListener {
   #ownLine = { position: Infinity, startedAtMs: 0 };
   #cancelTimer: Cancel | undefined;
 
-  constructor(log: string, session: LogSession) {
+  constructor(log: string, key: string, session: LogSession) {
     this.log = log;
+    this.#key = key;
     this.#session = session;
   }
 
@@ -275,17 +277,19 @@ export class LogClient implements LogLinkOwner, LogListener {
   }
 
   #prepare(trip: RoundTrip, serial: number): Exchange {
-    const { name, wakeUp } = this.#session;
+    const { name, wakeUp, stores } = this.#session;
     const { replica } = this.#reader;
     const { messages, writes, keepMs } = trip;
     const requests = messages.flatMap(({ request }) => request ?? []);
     prediction.addContacts(trip, replica, name, writes && requests, trip.toNotify);
     const commands = messages.map(({ text }) => text);
+    const acquires = requests.some(isAcquire);
+    const key = acquires && stores.current.logs ? this.#key : undefined;
     return {
       log: this.log,
       since: replica.position,
-      entry: writes ? writeEntry(name, serial, wakeUp.number, commands) : null,
-      acquires: requests.some(isAcquire),
+      entry: writes ? writeEntry(name, serial, wakeUp.number, commands, key) : null,
+      acquires,
       ask: [...trip.asked].map((session) => replica.wakeUpOf(session) as string),
       // A session has seen its own last entry, and perhaps no more.
       notify: [...trip.notified].map((session) => ({

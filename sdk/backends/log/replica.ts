@@ -42,6 +42,8 @@ export class Replica {
   position: number;
   /** How far the log's time was ahead of the server's clock at the last line. The rules do not use it. */
   leadMs = 0;
+  /** The key's name, if the log has told it. The rules do not use it. */
+  key: string | undefined;
   readonly state: LoggedState;
   sessions: Map<string, Presence>;
   /** The latest few, for a waiter whose `done` went into a snapshot before it had read the line. */
@@ -53,6 +55,7 @@ export class Replica {
   constructor(snapshot?: Snapshot) {
     const saved = snapshot?.saved;
     this.position = snapshot?.position ?? 0;
+    this.key = saved?.key;
     this.state = new LoggedState(saved);
     this.sessions = new Map(saved?.sessions);
     this.completions = saved?.completions ?? [];
@@ -74,6 +77,7 @@ export class Replica {
     if (this.isAtMark) this.sessions = new Map(this.#presentSessions());
     this.position = position;
     this.leadMs = leadMs;
+    this.key ??= entry.key;
     this.sessions.set(entry.from, { heardAt: position, bell: entry.bell });
     // A bell that its session has since replaced or given up says nothing about that session.
     const isDead = (session: string) => dead.length > 0 && dead.includes(this.wakeUpOf(session) ?? '');
@@ -120,6 +124,7 @@ export class Replica {
       sessions: this.#presentSessions(),
       completions,
       marks: this.#marks,
+      key: this.key,
     };
     return writeSnapshot({ position, saved });
   }

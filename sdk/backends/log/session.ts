@@ -50,7 +50,7 @@ export class Session implements Connector, LogSession, WakeUpOwner {
 
   connect(key: string, events: LinkEvents): Link {
     const log = logName(key);
-    const client = this.#busy.get(log) ?? this.#idle.get(log) ?? new LogClient(log, this);
+    const client = this.#busy.get(log) ?? this.#idle.get(log) ?? new LogClient(log, key, this);
     this.#idle.delete(log);
     this.#busy.set(log, client);
     return client.openLink(events);

@@ -86,6 +86,8 @@ export interface Store {
   compact?(compaction: Compaction): Promise<unknown>;
   /** Deletes some idle logs, and returns whether more are left. Absent where they expire by themselves. */
   sweep?(): Promise<boolean>;
+  /** Gives the names of the logs, some at a time and perhaps more than once. Absent where they cannot be listed. */
+  logs?(): AsyncIterable<string[]>;
   /** Returns nothing if this client can never have a wake-up connection, and so must poll. */
   openWakeUp?(name: string, events: WakeUpEvents): Promise<WakeUpConnection | undefined>;
   faultOf?(error: unknown): LastingFault | undefined;

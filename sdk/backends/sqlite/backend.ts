@@ -4,6 +4,7 @@ import type { Scope } from '../../../src/leasing/locker.ts';
 import type { Clock, Runtime } from '../../../src/leasing/runtime.ts';
 import { type Backend, defineBackend } from '../backend.ts';
 import { type Host, systemHost } from './host.ts';
+import { listFile } from './list.ts';
 import { Session } from './session.ts';
 import type { Source } from './source.ts';
 
@@ -47,6 +48,7 @@ export function sqliteBackend(source: Source, scope: Scope, hostFor = systemHost
   return defineBackend({
     name: typeof source.identity === 'string' ? source.identity : undefined,
     places: [source.place],
+    list: ({ clock }) => listFile(source, hostFor(clock), clock),
     connect: (platform) =>
       new BackendClient({ scope, connector: connectorTo(source, platform, hostFor) }, platform),
   });

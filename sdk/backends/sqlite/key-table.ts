@@ -65,6 +65,14 @@ export class KeyTable {
     return rows.map(({ key, socket }) => ({ key: JSON.parse(key), socket }));
   }
 
+  /** The keys that have a holder or a waiter, as they are stored. */
+  inUse(): { key: string; state: KeyState }[] {
+    const sql = `SELECT * FROM herdlock_keys
+      WHERE EXISTS (SELECT 1 FROM herdlock_claims WHERE key_id = herdlock_keys.id AND claim IS NOT NULL)`;
+    const rows = this.#db.all<KeyRow & { key: string }>(sql);
+    return rows.map((row) => ({ key: JSON.parse(row.key), state: this.#load(row, undefined) }));
+  }
+
   run(key: string, commands: Command[], world: World, nextSerial: () => number): Send[] {
     // As JSON, because drivers differ over a NUL in text.
     const name = JSON.stringify(key);

@@ -38,6 +38,23 @@ export async function checkOnlyWriter(connection: Connection, timeoutMs: number)
   );
 }
 
+function annexOf(database: string): string {
+  return `${database}_herdlock`;
+}
+
+/** The first version of this procedure decides for all, even among clients that install at the same moment. */
+async function usesAnnex(connection: Connection): Promise<boolean | undefined> {
+  const sql = `SELECT ROUTINE_COMMENT FROM information_schema.ROUTINES
+    WHERE ROUTINE_SCHEMA = DATABASE() AND ROUTINE_NAME = 'herdlock_exchange_1'`;
+  const [row] = await run(connection, CREATE_TIMEOUT_MS, sql);
+  return row && String(row[0] ?? '') !== '';
+}
+
+/** Returns the quoted name of the database that has the tables, or would have. The connection must be a new one. */
+export async function findTables(connection: Connection, database: string): Promise<string> {
+  return quoted((await usesAnnex(connection)) ? annexOf(database) : database);
+}
+
 /** Makes whatever is missing, and returns the version of the procedures to call. */
 export async function install(
   connection: Connection,
@@ -59,15 +76,9 @@ export async function install(
   await checkWritable(connection, CREATE_TIMEOUT_MS);
   const [[ownerHex, tableCount] = []] = await query(`SELECT HEX(DATABASE()), COUNT(*)
     FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = 'herdlock_logs'`);
-  const annexName = `${database}_herdlock`;
+  const annexName = annexOf(database);
   const annex: Annex = { name: quoted(annexName), ownerHex: String(ownerHex) };
 
-  /** The first version of this procedure decides for all, even among clients that install at the same moment. */
-  const usesAnnex = async (): Promise<boolean | undefined> => {
-    const [row] = await query(`SELECT ROUTINE_COMMENT FROM information_schema.ROUTINES
-      WHERE ROUTINE_SCHEMA = DATABASE() AND ROUTINE_NAME = 'herdlock_exchange_1'`);
-    return row && String(row[0] ?? '') !== '';
-  };
   const makeAnnex = () =>
     runAll([
       `CREATE DATABASE IF NOT EXISTS ${annex.name}`,
@@ -86,12 +97,12 @@ export async function install(
     );
   };
 
-  const found = await usesAnnex();
+  const found = await usesAnnex(connection);
   try {
     if (found) await makeAnnex();
     const isApart = found ?? (await tryAnnex());
     await runAll(isApart ? procedures(1, annex) : [...TABLES, ...procedures(1)]);
-    const hasAnnex = await usesAnnex();
+    const hasAnnex = await usesAnnex(connection);
     await runAll(procedures(VERSION, hasAnnex ? annex : undefined));
     if (!hasAnnex) {
       const message = `Herdlock's tables are in ${quoted(database)}, and not in ${annex.name}. No lease can be renewed while a dump locks them, so dump with --single-transaction.`;

@@ -1,8 +1,9 @@
 import type { LockError } from '../../../../src/protocol/lock-error.ts';
 import { codeOf, oneAtATime } from '../driver.ts';
+import { inBatches, LOGS_AT_ONCE } from '../list.ts';
 import type { Compaction, Exchange, Store, WakeUpConnection, WakeUpEvents } from '../store.ts';
 import { explained, faultOf, isMissing } from './faults.ts';
-import { checkOnlyWriter, checkWritable, install } from './install.ts';
+import { checkOnlyWriter, checkWritable, findTables, install } from './install.ts';
 import {
   borrow,
   type Connection,
@@ -84,6 +85,18 @@ export class MysqlStore implements Store {
   async sweep(): Promise<boolean> {
     const [swept] = await this.#call('sweep', this.#version, []);
     return Number(textOf(swept)) === SWEEP_BATCH;
+  }
+
+  async *logs(): AsyncIterable<string[]> {
+    const database = await this.#database();
+    const place = await onNewConnection(this.#pool, (connection) => findTables(connection, database));
+    const sql = `SELECT log FROM ${place}.herdlock_logs WHERE log > ? ORDER BY log LIMIT ${LOGS_AT_ONCE}`;
+    yield* inBatches((after) =>
+      this.#onConnection((connection) => run(connection, this.#giveUpMs, sql, [after])).then(
+        (rows) => rows.map(String),
+        (error) => (isMissing(error) ? [] : Promise.reject(error)),
+      ),
+    );
   }
 
   /** One connection holds the wake-up connection's name as a lock. The other waits for that lock, until another client interrupts it. */

@@ -114,6 +114,12 @@ export class Installation {
     }
   }
 
+  /** Returns the quoted name of the tables' schema, or nothing if they have not been made. */
+  async findSchema(): Promise<string | undefined> {
+    const tables = this.#tablesIn(await this.#readCatalog());
+    return tables && identifier(tables.schema);
+  }
+
   #call({ schema, version }: Routines, procedure: string, parameters: string[], values: unknown[]) {
     const name = `${identifier(schema)}.herdlock_${procedure}_${version}`;
     if (version === VERSION) return this.#connections.query(`CALL ${name}(${parameters})`, values);

@@ -1,5 +1,6 @@
 import { type LockError, messageOf } from '../../../../src/protocol/lock-error.ts';
 import { codeOf } from '../driver.ts';
+import { inBatches, LOGS_AT_ONCE } from '../list.ts';
 import type { Compaction, Exchange, LastingFault, Store, WakeUpConnection, WakeUpEvents } from '../store.ts';
 import type { Connections } from './connections.ts';
 import { Installation, readOnlyError } from './installation.ts';
@@ -70,6 +71,16 @@ export class PostgresStore implements Store {
 
   async sweep(): Promise<boolean> {
     return Number(await this.#installation.call('sweep', ['NULL'], [])) === SWEEP_BATCH;
+  }
+
+  async *logs(): AsyncIterable<string[]> {
+    const schema = await this.#installation.findSchema();
+    if (!schema) return;
+    const sql = `SELECT string_agg(log, ' ' ORDER BY log)
+      FROM (SELECT log FROM ${schema}.herdlock_logs WHERE log > $1 ORDER BY log LIMIT ${LOGS_AT_ONCE}) AS batch`;
+    yield* inBatches(
+      async (after) => (await this.#connections.query(sql, [after]))?.toString().split(' ') ?? [],
+    );
   }
 
   openWakeUp(name: string, events: WakeUpEvents): Promise<WakeUpConnection | undefined> {

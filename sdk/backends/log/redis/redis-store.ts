@@ -1,6 +1,7 @@
 import type { Clock } from '../../../../src/leasing/runtime.ts';
 import { LockError, messageOf } from '../../../../src/protocol/lock-error.ts';
 import { ignore } from '../driver.ts';
+import { LOGS_AT_ONCE } from '../list.ts';
 import { Recheck } from '../recheck.ts';
 import {
   type Compaction,
@@ -73,6 +74,20 @@ export class RedisStore implements Store {
     return this.#use((client) =>
       run(client, COMPACT, [this.#key(log)], [String(position), snapshot, String(dropBefore)]),
     );
+  }
+
+  /** It scans one server, which is all that a URL can name. */
+  async *logs(): AsyncIterable<string[]> {
+    const start = this.#key('');
+    const pattern = start.replace(/[*?[\]\\]/g, '\\$&') + '[-A-Za-z0-9_]'.repeat(32);
+    let cursor = '0';
+    do {
+      const scan = (client: Client) =>
+        client.send('SCAN', cursor, 'MATCH', pattern, 'COUNT', `${LOGS_AT_ONCE}`);
+      const [next, keys] = (await this.#use(scan)) as [string, string[]];
+      yield keys.map((key) => key.slice(start.length));
+      cursor = next;
+    } while (cursor !== '0');
   }
 
   async openWakeUp(name: string, events: WakeUpEvents): Promise<WakeUpConnection | undefined> {

@@ -1,0 +1,59 @@
+import { errorOf } from '../../../src/leasing/errors.ts';
+import type { Clock } from '../../../src/leasing/runtime.ts';
+import { LockError } from '../../../src/protocol/lock-error.ts';
+import type { ListedKey } from '../backend.ts';
+import { FORMAT, readPage } from './format.ts';
+import { Replica } from './replica.ts';
+import { type Destination, Stores } from './stores.ts';
+
+/** How many names a store asks for at a time. */
+export const LOGS_AT_ONCE = 1000;
+/** Each read has its own timeout, so only a few may queue for a connection. */
+const READS_AT_ONCE = 16;
+
+/** Goes through a table in the order of its names. `read` returns up to `LOGS_AT_ONCE` of those after the given one. */
+export async function* inBatches(read: (after: string) => Promise<string[]>): AsyncIterable<string[]> {
+  // This sorts before every name. An empty string would be NULL under one of MySQL's modes.
+  let after: string | undefined = '!';
+  while (after) {
+    const names: string[] = await read(after);
+    yield names;
+    after = names[LOGS_AT_ONCE - 1];
+  }
+}
+
+/** Replays every log of a database. It writes nothing. */
+export async function* listLogs(destination: Destination, clock: Clock): AsyncIterable<ListedKey> {
+  const stores = new Stores(destination, clock);
+  const seen = new Set<string>();
+  // The drivers' connections keep no process alive, since that is left to the timer of a call.
+  const keepAlive = setInterval(() => {}, destination.timeoutMs);
+  try {
+    if (!stores.current.logs) throw new LockError('invalid', 'It cannot list its keys. Ask for one by name.');
+    for await (const batch of stores.current.logs()) {
+      const logs = batch.filter((log) => !seen.has(log) && seen.add(log));
+      while (logs.length > 0) {
+        yield* await Promise.all(logs.splice(0, READS_AT_ONCE).map((log) => replay(stores, log)));
+      }
+    }
+  } catch (error) {
+    throw errorOf(stores.failureOf(error));
+  } finally {
+    clearInterval(keepAlive);
+    await stores.close();
+  }
+}
+
+async function replay(stores: Stores, log: string): Promise<ListedKey> {
+  const page = readPage(
+    await stores.exchange({ log, since: 0, entry: null, ask: [], notify: [], keepMs: 0 }),
+  );
+  const replica = new Replica(page.snapshot);
+  for (const line of page.lines) if (line.previous === replica.position) replica.apply(line);
+  // A deadline that has passed takes effect only at the next entry, so this copy is given an empty one.
+  const { position: previous, leadMs } = replica;
+  const position = Math.max(previous, Math.round((page.nowMs + leadMs) * 1000));
+  const entry = { format: FORMAT, from: '', serial: 0, bell: 0, run: [] };
+  replica.apply({ position, previous, dead: [], entry, bytes: 0, leadMs });
+  return { key: replica.key, state: replica.state, nowMs: position / 1000 };
+}

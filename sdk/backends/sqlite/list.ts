@@ -1,0 +1,45 @@
+import { step } from '../../../src/core/step.ts';
+import { errorOf } from '../../../src/leasing/errors.ts';
+import type { Clock } from '../../../src/leasing/runtime.ts';
+import type { ListedKey } from '../backend.ts';
+import { failureOf, isBusy } from './faults.ts';
+import { advance } from './file-time.ts';
+import { readMeta } from './format.ts';
+import type { Host } from './host.ts';
+import { KeyTable } from './key-table.ts';
+import type { Source } from './source.ts';
+
+/** Even a reader is turned away while another process opens or closes the file. */
+const BUSY_PAUSE_MS = 20;
+const BUSY_TRIES = 100;
+
+/** Reads the keys in use, all at one moment. It changes none. */
+export async function* listFile(source: Source, host: Host, clock: Clock): AsyncIterable<ListedKey> {
+  for (let tries = 1; ; tries++) {
+    try {
+      yield* read(source, host, clock);
+      return;
+    } catch (error) {
+      if (!isBusy(error) || tries === BUSY_TRIES) throw errorOf(failureOf(source.name, error));
+    }
+    await new Promise((resolve) => setTimeout(resolve, BUSY_PAUSE_MS));
+  }
+}
+
+function read(source: Source, host: Host, clock: Clock): ListedKey[] {
+  const { db, close } = source.open();
+  try {
+    return db.transaction('DEFERRED', () => {
+      const meta = readMeta(db);
+      advance(meta, host, clock);
+      const nowMs = meta.now_ms;
+      return new KeyTable(db).inUse().map(({ key, state }) => {
+        // A deadline that has passed takes effect only at the next write, so this copy is stepped.
+        step(state, { type: 'tick' }, { nowMs, isLive: () => true });
+        return { key, state, nowMs };
+      });
+    });
+  } finally {
+    close();
+  }
+}
