@@ -256,7 +256,7 @@ export class LeaseHandle {
       renew(options) {
         return handle.#renew(options);
       },
-      holdFor(source) {
+      holdFor(source: unknown) {
         return handle.#holdFor(source) as never;
       },
       detach() {
