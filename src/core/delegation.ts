@@ -4,7 +4,7 @@
  *
  * This is the wire of the SDK's `keepMs`. It works on sockets only, and a client that does not ask sees none of it.
  * - `acquire-for-me`: `keepMs`, 200 to 1,000: Asks for a block of fences. It is ignored with `limit` over 1,
- *   `shared`, `minHoldMs`, `graceMs` or `maxQueue`.
+ *   `shared`, `minHoldMs`, `graceMs`, `maxQueue` or `headStartMs`.
  * - `release`: `keep: true`, `fence`: Cuts the lease to `keepMs` and answers `renewed`, or ends it if anyone waits.
  *   Not with `done` or `unused`.
  * - `renew`: `keep: true`, `fence`: Renews for `keepMs`. Without `keep`, the lease has its full TTL again, and is no
@@ -51,7 +51,7 @@ export function extendDelegation(
   return {
     lastFence: delegation.lastFence,
     ...(delegation.isKept && { kept: true }),
-    ...(state.queue.size > 0 && { wanted: true }),
+    ...(state.isWanted && { wanted: true }),
   };
 }
 

@@ -1,7 +1,9 @@
 import { KEEP_IDLE_KEY_MS, MAX_HOLDERS } from '../protocol/limits.ts';
-import type { Ref } from '../protocol/messages.ts';
+import type { Ref, WaitMode } from '../protocol/messages.ts';
 import { Deadlines } from './deadlines.ts';
 import { EndedIds, type EndReason } from './ended-ids.ts';
+import { endOfRecord, type Records } from './records.ts';
+import { readyAtMs } from './spends.ts';
 import { WaitQueue } from './wait-queue.ts';
 
 /** Where a reply goes. A call with no socket, such as an HTTP request, takes one reply and no notices. */
@@ -22,6 +24,21 @@ export interface Claim {
   minHoldMs: number;
   /** Present only if the client asked for it, and the lease can be kept. */
   keepMs?: number;
+  headStartMs?: number;
+  once?: OnceTerms;
+  perMs?: number;
+}
+
+export interface OnceTerms {
+  fingerprint: string | null;
+  retainMs: number;
+}
+
+/** A throttle's claim. Its weight is its cost, and its limit is its rate. */
+export type RateClaim = Claim & { limit: number; perMs: number };
+
+export function isRateClaim<T extends Claim>(claim: T): claim is T & RateClaim {
+  return claim.perMs !== undefined;
 }
 
 /** The fences that a client may use for grants of its own, under one lease. */
@@ -46,7 +63,7 @@ export interface Holder extends Claim {
 
 /** Plain data, stored as it is, like `Holder`. */
 export interface Waiter extends Claim {
-  mode: 'me' | 'any';
+  mode: WaitMode;
   /** Rises with arrival, so that a queue can be rebuilt in order. */
   place: number;
   sinceMs: number;
@@ -60,6 +77,7 @@ export interface StoredKey {
   usedAtMs: number;
   holders: Iterable<Holder>;
   waiters: Iterable<Waiter>;
+  records?: Records | undefined;
   /** Given by a host that remembers them for longer than it keeps a key's state. */
   endedIds?: Pick<EndedIds, 'get' | 'add'>;
 }
@@ -79,7 +97,13 @@ export class KeyState {
   nextPlace = 0;
   readonly holders = new Map<string, Holder>();
   readonly queue = new WaitQueue<Waiter>();
-  readonly anyWaiters = new Set<Waiter>();
+  /** The waiters that another's result may answer: those for `any` and for `once`. */
+  readonly herd = new Set<Waiter>();
+  /** A rate is no share of the key, so those who wait for it stand in nobody else's way. */
+  readonly rateQueue = new WaitQueue<Waiter & RateClaim>();
+  queuedCost = 0;
+  /** It is replaced, never changed, so a shell may hold on to it. */
+  records: Records | undefined;
   readonly deadlines = new Deadlines<Holder | Waiter>();
   readonly endedIds: Pick<EndedIds, 'get' | 'add'>;
   #heldWeight = 0;
@@ -91,8 +115,10 @@ export class KeyState {
     usedAtMs = 0,
     holders = [],
     waiters = [],
+    records,
     endedIds,
   }: Partial<StoredKey> = {}) {
+    this.records = records;
     this.endedIds = endedIds ?? new EndedIds();
     this.lastFence = lastFence;
     this.usedAtMs = usedAtMs;
@@ -102,10 +128,64 @@ export class KeyState {
     }
   }
 
-  /** When an idle key may be dropped whole: long after the clock has passed its last fence. */
+  /** When an idle key may be dropped whole: after its records, and long after the clock has passed its last fence. */
   get forgetAtMs(): number | null {
-    if (this.holders.size > 0 || this.queue.size > 0) return null;
-    return Math.max(this.usedAtMs, Math.ceil(this.lastFence / 1000)) + KEEP_IDLE_KEY_MS;
+    const { recordsUntilMs } = this;
+    if (this.holders.size > 0 || this.waiting > 0 || recordsUntilMs === Infinity) return null;
+    return Math.max(
+      Math.max(this.usedAtMs, Math.ceil(this.lastFence / 1000)) + KEEP_IDLE_KEY_MS,
+      recordsUntilMs,
+    );
+  }
+
+  /** Until when the records must be kept. It is `Infinity` under a cap with no end. */
+  get recordsUntilMs(): number {
+    return this.records ? Math.max(...Object.values(this.records).map(endOfRecord)) : 0;
+  }
+
+  /** When a step is next needed with no request: a lease or a wait ends, or time alone lets a waiter in. */
+  get wakeAtMs(): number | null {
+    const deadlineMs = this.deadlines.first?.atMs ?? null;
+    if (!this.records || deadlineMs === null || this.waiting === 0) return deadlineMs;
+    const { first } = this.rateQueue;
+    return Math.min(
+      deadlineMs,
+      this.records.cap?.untilMs ?? Infinity,
+      first ? this.readyAtMs(first) : Infinity,
+    );
+  }
+
+  get waiting(): number {
+    return this.queue.size + this.rateQueue.size;
+  }
+
+  /** Whether a keeper must give the key back. */
+  get isWanted(): boolean {
+    return this.queue.size > 0 || this.records?.cap?.limit === 0;
+  }
+
+  *waiters(): Generator<Waiter> {
+    yield* this.queue;
+    yield* this.rateQueue;
+  }
+
+  queueOf(claim: Claim): WaitQueue<Waiter> {
+    return isRateClaim(claim) ? this.rateQueue : this.queue;
+  }
+
+  findWaiter(id: string): Waiter | undefined {
+    return this.queue.get(id) ?? this.rateQueue.get(id);
+  }
+
+  /** The limit or the rate that is in force for a caller whose own is `limit`. */
+  capped(limit: number | null): number {
+    return Math.min(limit ?? Infinity, this.records?.cap?.limit ?? Infinity);
+  }
+
+  /** From when a throttle's claim may be spent. A pause stops even a cost of 0. */
+  readyAtMs({ weight, limit, perMs }: RateClaim): number {
+    const rate = this.capped(limit);
+    return rate === 0 ? Infinity : readyAtMs(this.records?.rate, weight, rate, perMs);
   }
 
   /** The holder whose client makes grants of its own. It always holds the key alone. */
@@ -115,11 +195,13 @@ export class KeyState {
   }
 
   find(id: string): Holder | Waiter | undefined {
-    return this.holders.get(id) ?? this.queue.get(id);
+    return this.holders.get(id) ?? this.findWaiter(id);
   }
 
-  fits({ weight, limit }: Claim): boolean {
-    let smallest = limit ?? Infinity;
+  fits(claim: Claim, nowMs: number): boolean {
+    if (isRateClaim(claim)) return this.readyAtMs(claim) <= nowMs;
+    const { weight, limit } = claim;
+    let smallest = this.capped(limit);
     for (const held of this.#holdersByLimit.keys()) smallest = Math.min(smallest, held);
     return this.holders.size < MAX_HOLDERS && this.#heldWeight + weight <= smallest;
   }
@@ -145,15 +227,17 @@ export class KeyState {
   }
 
   addWaiter(waiter: Waiter): void {
-    this.queue.push(waiter);
-    if (waiter.mode === 'any') this.anyWaiters.add(waiter);
+    this.queueOf(waiter).push(waiter);
+    if (waiter.mode === 'rate') this.queuedCost += waiter.weight;
+    else if (waiter.mode !== 'me') this.herd.add(waiter);
     this.nextPlace = waiter.place + 1;
     this.#index(waiter);
   }
 
   removeWaiter(waiter: Waiter): void {
-    this.queue.delete(waiter.id);
-    this.anyWaiters.delete(waiter);
+    this.queueOf(waiter).delete(waiter.id);
+    if (waiter.mode === 'rate') this.queuedCost -= waiter.weight;
+    this.herd.delete(waiter);
     this.#unindex(waiter);
   }
 

@@ -3,18 +3,40 @@
 import type { Failure } from '../protocol/messages.ts';
 import { duration, quote } from '../protocol/text.ts';
 import type { EndReason } from './ended-ids.ts';
-import type { KeyState } from './key-state.ts';
+import { type Claim, isRateClaim, type KeyState } from './key-state.ts';
+import { retryAfterMs } from './throttle.ts';
 
-function crowd({ holders, queue }: KeyState): string {
+function crowd({ holders, waiting }: KeyState): string {
   const [first] = holders.values();
   const others = holders.size > 1 ? ` and ${holders.size - 1} more` : '';
   const held = first?.owner ? `held by ${quote(first.owner)}${others}` : `${holders.size} holding`;
-  return `${held}, ${queue.size} waiting`;
+  return `${held}, ${waiting} waiting`;
 }
 
-export function timedOut(state: KeyState, waitedMs: number): Failure {
+function capNote({ records }: KeyState): string | undefined {
+  if (!records?.cap) return undefined;
+  const { limit, reason } = records.cap;
+  return `An operator has ${limit === 0 ? 'paused it' : `capped it at ${limit}`}${reason ? `: ${quote(reason)}` : ''}.`;
+}
+
+export function timedOut(state: KeyState, claim: Claim, nowMs: number, waitedMs = 0): Failure {
   const what = waitedMs > 0 ? `Timed out after ${duration(waitedMs)}` : 'The key is busy';
-  return { status: 'timeout', message: `${what} (${crowd(state)}). Raise waitMs or shorten the work.` };
+  if (!isRateClaim(claim)) {
+    const advice = capNote(state) ?? 'Raise waitMs or shorten the work.';
+    return { status: 'timeout', message: `${what} (${crowd(state)}). ${advice}` };
+  }
+  const afterMs = retryAfterMs(state, claim, nowMs);
+  const advice = capNote(state) ?? `Try again in ${duration(afterMs)}, or raise waitMs.`;
+  const rate = `${claim.limit} per ${duration(claim.perMs)}, ${state.rateQueue.size} waiting`;
+  return { status: 'timeout', message: `${what} (${rate}). ${advice}`, retryAfterMs: afterMs };
+}
+
+export function mismatch(hasSucceeded: boolean): Failure {
+  const state = hasSucceeded ? 'has succeeded' : 'is running';
+  return {
+    status: 'mismatch',
+    message: `Work with another fingerprint ${state} under this key. Use a new key for other work.`,
+  };
 }
 
 export function passedOver(): Failure {
@@ -53,6 +75,6 @@ export function socketFull(max: number): Failure {
 export function otherMode(): Failure {
   return {
     status: 'invalid',
-    message: 'id is already waiting with the other kind of acquire. Use a new id.',
+    message: 'id is already in use for another kind of request. Use a new id.',
   };
 }

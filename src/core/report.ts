@@ -1,6 +1,7 @@
 import { LISTED_WAITERS } from '../protocol/limits.ts';
 import type { KeyReport } from '../protocol/messages.ts';
 import { type KeyState, minHoldEndMs } from './key-state.ts';
+import { spentWithin } from './spends.ts';
 
 /** Who holds and who waits. Ids are secrets, so it shows none. */
 export function report(state: KeyState, nowMs: number): KeyReport {
@@ -14,9 +15,29 @@ export function report(state: KeyState, nowMs: number): KeyReport {
     expiresInMs: span(nowMs, Math.max(holder.ended ? 0 : holder.expiresAtMs, minHoldEndMs(holder))),
   }));
   const waiters: KeyReport['waiters'] = [];
-  for (const { owner, mode, weight, limit, sinceMs } of state.queue) {
+  for (const { owner, mode, weight, limit, sinceMs } of state.waiters()) {
     waiters.push({ owner, mode, weight, ...(limit !== 1 && { limit }), waitedMs: span(sinceMs, nowMs) });
     if (waiters.length === LISTED_WAITERS) break;
   }
-  return { holders, waiting: state.queue.size, waiters };
+  const { once, cap, rate } = state.records ?? {};
+  return {
+    holders,
+    waiting: state.waiting,
+    waiters,
+    ...(once && {
+      once: {
+        attempts: once.attempts,
+        ...(once.success && { succeededAgoMs: span(once.success.atMs, nowMs) }),
+        expiresInMs: span(nowMs, once.untilMs),
+      },
+    }),
+    ...(cap && {
+      cap: {
+        limit: cap.limit,
+        expiresInMs: cap.untilMs === null ? null : span(nowMs, cap.untilMs),
+        reason: cap.reason,
+      },
+    }),
+    ...(rate && { rate: { spent: spentWithin(rate, nowMs), perMs: rate.perMs } }),
+  };
 }

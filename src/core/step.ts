@@ -3,24 +3,36 @@
  *
  * A key is a weighted semaphore with one first-in, first-out queue. A request is admitted when nobody
  * waits ahead of it and its weight, added to the holders', is within the smallest limit that any of them
- * set. Nobody passes a waiter, and only those admitted are told. Deadlines are settled before every
+ * set, and within an operator's cap. Only a head start passes a waiter, and only those admitted are told.
+ * Deadlines are settled before every
  * command, so a late alarm delays a grant but never changes who holds.
  */
 
-import { DEFAULT_TTL_MS, DEFAULT_WAIT_MS, MAX_ANY_WAITERS, MAX_WAITERS } from '../protocol/limits.ts';
 import {
-  type AcquireRequest,
+  DEFAULT_RETAIN_MS,
+  DEFAULT_TTL_MS,
+  DEFAULT_WAIT_MS,
+  MAX_ANY_WAITERS,
+  MAX_WAITERS,
+} from '../protocol/limits.ts';
+import {
+  type AdminRequest,
   isKeepable,
   type KeyRequest,
   type ReleaseRequest,
   type RenewRequest,
+  type WaitMode,
+  type WaitRequest,
 } from '../protocol/messages.ts';
 import { mayHaveFence, noteFence } from './delegation.ts';
 import type { EndReason } from './ended-ids.ts';
 import { type Address, type Claim, type Holder, isHolder, type KeyState, type Waiter } from './key-state.ts';
+import { endAttempt, forget, verdictOn } from './once.ts';
 import { notHeld, otherMode, queueFull, socketFull, superseded, timedOut } from './refusals.ts';
 import { report } from './report.ts';
+import { confirmSpend, settleSpend, takeBack } from './throttle.ts';
 import { type Effects, Turn, type World } from './turn.ts';
+import { passes } from './wait-queue.ts';
 
 export type Command =
   | { type: 'request'; from: Address; request: KeyRequest }
@@ -29,6 +41,13 @@ export type Command =
   | { type: 'hung-up'; ref: Address['ref']; id: string }
   | { type: 'tick' };
 
+const MODES: Record<WaitRequest['op'], WaitMode> = {
+  'acquire-for-me': 'me',
+  'acquire-for-any': 'any',
+  'acquire-once': 'once',
+  throttle: 'rate',
+};
+
 export function step(state: KeyState, command: Command, world: World): Effects {
   const turn = new Turn(state, world);
   turn.settle();
@@ -36,7 +55,7 @@ export function step(state: KeyState, command: Command, world: World): Effects {
   else if (command.type === 'socket-closed') socketClosed(turn, command.socket);
   else if (command.type === 'hung-up') hungUp(turn, command.ref, command.id);
   turn.settle();
-  turn.effects.wakeAtMs = state.deadlines.first?.atMs ?? null;
+  turn.effects.wakeAtMs = state.wakeAtMs;
   return turn.effects;
 }
 
@@ -44,6 +63,8 @@ function answer(turn: Turn, request: KeyRequest, from: Address): void {
   switch (request.op) {
     case 'acquire-for-me':
     case 'acquire-for-any':
+    case 'acquire-once':
+    case 'throttle':
       acquire(turn, request, from);
       break;
     case 'renew':
@@ -55,7 +76,16 @@ function answer(turn: Turn, request: KeyRequest, from: Address): void {
     case 'force-release':
       forceRelease(turn, request.fence, from);
       break;
+    case 'settle':
+      settleSpend(turn, request);
+      turn.reply(from, { status: 'settled' });
+      break;
+    case 'forget':
+      turn.reply(from, { status: 'forgotten', count: forget(turn) });
+      break;
+    case 'set-limit':
     case 'status':
+      if (request.op === 'set-limit') setLimit(turn, request);
       turn.reply(from, { status: 'ok', ...report(turn.state, turn.world.nowMs) });
       break;
     default:
@@ -64,36 +94,54 @@ function answer(turn: Turn, request: KeyRequest, from: Address): void {
   }
 }
 
-function acquire(turn: Turn, request: AcquireRequest, from: Address): void {
+function acquire(turn: Turn, request: WaitRequest, from: Address): void {
   const { state, world } = turn;
   const { id, waitMs = DEFAULT_WAIT_MS, maxQueue = MAX_WAITERS } = request;
-  const mode = request.op === 'acquire-for-any' ? 'any' : 'me';
+  const mode = MODES[request.op];
   const claim = claimOf(request);
   const known = state.find(id);
   const ended = endOf(state, id);
+  const verdict = claim.once && !known && verdictOn(state, claim.once);
+  const queue = state.queueOf(claim);
+  const isFirst =
+    !queue.first || passes({ sinceMs: world.nowMs, headStartMs: claim.headStartMs }, queue.first);
 
-  if (ended) turn.reply(from, notHeld(ended));
+  if (claim.perMs && confirmSpend(turn, id, claim.perMs, from)) return;
+  if (verdict) turn.reply(from, verdict);
+  else if (ended) turn.reply(from, notHeld(ended));
   else if (!hasRoom(turn, from, id)) turn.reply(from, socketFull(world.maxIdsPerSocket as number));
+  else if (known && !isRepeatOf(state, known, mode)) turn.reply(from, otherMode());
   else if (known && isHolder(known)) turn.confirm(known, 'locked', from);
-  else if (known && known.mode !== mode) turn.reply(from, otherMode());
   else if (known) takeOverWait(turn, known, waitMs, from);
-  else if (state.queue.size === 0 && state.fits(claim)) turn.grant(claim, from);
-  else if (state.queue.size >= maxQueue) turn.reply(from, queueFull(state, `maxQueue ${maxQueue}`));
-  else if (mode === 'any' && state.anyWaiters.size >= MAX_ANY_WAITERS) {
+  else if (isFirst && state.fits(claim, world.nowMs)) turn.grant(claim, from);
+  else if (queue.size >= maxQueue) turn.reply(from, queueFull(state, `maxQueue ${maxQueue}`));
+  else if ((mode === 'any' || mode === 'once') && state.herd.size >= MAX_ANY_WAITERS) {
     turn.reply(from, queueFull(state, `${MAX_ANY_WAITERS} for-any waiters`));
-  } else if (waitMs === 0) turn.reply(from, timedOut(state, 0));
+  } else if (waitMs === 0) turn.reply(from, timedOut(state, claim, world.nowMs));
   else {
     const times = { sinceMs: world.nowMs, deadlineMs: world.nowMs + waitMs };
     const waiter: Waiter = { ...claim, mode, place: state.nextPlace, ...times, to: from };
     state.addWaiter(waiter);
     turn.announce(waiter);
-    if (state.queue.size === 1) recallKeeper(turn);
+    if (queue === state.queue && queue.size === 1) recallKeeper(turn, false);
   }
 }
 
-function recallKeeper({ state: { keeper }, effects }: Turn): void {
+function isRepeatOf({ records }: KeyState, known: Holder | Waiter, mode: WaitMode): boolean {
+  if (!isHolder(known)) return known.mode === mode;
+  return mode !== 'rate' && (mode !== 'once' || records?.once?.id === known.id);
+}
+
+function recallKeeper({ state: { keeper }, effects }: Turn, stop: boolean): void {
   if (!keeper?.socket) return;
-  effects.sends.push({ socket: keeper.socket, message: { status: 'recall', id: keeper.id, stop: false } });
+  effects.sends.push({ socket: keeper.socket, message: { status: 'recall', id: keeper.id, stop } });
+}
+
+function setLimit(turn: Turn, { limit, forMs, reason }: AdminRequest & { op: 'set-limit' }): void {
+  const untilMs = forMs === undefined ? null : turn.world.nowMs + forMs;
+  turn.record('cap', limit === null ? undefined : { limit, untilMs, reason: reason ?? null });
+  if (limit !== null) recallKeeper(turn, true);
+  turn.settle();
 }
 
 /** The same acquire, sent again while it waits: it keeps its place, and takes the new deadline and address. */
@@ -134,13 +182,14 @@ function release(turn: Turn, request: ReleaseRequest, from: Address): void {
   const { state } = turn;
   const claim = state.find(id);
   const ended = endOf(state, id);
+  const isStored = endAttempt(turn, request);
 
   if (!claim || ended) {
     // A grant that never reached its caller may have run out since, with minHoldMs still keeping its share.
     if (claim && isHolder(claim) && ended === 'expired' && unused) turn.end(claim, ended, true);
     // This release may have overtaken its acquire, which must not be granted when it arrives.
     if (!ended) state.endedIds.add(id, 'released');
-    turn.reply(from, notHeld(ended));
+    turn.reply(from, isStored || (unused && takeBack(turn, id)) ? { status: 'released' } : notHeld(ended));
     return;
   }
   if (isHolder(claim) && request.keep && tryToKeep(turn, claim, request.fence)) {
@@ -149,7 +198,8 @@ function release(turn: Turn, request: ReleaseRequest, from: Address): void {
   }
   if (isHolder(claim)) {
     turn.end(claim, 'released', unused);
-    for (const waiter of done ? [...state.anyWaiters] : []) {
+    for (const waiter of done && !isStored ? state.herd : []) {
+      if (waiter.once) continue;
       turn.dequeue(waiter);
       turn.reply(waiter.to, value === undefined ? { status: 'done' } : { status: 'done', value });
     }
@@ -168,7 +218,7 @@ function tryToKeep({ state, world }: Turn, holder: Holder, fence = holder.fence)
   const { delegation } = holder;
   // A late or repeated copy must not shorten, or end, a lease that a later caller is counting on.
   if (fence < holder.fence || delegation?.isKept) return true;
-  if (!delegation || state.queue.size > 0) return false;
+  if (!delegation || state.isWanted) return false;
   noteFence(holder, fence, world.nowMs);
   delegation.isKept = true;
   state.update(holder, { expiresAtMs: world.nowMs + delegation.keepMs });
@@ -197,13 +247,13 @@ function socketClosed(turn: Turn, socket: string): void {
 }
 
 function hungUp(turn: Turn, ref: Address['ref'], id: string): void {
-  const waiter = turn.state.queue.get(id);
+  const waiter = turn.state.findWaiter(id);
   // A later request may have taken the wait over, and then it is not this call's to end.
   if (waiter?.to.socket === null && waiter.to.ref === ref) turn.dequeue(waiter);
 }
 
-function claimOf(request: AcquireRequest): Claim {
-  const claim = {
+function claimOf(request: WaitRequest): Claim {
+  const claim: Claim = {
     id: request.id,
     owner: request.owner ?? null,
     weight: request.weight ?? 1,
@@ -212,9 +262,16 @@ function claimOf(request: AcquireRequest): Claim {
     graceMs: request.graceMs ?? null,
     minHoldMs: request.minHoldMs ?? 0,
   };
-  return request.keepMs && request.op === 'acquire-for-me' && isKeepable(request)
-    ? { ...claim, keepMs: request.keepMs }
-    : claim;
+  if (request.headStartMs) claim.headStartMs = request.headStartMs;
+  if (request.op === 'throttle')
+    return { ...claim, weight: request.cost ?? 1, limit: request.rate, perMs: request.perMs };
+  if (request.op === 'acquire-once')
+    claim.once = {
+      fingerprint: request.fingerprint ?? null,
+      retainMs: request.retainMs ?? DEFAULT_RETAIN_MS,
+    };
+  if (request.keepMs && request.op === 'acquire-for-me' && isKeepable(request)) claim.keepMs = request.keepMs;
+  return claim;
 }
 
 function endOf(state: KeyState, id: string): EndReason | undefined {

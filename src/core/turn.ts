@@ -6,11 +6,16 @@ import {
   type Claim,
   type Holder,
   isHolder,
+  isRateClaim,
   type KeyState,
   minHoldEndMs,
   type Waiter,
 } from './key-state.ts';
+import { extendAttempt, noteGrant } from './once.ts';
+import { endOfRecord, type Records } from './records.ts';
 import { passedOver, timedOut } from './refusals.ts';
+import { spend } from './throttle.ts';
+import type { WaitQueue } from './wait-queue.ts';
 
 /** All that a step knows of the outside. */
 export interface World {
@@ -37,6 +42,8 @@ export interface Send {
 export interface Effects {
   holders: Change<Holder>[];
   waiters: Change<Waiter>[];
+  /** Whether `state.records` must be stored, in the same write as the holders. */
+  recordsChanged: boolean;
   sends: Send[];
   wakeAtMs: number | null;
   /** The leases that ended against their holders' will, for the log. */
@@ -47,7 +54,14 @@ export interface Effects {
 export class Turn {
   readonly state: KeyState;
   readonly world: World;
-  readonly effects: Effects = { holders: [], waiters: [], sends: [], wakeAtMs: null, losses: [] };
+  readonly effects: Effects = {
+    holders: [],
+    waiters: [],
+    recordsChanged: false,
+    sends: [],
+    wakeAtMs: null,
+    losses: [],
+  };
 
   constructor(state: KeyState, world: World) {
     this.state = state;
@@ -57,24 +71,50 @@ export class Turn {
   /** Ends what is overdue, then admits. Every path that frees capacity ends here. */
   settle(): void {
     const { state, world } = this;
+    // A record that has ended needs no write: whoever reads it again finds it ended too.
+    for (const [name, record] of state.records ? Object.entries(state.records) : [])
+      if (endOfRecord(record) <= world.nowMs) this.#replace(name as keyof Records, undefined);
     for (let due = state.deadlines.first; due && due.atMs <= world.nowMs; due = state.deadlines.first) {
       const claim = due.item;
       if (!isHolder(claim)) this.timeOut(claim);
       else this.end(claim, 'expired');
     }
-    // A waiter that does not fit blocks those behind it; otherwise readers could starve a writer.
-    for (let waiter = state.queue.first; waiter && state.fits(waiter); waiter = state.queue.first) {
+    this.#admit(state.queue);
+    this.#admit(state.rateQueue);
+  }
+
+  /** A waiter that does not fit blocks those behind it; otherwise readers could starve a writer, and small costs a large one. */
+  #admit(queue: WaitQueue<Waiter>): void {
+    const { state, world } = this;
+    for (let waiter = queue.first; waiter && state.fits(waiter, world.nowMs); waiter = queue.first) {
       this.dequeue(waiter);
       if (world.isLive(waiter.to)) this.grant(waiter, waiter.to);
       else this.reply(waiter.to, passedOver());
     }
   }
 
+  /** Sets one of the key's records, or deletes it. */
+  record<Name extends keyof Records>(name: Name, record: Records[Name]): void {
+    this.effects.recordsChanged ||= !!(record ?? this.state.records?.[name]);
+    this.#replace(name, record);
+  }
+
+  #replace<Name extends keyof Records>(name: Name, record: Records[Name]): void {
+    const records = { ...this.state.records, [name]: record };
+    if (!record) delete records[name];
+    this.state.records = Object.keys(records).length > 0 ? records : undefined;
+  }
+
   reply(to: Address, message: Message): void {
     this.effects.sends.push({ ...to, message });
   }
 
-  grant({ id, owner, weight, limit, ttlMs, graceMs, minHoldMs, keepMs }: Claim, to: Address): void {
+  grant(claim: Claim, to: Address): void {
+    if (isRateClaim(claim)) spend(this, claim, to);
+    else this.#lease(claim, to);
+  }
+
+  #lease({ id, owner, weight, limit, ttlMs, graceMs, minHoldMs, keepMs, once }: Claim, to: Address): void {
     const { nowMs } = this.world;
     // The clock keeps fences rising when the counter is lost, to idle clean-up or to a restored backup.
     const fence = Math.max(this.state.lastFence + 1, Math.floor(nowMs * 1000));
@@ -83,6 +123,7 @@ export class Turn {
     this.state.lastFence = fence;
     if (keepMs && to.socket !== null) delegate(holder, keepMs);
     this.state.addHolder(holder);
+    noteGrant(this, id, once);
     this.confirm(holder, 'locked', to);
   }
 
@@ -97,7 +138,7 @@ export class Turn {
     const validForMs = Math.min(ttlMs, Math.round(holder.expiresAtMs - this.world.nowMs));
     // Only a socket can carry a recall, so only a socket is offered fences.
     const offer = to.socket !== null && extendDelegation(this.state, holder, this.world.nowMs);
-    this.reply(to, { status, id, fence, ttlMs, validForMs, ...offer });
+    this.reply(to, { status, id, fence, ttlMs, validForMs, ...offer, ...extendAttempt(this, holder) });
   }
 
   /** Ends a lease. Its share is freed too, unless `minHoldMs` keeps it and `atOnce` is not set. */
@@ -129,7 +170,7 @@ export class Turn {
     this.effects.waiters.push({ kind: 'put', item: waiter });
     // A call with no socket takes one reply, which must be the last.
     if (waiter.to.socket === null) return;
-    this.reply(waiter.to, { status: 'queued', position: this.state.queue.positionOf(waiter.id) });
+    this.reply(waiter.to, { status: 'queued', position: this.state.queueOf(waiter).positionOf(waiter.id) });
   }
 
   dequeue(waiter: Waiter): void {
@@ -139,6 +180,6 @@ export class Turn {
 
   timeOut(waiter: Waiter): void {
     this.dequeue(waiter);
-    this.reply(waiter.to, timedOut(this.state, this.world.nowMs - waiter.sinceMs));
+    this.reply(waiter.to, timedOut(this.state, waiter, this.world.nowMs, this.world.nowMs - waiter.sinceMs));
   }
 }

@@ -4,8 +4,18 @@ interface Node<T> {
   next: Node<T> | undefined;
 }
 
-/** A first-in, first-out queue that anyone can leave in O(1). */
-export class WaitQueue<T extends { id: string }> {
+interface Arrival {
+  sinceMs: number;
+  headStartMs?: number;
+}
+
+/** Only a head start passes anyone, so the order of all others holds even if the clock steps back. */
+export function passes({ sinceMs, headStartMs }: Arrival, other: Arrival): boolean {
+  return !!headStartMs && sinceMs - headStartMs < other.sinceMs - (other.headStartMs ?? 0);
+}
+
+/** A queue in order of arrival, less any head start, that anyone can leave in O(1). */
+export class WaitQueue<T extends Arrival & { id: string }> {
   readonly #nodes = new Map<string, Node<T>>();
   #head: Node<T> | undefined;
   #tail: Node<T> | undefined;
@@ -23,10 +33,13 @@ export class WaitQueue<T extends { id: string }> {
   }
 
   push(item: T): void {
-    const node: Node<T> = { item, previous: this.#tail, next: undefined };
-    if (this.#tail) this.#tail.next = node;
+    let previous = this.#tail;
+    while (previous && passes(item, previous.item)) previous = previous.previous;
+    const node: Node<T> = { item, previous, next: previous ? previous.next : this.#head };
+    if (previous) previous.next = node;
     else this.#head = node;
-    this.#tail = node;
+    if (node.next) node.next.previous = node;
+    else this.#tail = node;
     this.#nodes.set(item.id, node);
   }
 

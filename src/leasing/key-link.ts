@@ -184,7 +184,7 @@ export class KeyLink implements LinkEvents {
       const user = this.users.find(({ id }) => id === message.id);
       if (message.status === 'lost') user?.lost(message.reason);
       else if (message.status === 'recall') user?.wanted(message.stop);
-      else if (message.wanted) user?.wanted(false);
+      else if ('wanted' in message && message.wanted) user?.wanted(false);
     }
     const copy = this.#copies.find((each) => each.ref === ref);
     copy?.request.received(copy, message);

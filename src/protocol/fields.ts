@@ -1,16 +1,21 @@
 /** The fields that requests are made of. The router, the socket and the SDK all check input with these. */
 import {
   MAX_DURATION_MS,
+  MAX_FINGERPRINT_BYTES,
+  MAX_HEAD_START_MS,
   MAX_HOLDERS,
   MAX_KEY_BYTES,
   MAX_OWNER_BYTES,
+  MAX_RATE,
+  MAX_REASON_BYTES,
+  MAX_RETAIN_MS,
   MAX_VALUE_BYTES,
   MAX_VALUE_DEPTH,
   MAX_WAITERS,
   MIN_TTL_MS,
 } from './limits.ts';
 import { LockError } from './lock-error.ts';
-import type { Json, Share } from './messages.ts';
+import type { Json, RateTerms, Share } from './messages.ts';
 import { type Field, field, optional } from './schema.ts';
 import { fitsBytes } from './text.ts';
 
@@ -89,13 +94,39 @@ export const shareFields = {
   shared: optional(flag),
 };
 
+const queueFields = {
+  maxQueue: optional(count(0, MAX_WAITERS)),
+  owner: optional(text(0, MAX_OWNER_BYTES)),
+  headStartMs: optional(milliseconds(0, MAX_HEAD_START_MS)),
+};
+
 export const leaseFields = {
   ttlMs: optional(ttlMs),
   graceMs: optional(milliseconds(0)),
   minHoldMs: optional(milliseconds(0)),
-  maxQueue: optional(count(0, MAX_WAITERS)),
-  owner: optional(text(0, MAX_OWNER_BYTES)),
+  ...queueFields,
 };
+
+export const onceFields = {
+  fingerprint: optional(text(0, MAX_FINGERPRINT_BYTES)),
+  retainMs: optional(milliseconds(1, MAX_RETAIN_MS)),
+};
+
+/** A cost, or a cap on a limit or a rate. */
+export const amount = count(0, MAX_RATE);
+export const rateFields = {
+  rate: count(1, MAX_RATE),
+  perMs: milliseconds(1),
+  cost: optional(amount),
+  ...queueFields,
+};
+
+export const reason = optional(text(0, MAX_REASON_BYTES));
+export const capFields = { forMs: optional(milliseconds(1, MAX_RETAIN_MS)), reason };
+
+export function checkCost({ rate, cost = 1 }: RateTerms): void {
+  if (cost > rate) throw new LockError('invalid', `cost must be at most rate (${rate}), not ${cost}.`);
+}
 
 /** The rules that tie `limit`, `weight` and `shared` together. */
 export function checkShare({ limit, weight = 1, shared }: Share): void {

@@ -1,7 +1,7 @@
 import { MAX_MESSAGE_BYTES, MAX_REF_BYTES } from './limits.ts';
 import { hasCode, LockError } from './lock-error.ts';
 import type { Failure, KeyRequest, Ref } from './messages.ts';
-import { frames, parseJson, toAcquire, toRelease } from './requests.ts';
+import { frames, parseJson, toAcquire, toRelease, toSettle, toThrottle } from './requests.ts';
 import { isRecord, parse } from './schema.ts';
 import { fitsBytes } from './text.ts';
 
@@ -48,6 +48,12 @@ function requestOf(op: unknown, fields: unknown, newId: () => string): KeyReques
     case 'acquire-for-me':
     case 'acquire-for-any':
       return toAcquire(op, parse(frames.acquire, fields, 'The frame'), newId);
+    case 'acquire-once':
+      return toAcquire(op, parse(frames.acquireOnce, fields, 'The frame'), newId);
+    case 'throttle':
+      return toThrottle(parse(frames.throttle, fields, 'The frame'), newId);
+    case 'settle':
+      return toSettle(parse(frames.settle, fields, 'The frame'));
     case 'renew': {
       const { id, ttlMs, forMs, fence, keep, stop } = parse(frames.renew, fields, 'The frame');
       return { op, id, ttlMs, forMs, fence, keep, stop };
@@ -59,6 +65,8 @@ function requestOf(op: unknown, fields: unknown, newId: () => string): KeyReques
       return { ...toRelease(body.id, body), fence: body.fence, keep: true };
     }
     default:
-      throw invalid('op must be acquire-for-me, acquire-for-any, renew or release.');
+      throw invalid(
+        'op must be acquire-for-me, acquire-for-any, acquire-once, renew, release, throttle or settle.',
+      );
   }
 }

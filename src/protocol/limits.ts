@@ -3,6 +3,8 @@ const DAY_MS = 86_400_000;
 export const MAX_KEY_BYTES = 1024;
 export const MAX_OWNER_BYTES = 128;
 export const MAX_REF_BYTES = 64;
+export const MAX_FINGERPRINT_BYTES = 128;
+export const MAX_REASON_BYTES = 256;
 export const MAX_VALUE_BYTES = 32_768;
 export const MAX_VALUE_DEPTH = 64;
 export const MAX_MESSAGE_BYTES = 131_072;
@@ -26,6 +28,12 @@ export const MAX_DURATION_MS = DAY_MS;
 export const MAX_HTTP_WAIT_MS = 120_000;
 export const DEFAULT_TTL_MS = 10_000;
 export const DEFAULT_WAIT_MS = 30_000;
+
+export const DEFAULT_RETAIN_MS = DAY_MS;
+/** The longest that a result is remembered, and that a cap with an end lasts. */
+export const MAX_RETAIN_MS = 30 * DAY_MS;
+export const MAX_RATE = 1_000_000_000;
+export const MAX_HEAD_START_MS = 60_000;
 
 export const MIN_KEEP_MS = 200;
 export const MAX_KEEP_MS = 1000;

@@ -7,10 +7,18 @@ export type LockErrorCode =
   | 'queue_full'
   | 'unavailable'
   | 'lease_lost'
+  // `once` was called with another fingerprint than the work that runs, or has succeeded, under the key.
+  | 'mismatch'
   | 'invalid'
   | 'unauthorized'
   | 'forbidden'
   | 'closed';
+
+interface ErrorDetails {
+  cause?: unknown;
+  retryAfterMs?: number;
+  value?: unknown;
+}
 
 const BRAND = Symbol.for('herdlock.LockError');
 
@@ -20,10 +28,15 @@ export class LockError extends Error {
   static override readonly name = 'LockError';
   override readonly name = 'LockError';
   readonly code: LockErrorCode;
+  /** On a `timeout` from `throttle`: about when the same call would be served. */
+  declare readonly retryAfterMs?: number;
+  /** On an error from `once` after its work had finished: what the work returned. */
+  declare readonly value?: unknown;
 
-  constructor(code: LockErrorCode, message: string, options?: { cause?: unknown }) {
-    super(message, options?.cause === undefined ? undefined : options);
+  constructor(code: LockErrorCode, message: string, { cause, ...details }: ErrorDetails = {}) {
+    super(message, cause === undefined ? undefined : { cause });
     this.code = code;
+    Object.assign(this, details);
   }
 
   static {
@@ -50,5 +63,9 @@ export function messageOf(error: unknown): string {
 /** Names the key in an error from the layers that do not know it. An abort's reason passes as it is. */
 export function aboutKey(key: string, error: unknown, signal?: { reason: unknown }): unknown {
   if (!(error instanceof LockError) || error === signal?.reason) return error;
-  return new LockError(error.code, `Lock ${quote(key)}: ${error.message}`, { cause: error.cause });
+  const { code, message, cause, retryAfterMs } = error;
+  return new LockError(code, `Lock ${quote(key)}: ${message}`, {
+    cause,
+    ...(retryAfterMs && { retryAfterMs }),
+  });
 }

@@ -23,16 +23,62 @@ export interface Terms extends Share {
   maxQueue?: number;
   /** A label that status shows. */
   owner?: string;
+  /** Queue as if the call had come this much earlier. At most 60,000. */
+  headStartMs?: number;
 }
 
 export interface ReleaseOptions {
   done?: boolean;
   value?: Json;
+  /** The work of a `once` succeeded, but its result cannot be stored. */
+  omitted?: boolean;
   unused?: boolean;
 }
 
-export interface AcquireRequest extends Terms {
-  op: 'acquire-for-me' | 'acquire-for-any';
+export interface OnceFields {
+  /** Names the work's input, so that other work under the same key is refused with `mismatch`. At most 128 bytes. */
+  fingerprint?: string;
+  /** How long a success is remembered. Default one day, and at most 30. */
+  retainMs?: number;
+}
+
+export interface RateTerms extends Pick<Terms, 'maxQueue' | 'owner' | 'headStartMs'> {
+  /** The most that may be spent in any window of `perMs`. */
+  rate: number;
+  perMs: number;
+  /** How much this call spends. Default 1. */
+  cost?: number;
+}
+
+/** It has none of the terms of a lease, but code that reads any waiting request may ask for them. */
+export interface ThrottleRequest extends RateTerms, Terms {
+  op: 'throttle';
+  id: string;
+  waitMs?: number;
+}
+
+export interface Spent {
+  status: 'spent';
+  id: string;
+  atMs: number;
+  cost: number;
+  perMs: number;
+}
+
+export interface SettleRequest extends Omit<Spent, 'status'> {
+  op: 'settle';
+  actual: number;
+}
+
+/** What an operator asks of a key. */
+export type AdminRequest = { reason?: string } & (
+  | { op: 'force-release'; fence?: number }
+  | { op: 'forget' }
+  | { op: 'set-limit'; limit: number | null; forMs?: number }
+);
+
+export interface AcquireRequest extends Terms, OnceFields {
+  op: 'acquire-for-me' | 'acquire-for-any' | 'acquire-once';
   id: string;
   waitMs?: number;
   /** Ask for a lease under which the client makes grants of its own, and which it may keep this long between them. */
@@ -63,7 +109,12 @@ export interface ReleaseRequest extends ReleaseOptions, KeepFields {
 }
 
 export type KeyRequest =
-  AcquireRequest | RenewRequest | ReleaseRequest | { op: 'force-release'; fence?: number } | { op: 'status' };
+  WaitRequest | RenewRequest | ReleaseRequest | SettleRequest | AdminRequest | { op: 'status' };
+
+/** A request that joins a queue if it cannot be served at once. */
+export type WaitRequest = AcquireRequest | ThrottleRequest;
+
+export type WaitMode = 'me' | 'any' | 'once' | 'rate';
 
 export type LossReason = 'expired' | 'forced';
 
@@ -73,6 +124,8 @@ export interface Held {
   fence: number;
   ttlMs: number;
   validForMs: number;
+  /** Which attempt at a `once` this is, from 1. */
+  attempt?: number;
   /** The client may make grants of its own, with fences up to this. */
   lastFence?: number;
   /** The lease was released with `keep`, and lasts only `keepMs`. */
@@ -95,12 +148,18 @@ export interface KeyReport {
   /** The first 100. */
   waiters: {
     owner: string | null;
-    mode: 'me' | 'any';
+    mode: WaitMode;
+    /** For a throttle's waiter, this is its cost, and `limit` is its rate. */
     weight: number;
     /** Absent for the default of 1, as in a request, and `null` for a shared waiter. */
     limit?: number | null;
     waitedMs: number;
   }[];
+  /** Present while the key remembers a `once`. Without `succeededAgoMs`, no attempt has succeeded yet. */
+  once?: { attempts: number; succeededAgoMs?: number; expiresInMs: number };
+  cap?: { limit: number; expiresInMs: number | null; reason: string | null };
+  /** What a throttle has spent in the last `perMs`. */
+  rate?: { spent: number; perMs: number };
 }
 
 export const HTTP_CODES = {
@@ -111,6 +170,7 @@ export const HTTP_CODES = {
   timeout: 409,
   not_held: 410,
   too_large: 413,
+  mismatch: 422,
   queue_full: 429,
   internal: 500,
   unavailable: 503,
@@ -120,12 +180,16 @@ export interface Failure {
   status: keyof typeof HTTP_CODES;
   message: string;
   reason?: LossReason;
+  retryAfterMs?: number;
 }
 
 /** The last word on a request. */
 export type Reply =
   | Held
-  | { status: 'done'; value?: Json }
+  | Spent
+  | { status: 'done'; value?: Json; omitted?: true }
+  | { status: 'settled' }
+  | { status: 'forgotten'; count: number }
   | { status: 'released'; count?: number }
   | ({ status: 'ok' } & KeyReport)
   | Failure;
@@ -138,8 +202,15 @@ export type Message =
 
 export type Ref = number | string;
 
-export function isAcquire(request: KeyRequest): request is AcquireRequest {
-  return request.op === 'acquire-for-me' || request.op === 'acquire-for-any';
+/** Whether it asks for a share of the key or of its rate, and so may have to wait. */
+export function isAcquire(request: KeyRequest): request is WaitRequest {
+  return request.op.startsWith('acquire-') || request.op === 'throttle';
+}
+
+/** Whether it is beyond the rules of format 1, so that a release which knows only those would misread it. */
+export function needsFormat2(request: KeyRequest): boolean {
+  const isNewOp = ['acquire-once', 'forget', 'throttle', 'settle', 'set-limit'].includes(request.op);
+  return isNewOp || (isAcquire(request) && !!request.headStartMs);
 }
 
 export function mayWait(request: KeyRequest): boolean {
@@ -147,8 +218,10 @@ export function mayWait(request: KeyRequest): boolean {
 }
 
 /** Whether a lease on these terms can pass from caller to caller without the key's help. */
-export function isKeepable({ limit = 1, shared, minHoldMs, graceMs, maxQueue }: Terms): boolean {
-  return limit === 1 && !shared && !minHoldMs && graceMs === undefined && maxQueue === undefined;
+export function isKeepable({ limit = 1, shared, minHoldMs, graceMs, maxQueue, headStartMs }: Terms): boolean {
+  return (
+    limit === 1 && !shared && !minHoldMs && !headStartMs && graceMs === undefined && maxQueue === undefined
+  );
 }
 
 export function isHeld(reply: { status: string }): reply is Held {
@@ -161,6 +234,6 @@ export function isFailure(reply: { status: string }): reply is Failure {
 
 /** The message as the wire carries it: those that describe the key also name it. */
 export function withKey(message: Message, key: string): Message & { key?: string } {
-  if (!['locked', 'renewed', 'done', 'ok'].includes(message.status)) return message;
+  if (!['locked', 'renewed', 'done', 'ok', 'spent'].includes(message.status)) return message;
   return Object.assign({ status: message.status, key }, message);
 }

@@ -53,12 +53,10 @@ export function handsOver({ state }: Replica, request: KeyRequest | undefined): 
 
 /** The sessions that these requests will probably have news for. Notifying them at once saves a round trip. */
 function likelyNextHolders(replica: Replica, requests: KeyRequest[]): string[] {
-  const { queue, anyWaiters } = replica.state;
+  const { queue, herd } = replica.state;
   const releases = requests.filter((request) => handsOver(replica, request));
   if (releases.length === 0) return [];
-  const nextHolders = releases.some((request) => request.op === 'release' && request.done)
-    ? [...anyWaiters]
-    : [];
+  const nextHolders = releases.some((request) => request.op === 'release' && request.done) ? [...herd] : [];
   let places = releases.length;
   for (const waiter of queue) {
     nextHolders.push(waiter);
