@@ -99,6 +99,18 @@ describe.skipIf(!hasStrace)('under strace', () => {
     expect(calls.filter(isLogSync).length).toBeLessThan(4);
   });
 
+  test('a stored result is synced before its release is answered', async () => {
+    const calls = await traced(async (service) => {
+      const client = await socketForAll(service);
+      const { id } = await client.ask(1, 'job', 'acquire-once', long);
+      await client.ask(1, 'job', 'release', { id, done: true, value: 'the-result' });
+    });
+    const written = calls.findIndex((line) => isLogWrite(line) && line.includes('the-result'));
+    const answered = calls.findIndex((line) => line.includes('socket:') && line.includes('released'));
+    expect(written).toBeGreaterThan(0);
+    expect(calls.slice(written, answered).some(isLogSync)).toBe(true);
+  });
+
   test('what changes nothing writes nothing', async () => {
     const calls = await traced(async ({ post, status, raw, open }) => {
       await post('acquire-for-me', { key: 'held', ...long });

@@ -163,3 +163,25 @@ test('a full board says so, and a prefix finds the keys beyond it', () => {
   expect([listed().keys.length, listed().full]).toEqual([500, true]);
   expect(listed('key-500')).toMatchObject({ keys: [{ key: 'key-500' }], full: false });
 });
+
+test('the keys with a cap in force are found by prefix, at once and in a new run, until it ends', () => {
+  const { table, pass, folder, keysInUse } = open();
+  const cap = (key, limit, forMs = undefined) => void table.call(key, { op: 'set-limit', limit, forMs });
+  const capped = (each, prefix) => each.cappedKeys(prefix).map(([key, records]) => [key, records.cap.limit]);
+  cap('a:é', 0);
+  cap('a:brief', 2, 1000);
+  cap('a:lifted', 3);
+  cap('a:lifted', null);
+  cap('b', 4);
+  void table.call('a:brief', { op: 'throttle', id: newId(), rate: 1, perMs: HOUR_MS });
+  expect(capped(table, 'a:')).toEqual([
+    ['a:brief', 2],
+    ['a:é', 0],
+  ]);
+  expect(keysInUse()).toBe(0);
+  pass(1000);
+  expect(capped(open({ folder }).table, '')).toEqual([
+    ['a:é', 0],
+    ['b', 4],
+  ]);
+});

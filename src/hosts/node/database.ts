@@ -3,6 +3,7 @@ import { closeSync, fdatasyncSync, fstatSync, openSync, statSync } from 'node:fs
 import { join } from 'node:path';
 import { DatabaseSync, type StatementSync } from 'node:sqlite';
 import type { Holder } from '../../core/key-state.ts';
+import type { Records } from '../../core/records.ts';
 import { messageOf } from '../../protocol/lock-error.ts';
 import type { Changes, HolderRow, TableStorage } from '../../server/table/storage.ts';
 import { objectNameOf, readOldFolder, retireOldFolder } from './old-folder.ts';
@@ -46,6 +47,8 @@ export class Database implements TableStorage {
   readonly #file: number;
   readonly #identity: string;
   #opened: Opened | undefined;
+  /** Most services have neither, and then need not look for them at each key. */
+  #hasRecords = false;
   #hasImported = false;
 
   constructor(folder: string) {
@@ -74,12 +77,36 @@ export class Database implements TableStorage {
       this.sync();
       syncFolder(this.#folder);
       retireOldFolder(this.#folder, hasOldFolder);
-      this.#hasImported = this.#sql('SELECT 1 FROM imported').get() !== undefined;
+      this.#noteEmptyTables();
       return {
         fenceCeiling: this.#sql('SELECT ceiling FROM fences').get()?.ceiling as number,
         holders: this.#holders(),
       };
     });
+  }
+
+  recordsOf(key: string): Records | undefined {
+    if (!this.#hasRecords) return undefined;
+    const row = this.#naming(() =>
+      this.#sql('SELECT records FROM records WHERE key = ?').get(Buffer.from(key)),
+    );
+    return row && JSON.parse(row.records as string);
+  }
+
+  cappedKeys(prefix: string, nowMs: number, most: number): [string, Records][] {
+    const from = Buffer.from(prefix);
+    // No byte of UTF-8 is this high.
+    const to = Buffer.concat([from, Buffer.of(0xff)]);
+    const rows = this.#naming(() =>
+      this.#sql(
+        `SELECT key, records FROM records INDEXED BY listed_records
+         WHERE is_listed AND key >= coalesce(?, x'') AND key < ? AND coalesce(records ->> '$.cap.untilMs' > ?, 1) LIMIT ?`,
+      ).all(from, to, nowMs, most),
+    );
+    return rows.map(({ key, records }) => [
+      Buffer.from(key as Uint8Array).toString(),
+      JSON.parse(records as string),
+    ]);
   }
 
   importedHolders(key: string): Holder[] | undefined {
@@ -90,7 +117,7 @@ export class Database implements TableStorage {
     return row && JSON.parse(row.holders as string);
   }
 
-  write({ holders, fenceCeiling, adopted }: Changes): void {
+  write({ holders, records, fenceCeiling, adopted }: Changes): void {
     this.#naming(() =>
       this.#transaction(() => {
         const put = this.#sql('REPLACE INTO holders VALUES (?, ?, ?)');
@@ -99,6 +126,17 @@ export class Database implements TableStorage {
           // A key is stored as JSON, since some versions of the driver cut a text at a NUL.
           if (row) put.run(number, JSON.stringify(row.key), JSON.stringify(row.holder));
           else drop.run(number);
+        }
+        for (const [key, row] of records) {
+          this.#hasRecords = true;
+          if (!row) this.#sql('DELETE FROM records WHERE key = ?').run(Buffer.from(key));
+          else
+            this.#sql('REPLACE INTO records VALUES (?, ?, ?, ?)').run(
+              Buffer.from(key),
+              JSON.stringify(row.records),
+              row.untilMs,
+              row.records.cap ? 1 : 0,
+            );
         }
         if (fenceCeiling !== undefined) this.#raiseFences(fenceCeiling);
         for (const key of adopted) this.#sql('DELETE FROM imported WHERE name = ?').run(objectNameOf(key));
@@ -121,13 +159,14 @@ export class Database implements TableStorage {
   }
 
   sweep(nowMs: number, most: number): boolean {
+    if (!this.#hasRecords && !this.#hasImported) return false;
     return this.#naming(() => {
-      if (!this.#hasImported) return false;
-      const { changes } = this.#sql(
-        'DELETE FROM imported WHERE rowid IN (SELECT rowid FROM imported WHERE until_ms <= ? LIMIT ?)',
-      ).run(nowMs, most);
-      this.#hasImported = this.#sql('SELECT 1 FROM imported').get() !== undefined;
-      return changes === most;
+      const counts = ['records', 'imported'].map((table) => {
+        const ended = `SELECT rowid FROM ${table} WHERE until_ms <= ? LIMIT ?`;
+        return this.#sql(`DELETE FROM ${table} WHERE rowid IN (${ended})`).run(nowMs, most).changes;
+      });
+      this.#noteEmptyTables();
+      return counts.includes(most);
     });
   }
 
@@ -157,6 +196,11 @@ export class Database implements TableStorage {
         this.#sql('INSERT INTO imported VALUES (?, ?, ?)').run(name, JSON.stringify(holders), untilMs);
     }
     return true;
+  }
+
+  #noteEmptyTables(): void {
+    this.#hasRecords = this.#sql('SELECT 1 FROM records').get() !== undefined;
+    this.#hasImported = this.#sql('SELECT 1 FROM imported').get() !== undefined;
   }
 
   #raiseFences(ceiling: number): void {

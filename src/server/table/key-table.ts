@@ -1,9 +1,11 @@
 import { Deadlines } from '../../core/deadlines.ts';
 import { deadlineOf, type Holder, type KeyState } from '../../core/key-state.ts';
+import type { Records } from '../../core/records.ts';
 import type { Effects } from '../../core/turn.ts';
 import { newId, type Runtime, Timer } from '../../leasing/runtime.ts';
 import type { FrameData } from '../../protocol/frames.ts';
 import type { Failure, KeyRequest, Reply } from '../../protocol/messages.ts';
+import { MAX_BOARD_KEYS } from '../board/board.ts';
 import { KeyLog } from '../key/key-log.ts';
 import { TableEndedIds } from './ended-ids.ts';
 import { Journal, type JournalHost } from './journal.ts';
@@ -19,7 +21,15 @@ export interface TableHost extends JournalHost, Pick<Runtime, 'randomBytes'> {
 /** The longest sleep. Deadlines are on the wall clock, which may jump, and a failed storage is tried this often. */
 const ROUND_MS = 1000;
 /** These never take up more room, and so pass every limit. */
-const OPS_WITHOUT_LIMIT: unknown[] = ['renew', 'release', 'force-release', 'status'];
+const OPS_WITHOUT_LIMIT: unknown[] = [
+  'renew',
+  'release',
+  'force-release',
+  'status',
+  'settle',
+  'forget',
+  'set-limit',
+];
 
 /**
  * Many keys in one storage. Every event goes through the key's own `KeyServer`, as on Cloudflare. That server is
@@ -66,6 +76,7 @@ export class KeyTable {
       randomBytes: host.randomBytes,
       log: host.log,
       lastFence: () => this.journal.lastFence,
+      recordsOf: (key) => this.#recordsOf(key),
       stepped: (record, state, effects, nowMs) => this.#stepped(record, state, effects, nowMs),
       refused: (key, failure) => this.#refused(key, failure),
       after: (active, ms, run) =>
@@ -84,6 +95,14 @@ export class KeyTable {
 
   nowMs(): number {
     return this.#host.clock.wallMs();
+  }
+
+  /** Returns the keys with a cap, which the board lists even when they are idle: one more than it has room for. */
+  cappedKeys(prefix: string): [key: string, records: Records][] {
+    // Only the storage is searched, so it must first have this turn's caps.
+    if (this.journal.pending?.records.size) this.journal.commit();
+    if (this.failure) return [];
+    return this.#use(() => this.#host.storage.cappedKeys(prefix, this.nowMs(), MAX_BOARD_KEYS + 1)) ?? [];
   }
 
   /** Returns why no lock can be had, if none can. */
@@ -174,6 +193,11 @@ export class KeyTable {
     this.#timer.runWithin(0);
   }
 
+  #recordsOf(key: string): Records | undefined {
+    const unwritten = this.journal.pending?.records.get(key);
+    return unwritten === undefined ? this.#host.storage.recordsOf(key) : unwritten?.records;
+  }
+
   #addKey(key: string): TableKey {
     const record = new TableKey(key);
     this.#keys.set(key, record);
@@ -231,7 +255,7 @@ export class KeyTable {
   #rest(active: ActiveKey, link?: Link): void {
     const { record, server, state } = active;
     const mayRest = record.rows.length <= 1 && server.isAtRest;
-    const claims = record.rows.length + (state?.queue.size ?? 0);
+    const claims = record.rows.length + (state?.waiting ?? 0);
     // A link also falls out of use through the events of others. Looking at them all must stay rare on a busy key.
     const looksAtAll = mayRest || (record.links?.size ?? 0) > 2 * (claims + server.watches) + 8;
     for (const each of (looksAtAll ? record.links : link && [link]) ?? [])
@@ -273,6 +297,12 @@ export class KeyTable {
           effects.losses.some(({ reason }) => reason === 'forced'),
         );
     }
+    const { records = null } = state;
+    record.records = records;
+    if (effects.recordsChanged)
+      this.journal
+        .change(true)
+        .records.set(record.key, records && { records, untilMs: state.recordsUntilMs });
     if (effects.wakeAtMs === null) this.#deadlines.delete(record);
     else {
       this.#deadlines.set(record, effects.wakeAtMs);

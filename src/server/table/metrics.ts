@@ -73,7 +73,7 @@ export class Metrics {
     for (const { rows, active } of table.keys) {
       keys++;
       holders += rows.length;
-      waiters += active?.state?.queue.size ?? 0;
+      waiters += active?.state?.waiting ?? 0;
     }
     const outcomes = [...this.#outcomes].map(([status, count]): Sample => [`{status="${status}"}`, count]);
     return [

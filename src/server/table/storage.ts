@@ -1,4 +1,5 @@
 import type { Holder } from '../../core/key-state.ts';
+import type { Records } from '../../core/records.ts';
 
 /** One holder, under a number that the table chooses. */
 export interface HolderRow {
@@ -11,6 +12,8 @@ export interface HolderRow {
 export class Changes {
   /** `null` deletes the row. */
   readonly holders = new Map<number, HolderRow | null>();
+  /** By key. `null` deletes them. */
+  readonly records = new Map<string, { records: Records; untilMs: number } | null>();
   /** No fence above this has been given out. */
   fenceCeiling: number | undefined;
   /** The keys whose imported holders now have rows of their own. */
@@ -21,6 +24,9 @@ export class Changes {
 export interface TableStorage {
   /** Opens the storage, again after a failure, and returns what it holds. All of that is durable. */
   open(): { fenceCeiling: number; holders: Iterable<HolderRow> };
+  recordsOf(key: string): Records | undefined;
+  /** Returns up to `most` of the keys that start with `prefix` and have a cap in force. */
+  cappedKeys(prefix: string, nowMs: number, most: number): [key: string, records: Records][];
   /** Returns the holders that an earlier release left under a digest of this key. */
   importedHolders(key: string): Holder[] | undefined;
   /** What is written outlives the process, but not yet a power cut. */

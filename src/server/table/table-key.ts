@@ -1,4 +1,5 @@
 import type { Holder, KeyState } from '../../core/key-state.ts';
+import type { Records } from '../../core/records.ts';
 import type { Effects } from '../../core/turn.ts';
 import type { Cancel } from '../../leasing/runtime.ts';
 import type { Failure } from '../../protocol/messages.ts';
@@ -13,6 +14,8 @@ export class TableKey {
   readonly key: string;
   rows: HolderRow[] = [];
   links: Set<Link> | undefined;
+  /** They are read at the key's first event, and are `null` if it has none. */
+  records: Records | null | undefined;
   /** Present during an event, and for as long as the key has more than a holder. */
   active: ActiveKey | undefined;
 
@@ -25,6 +28,7 @@ export class TableKey {
 export interface KeyOwner extends Pick<KeyHost, 'nowMs' | 'randomBytes'> {
   readonly endedIds: TableEndedIds;
   lastFence(): number;
+  recordsOf(key: string): Records | undefined;
   /** Runs the work as an event of the key, unless that server is gone by then. */
   after(active: ActiveKey, ms: number, run: () => void): Cancel;
   stepped(key: TableKey, state: KeyState, effects: Effects, nowMs: number): void;
@@ -69,10 +73,12 @@ export class ActiveKey implements KeyHost, KeyWatcher, SocketHost {
   openStorage(): KeyStorage {
     const { key, rows } = this.record;
     const { endedIds } = this.#owner;
+    if (this.record.records === undefined) this.record.records = this.#owner.recordsOf(key) ?? null;
     return {
       stored: {
         lastFence: this.#owner.lastFence(),
         holders: rows.map(({ holder }): Holder => holder),
+        records: this.record.records ?? undefined,
         endedIds: { get: (id) => endedIds.get(key, id), add: (id, reason) => endedIds.add(key, id, reason) },
       },
       // The table stores what it hears in `stepped`, which also comes before anything is sent.
