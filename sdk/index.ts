@@ -8,7 +8,15 @@ export { createLocks } from './client/create-locks.ts';
 export type { SingleflightOptions } from './client/flight.ts';
 export type { Lease, MultiLease } from './client/lease.ts';
 export type { CloseOptions, ForAnyResult, KeyStatus, Locks, LocksOptions } from './client/locks.ts';
-export type { AcquireOptions, ResumeOptions, WatchOptions } from './client/options.ts';
+export type { Attempt, OnceOptions } from './client/once.ts';
+export type {
+  AcquireOptions,
+  AdminOptions,
+  LimitOptions,
+  ResumeOptions,
+  WatchOptions,
+} from './client/options.ts';
+export type { Spend, ThrottleOptions } from './client/throttle.ts';
 export type { LockEvent } from './layers/events.ts';
 export { failover } from './layers/failover.ts';
 export type { Health } from './layers/health.ts';

@@ -22,11 +22,16 @@ export function lazyBackend(name: string, load: () => Promise<Backend>): Backend
         get scope() {
           return loaded?.scope ?? 'global';
         },
-        acquire: (request, wait) => use((locker) => locker.acquire(checkScope(locker, request), wait)),
+        acquire: (request, wait) =>
+          use((locker) => {
+            locker.checkTerms?.(request);
+            return locker.acquire(checkScope(locker, request), wait);
+          }),
         resume: (ticket, wait) => use((locker) => locker.resume(ticket, wait)),
         inspect: (key) => use((locker) => locker.inspect(key)),
         watch: (key, listener, signal) => use((locker) => locker.watch(key, listener, signal)),
-        forceRelease: (key, fence) => use((locker) => locker.forceRelease(key, fence)),
+        forceRelease: (...call) => use((locker) => locker.forceRelease(...call)),
+        administer: (key, request) => use((locker) => locker.administer(key, request)),
         probe: () => use((locker) => locker.probe()),
         close: async () => loaded?.close(),
       };

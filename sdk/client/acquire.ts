@@ -20,7 +20,8 @@ import { LeaseHandle } from './lease-handle.ts';
 import { type AcquireOptions, type HoldOptions, type ResumeOptions, tell, termsOf } from './options.ts';
 
 /** The signal may be one of the client's own. */
-type CallOptions = Omit<AcquireOptions, 'signal'> & { signal?: Signal | undefined };
+type CallOptions = Omit<AcquireOptions, 'signal'> &
+  Pick<LockRequest, 'fields'> & { signal?: Signal | undefined };
 
 const keysField = keyList(MAX_KEYS);
 
@@ -37,6 +38,7 @@ export function requestFor(
     key,
     mode,
     terms: termsOf(options),
+    fields: options.fields,
     minScope: options.minScope,
     failsafe: options.failsafe,
     // A grant that the client makes itself has no place in the key's queue, and depends on renewals.
@@ -118,7 +120,7 @@ export function resumeKeys(
   });
 }
 
-function runWait<T>(
+export function runWait<T>(
   { lifetime, host }: ClientContext,
   keys: string[],
   { waitMs = DEFAULT_WAIT_MS, signal: callerSignal, onQueued }: CallOptions,

@@ -65,10 +65,13 @@ export function chainOn(inner: Locker, { asyncStorage }: Platform): Chain {
 
     locker: layer(inner, {
       async acquire(request, wait) {
-        const { key, terms, minScope } = request;
-        const holder = chain.holderOf(key);
+        const { key, mode, terms, minScope } = request;
+        const holder = mode === 'rate' ? undefined : chain.holderOf(key);
         const held = holder?.grantOn(key);
-        if (held && !(covers(held.scope, minScope) && isWithin(terms, termsOf.get(held) as Terms))) {
+        if (
+          held &&
+          !(mode !== 'once' && covers(held.scope, minScope) && isWithin(terms, termsOf.get(held) as Terms))
+        ) {
           throw aboutKey(
             key,
             new LockError('invalid', 'A nested call asks for more than is held. Ask in the outer call.'),

@@ -3,7 +3,7 @@ import type { KeeperFor } from '../../src/leasing/key-client.ts';
 import { isDone } from '../../src/leasing/locker.ts';
 import { withPrefix } from '../../src/leasing/prefix.ts';
 import type { Clock } from '../../src/leasing/runtime.ts';
-import { flag, milliseconds } from '../../src/protocol/fields.ts';
+import { amount, flag, milliseconds } from '../../src/protocol/fields.ts';
 import { LockError } from '../../src/protocol/lock-error.ts';
 import { callback, optional, parse, readOptions, record } from '../../src/protocol/schema.ts';
 import { type Backend, backendField, partsOf } from '../backends/backend.ts';
@@ -21,16 +21,20 @@ import type { Lease, MultiLease } from './lease.ts';
 import { asyncDispose } from './lease-handle.ts';
 import { Lifetime } from './lifetime.ts';
 import type { CloseOptions, Locks, LocksOptions } from './locks.ts';
+import { once, onceOptions } from './once.ts';
 import {
   type AcquireOptions,
   acquireOptions,
+  adminOptions,
   defaultOptions,
   failsafeField,
+  limitOptions,
   resumeOptions,
   tell,
 } from './options.ts';
 import { reportUnshared, unpackValue } from './shared-result.ts';
 import { type JoinFlight, singleflight, singleflightOptions } from './singleflight.ts';
+import { throttle, throttleOptions } from './throttle.ts';
 import { readTicket } from './ticket.ts';
 import { watchKey } from './watch.ts';
 import { checkWork } from './work.ts';
@@ -188,6 +192,19 @@ export function createLocksOn(
       });
     },
 
+    once(key, work, options) {
+      return lifetime.call(() => {
+        checkWork(work);
+        return once(client, key, work, { ...base, ...readOptions(onceOptions, options) }) as Promise<never>;
+      });
+    },
+
+    throttle(key, options) {
+      return lifetime.call(() =>
+        throttle(client, key, { ...base, ...parse(throttleOptions, options, 'options') }),
+      );
+    },
+
     resume: <L extends Lease | MultiLease>(ticket: string, options: unknown) =>
       lifetime.call(async () => {
         const tickets = readTicket(ticket);
@@ -206,8 +223,22 @@ export function createLocksOn(
       return watchKey(client, key, options);
     },
 
-    forceRelease(key, fence) {
-      return lifetime.call(() => locker.forceRelease(key, fence));
+    forceRelease(key, fence, options) {
+      return lifetime.call(() => locker.forceRelease(key, fence, readOptions(adminOptions, options).reason));
+    },
+
+    forget(key, options) {
+      return lifetime.call(
+        async () =>
+          (await locker.administer(key, { op: 'forget', ...readOptions(adminOptions, options) })) > 0,
+      );
+    },
+
+    setLimit(key, given, options) {
+      return lifetime.call(async () => {
+        const limit = given === null ? null : parse(amount, given, 'limit');
+        await locker.administer(key, { op: 'set-limit', limit, ...readOptions(limitOptions, options) });
+      });
     },
 
     close,

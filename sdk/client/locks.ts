@@ -6,7 +6,16 @@ import type { LockEvent } from '../layers/events.ts';
 import type { Health } from '../layers/health.ts';
 import type { SingleflightOptions } from './flight.ts';
 import type { Lease, MultiLease } from './lease.ts';
-import type { AcquireOptions, DefaultOptions, ResumeOptions, WatchOptions } from './options.ts';
+import type { Attempt, OnceOptions } from './once.ts';
+import type {
+  AcquireOptions,
+  AdminOptions,
+  DefaultOptions,
+  LimitOptions,
+  ResumeOptions,
+  WatchOptions,
+} from './options.ts';
+import type { Spend, ThrottleOptions } from './throttle.ts';
 
 export interface LocksOptions {
   /** Default: the service at `HERDLOCK_URL`; without that, in Node outside production, a SQLite file. */
@@ -71,6 +80,15 @@ export interface Locks extends AsyncDisposable {
     options?: SingleflightOptions<T, Encoded>,
   ): Promise<T>;
 
+  /** Runs `work` until it has succeeded one time. Every other caller, until `retainMs` is over, gets that result. */
+  once<T, Encoded = Json>(
+    key: string,
+    work: (attempt: Attempt) => T | PromiseLike<T>,
+    options?: OnceOptions<T, Encoded>,
+  ): Promise<T>;
+  /** Waits, in order, until `cost` can be spent without any window of `perMs` holding more than `rate`. */
+  throttle(key: string, options: ThrottleOptions): Promise<Spend>;
+
   /** Picks up the lease that `detach()` gave up, and renews it. */
   resume<L extends Lease | MultiLease = Lease>(ticket: string, options?: ResumeOptions): Promise<L>;
   /** Who holds the key on the backend, and who waits. */
@@ -78,7 +96,11 @@ export interface Locks extends AsyncDisposable {
   /** The key's status as it is, and then whenever its holders change. A slow reader gets only the latest. */
   watch(key: string, options?: WatchOptions): AsyncIterableIterator<KeyStatus>;
   /** Ends the lease with this fence, or every lease of the key. Returns the number ended. */
-  forceRelease(key: string, fence?: number): Promise<number>;
+  forceRelease(key: string, fence?: number, options?: AdminOptions): Promise<number>;
+  /** Forgets the success of a `once`, so that the next caller runs the work. Returns whether there was one. */
+  forget(key: string, options?: AdminOptions): Promise<boolean>;
+  /** Caps the key's limit and rate for all callers. 0 pauses the key, and `null` lifts the cap. It ends no lease. */
+  setLimit(key: string, limit: number | null, options?: LimitOptions): Promise<void>;
   /** Like `close()`, but the leases are aborted only if they are still held after `drainMs`. */
   close(options: CloseOptions | undefined): Promise<void>;
   /** Rejects waits, aborts leases, lets running `work` end, releases and disconnects. */

@@ -1,5 +1,13 @@
 import { type Failsafe, SCOPES, type Scope } from '../../src/leasing/locker.ts';
-import { checkShare, flag, leaseFields, milliseconds, shareFields } from '../../src/protocol/fields.ts';
+import {
+  capFields,
+  checkShare,
+  flag,
+  leaseFields,
+  milliseconds,
+  reason,
+  shareFields,
+} from '../../src/protocol/fields.ts';
 import { MAX_KEEP_MS } from '../../src/protocol/limits.ts';
 import type { Share, Terms } from '../../src/protocol/messages.ts';
 import { callback, type Field, field, isRecord, oneOf, optional, record } from '../../src/protocol/schema.ts';
@@ -36,6 +44,16 @@ export interface WatchOptions {
   signal?: AbortSignal | undefined;
 }
 
+export interface AdminOptions {
+  /** Why, for the service's log. At most 256 bytes. */
+  reason?: string;
+}
+
+export interface LimitOptions extends AdminOptions {
+  /** Lifts the cap after this long. At most 30 days. Default: it stays until it is lifted. */
+  forMs?: number;
+}
+
 export type DefaultOptions = Omit<AcquireOptions, keyof Share>;
 
 export const failsafeField = oneOf(['grant', 'deny']);
@@ -49,25 +67,44 @@ const resumeFields = {
   ),
 };
 
-const defaultFields = {
-  ...leaseFields,
-  ...resumeFields,
-  onQueued: optional(callback<(position: number) => void>()),
-  keepMs: optional(milliseconds(0, MAX_KEEP_MS)),
-  failsafe: optional(failsafeField),
-  minScope: optional(oneOf(SCOPES)),
+const onQueued = optional(callback<(position: number) => void>());
+const failsafe = optional(failsafeField);
+const minScope = optional(oneOf(SCOPES));
+
+/** For a call that waits, and takes no lease. */
+export const waitFields = {
+  waitMs: resumeFields.waitMs,
+  signal: resumeFields.signal,
+  onQueued,
+  failsafe,
+  minScope,
 };
+export const onceCallFields = { ...leaseFields, ...resumeFields, onQueued, minScope };
+
+const defaultFields = { ...onceCallFields, keepMs: optional(milliseconds(0, MAX_KEEP_MS)), failsafe };
 
 export const acquireFields = { ...shareFields, ...defaultFields };
 export const acquireOptions: Field<AcquireOptions> = record(acquireFields);
 export const defaultOptions: Field<DefaultOptions> = record(defaultFields);
 export const resumeOptions: Field<ResumeOptions> = record(resumeFields);
+export const adminOptions: Field<AdminOptions> = record({ reason });
+export const limitOptions: Field<LimitOptions> = record(capFields);
 export const watchOptions: Field<WatchOptions> = record({ signal: resumeFields.signal });
 
 /** The options that travel to the key. */
-export function termsOf({ limit, weight, shared, ttlMs, graceMs, minHoldMs, maxQueue, owner }: Terms): Terms {
+export function termsOf({
+  limit,
+  weight,
+  shared,
+  ttlMs,
+  graceMs,
+  minHoldMs,
+  maxQueue,
+  owner,
+  headStartMs,
+}: Terms): Terms {
   checkShare({ limit, weight, shared });
-  return { limit, weight, shared, ttlMs, graceMs, minHoldMs, maxQueue, owner };
+  return { limit, weight, shared, ttlMs, graceMs, minHoldMs, maxQueue, owner, headStartMs };
 }
 
 /** Calls a user's listener. Whatever it throws or rejects with must not disturb a lock. */

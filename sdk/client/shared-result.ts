@@ -7,7 +7,7 @@ import { isSendable } from '../../src/protocol/fields.ts';
 import { MAX_VALUE_BYTES, MAX_VALUE_DEPTH } from '../../src/protocol/limits.ts';
 import { aboutKey, LockError, messageOf } from '../../src/protocol/lock-error.ts';
 import type { Json } from '../../src/protocol/messages.ts';
-import { isRecord } from '../../src/protocol/schema.ts';
+import { field, isRecord, optional } from '../../src/protocol/schema.ts';
 import type { Emit } from '../layers/events.ts';
 import { decode, encode } from './encoding.ts';
 
@@ -18,6 +18,14 @@ export interface Codec<T, Encoded> {
 }
 
 export type Sharing<T, Encoded = unknown> = boolean | Codec<T, Encoded> | undefined;
+
+export const shareField = optional(
+  field<boolean | Codec<never, unknown>>('true, false or the functions { encode, decode }', (input) =>
+    isRecord(input)
+      ? typeof input.encode === 'function' && typeof input.decode === 'function'
+      : typeof input === 'boolean',
+  ),
+);
 
 /** A result in an object, so that `undefined` can be a result too. */
 export interface Found<T> {

@@ -1,6 +1,6 @@
 import { DEFAULT_WAIT_MS } from '../../src/protocol/limits.ts';
 import { hasCode } from '../../src/protocol/lock-error.ts';
-import { callback, type Field, field, isRecord, optional, record } from '../../src/protocol/schema.ts';
+import { callback, type Field, optional, record } from '../../src/protocol/schema.ts';
 import { requestFor } from './acquire.ts';
 import type { ClientContext } from './context.ts';
 import {
@@ -12,7 +12,7 @@ import {
   type SingleflightOptions,
 } from './flight.ts';
 import { acquireFields } from './options.ts';
-import type { Codec } from './shared-result.ts';
+import { shareField } from './shared-result.ts';
 
 /** Serves a call by a flight that it may share with the client's other calls. */
 export type JoinFlight = <T>(call: Call<T>) => Promise<Outcome<T>>;
@@ -21,13 +21,7 @@ export const singleflightOptions: Field<SingleflightOptions<never, unknown>> = r
   ...acquireFields,
   cached: optional(callback<Lookup<never>>()),
   stale: optional(callback<Lookup<never>>()),
-  share: optional(
-    field<boolean | Codec<never, unknown>>('true, false or the functions { encode, decode }', (input) =>
-      isRecord(input)
-        ? typeof input.encode === 'function' && typeof input.decode === 'function'
-        : typeof input === 'boolean',
-    ),
-  ),
+  share: shareField,
 });
 
 export async function singleflight<T>(

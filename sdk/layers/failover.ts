@@ -38,9 +38,11 @@ function failoverOf(members: Members): Group {
   return {
     scope: members.scope,
 
+    checkTerms: (request) => homeOf(members, request.key).checkTerms?.(request),
+
     acquire(request, wait) {
       const ranked = rankFor(request.key, members.all);
-      const mayMove = covers('shard', request.minScope);
+      const mayMove = request.mode !== 'once' && covers('shard', request.minScope);
       const take = async (acquire: AcquireFrom) => {
         const outages: LockError[] = [];
         for (const member of ranked) {
@@ -71,9 +73,26 @@ function failoverOf(members: Members): Group {
       return { holders: reports.flatMap((report) => report.holders), ...joinQueues(reports) };
     },
 
-    async forceRelease(key, fence) {
-      const counts = await askAbout(members, key, (locker) => locker.forceRelease(key, fence), Boolean);
+    async forceRelease(key, fence, reason) {
+      const counts = await askAbout(
+        members,
+        key,
+        (locker) => locker.forceRelease(key, fence, reason),
+        Boolean,
+      );
       return counts.reduce((sum, count) => sum + count);
+    },
+
+    // A cap goes to the stand-ins too, so that it holds during an outage.
+    async administer(key, request) {
+      return Math.max(
+        ...(await askAbout(
+          members,
+          key,
+          (locker) => locker.administer(key, request),
+          () => false,
+        )),
+      );
     },
 
     probe: () => members.probe(),

@@ -19,7 +19,9 @@ export function withFallback(
     },
 
     async acquire(request, wait) {
-      fallback.checkTerms?.(request.terms);
+      // The fallback knows nothing of the backend's successes, so it could run the work again.
+      if (request.mode === 'once') return backend.acquire(request, wait);
+      fallback.checkTerms?.(request);
       try {
         return await both.acquire(request, wait);
       } catch (error) {

@@ -121,7 +121,9 @@ function withMemberInErrors<T>({ name }: Member, call: Promise<T>): Promise<T> {
 }
 
 export function joinQueues(reports: KeyReport[]): Omit<KeyReport, 'holders'> {
+  const { holders, ...records } = Object.assign({}, ...reports) as KeyReport;
   return {
+    ...records,
     waiting: reports.reduce((sum, report) => sum + report.waiting, 0),
     waiters: reports.flatMap((report) => report.waiters).slice(0, LISTED_WAITERS),
   };

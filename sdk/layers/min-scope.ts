@@ -8,7 +8,7 @@ export function withMinScope(inner: Locker): Locker {
   return layer(inner, {
     acquire(request, wait) {
       try {
-        inner.checkTerms?.(request.terms);
+        inner.checkTerms?.(request);
         return inner.acquire(checkScope(inner, request), wait);
       } catch (error) {
         return Promise.reject(error);

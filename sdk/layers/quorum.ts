@@ -95,7 +95,14 @@ function quorumOf(members: Members, runtime: Runtime): Group {
   return {
     scope: members.scope,
 
-    checkTerms({ limit = 1 }) {
+    checkTerms({ mode, terms: { limit = 1 } }) {
+      if (mode === 'once' || mode === 'rate') {
+        const call = mode === 'once' ? 'once' : 'throttle';
+        throw new LockError(
+          'invalid',
+          `A quorum cannot serve ${call}, whose record must be in one place. Use one backend.`,
+        );
+      }
       // With limit 2 on three members, three holders could each have a majority.
       if (limit > 1)
         throw new LockError('invalid', 'limit must be 1 on a quorum: majorities do not bound a semaphore.');
@@ -116,7 +123,7 @@ function quorumOf(members: Members, runtime: Runtime): Group {
     },
 
     // The holders are read first and forced by fence, since once one member is free the next caller starts taking the others.
-    async forceRelease(key, fence) {
+    async forceRelease(key, fence, reason) {
       if (fence !== undefined) throw noFence();
       const seen = new Map<Locker, number[]>();
       await members.askEach(async (locker) => {
@@ -128,11 +135,16 @@ function quorumOf(members: Members, runtime: Runtime): Group {
       });
       const counts = await members.askEach(async (locker) => {
         const freed = await Promise.all(
-          (seen.get(locker) ?? []).map((each) => locker.forceRelease(key, each)),
+          (seen.get(locker) ?? []).map((each) => locker.forceRelease(key, each, reason)),
         );
         return freed.filter(Boolean).length;
       });
       return Math.max(...counts);
+    },
+
+    // Any two majorities share a member, so a pause on one majority stops every caller.
+    async administer(key, request) {
+      return Math.max(...(await members.askEach((locker) => locker.administer(key, request))));
     },
 
     probe: () => members.probe(),

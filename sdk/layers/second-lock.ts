@@ -71,10 +71,10 @@ export function withSecondLock(backend: Locker, fallback: Locker, runtime: Runti
       }
     },
 
-    async forceRelease(key, fence) {
+    async forceRelease(key, fence, reason) {
       // The second locks are read first and forced by fence, since the next holder may have taken its own by then.
       const seconds = await fallback.inspect(key).catch(() => undefined);
-      const count = await backend.forceRelease(key, fence);
+      const count = await backend.forceRelease(key, fence, reason);
       for (const holder of seconds?.holders ?? []) {
         if (!fence || holder.owner?.endsWith(` #${fence}`)) await fallback.forceRelease(key, holder.fence);
       }

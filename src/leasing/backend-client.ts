@@ -1,5 +1,13 @@
 import type { LockError } from '../protocol/lock-error.ts';
-import type { Failure, KeyReport, KeyRequest, Reply } from '../protocol/messages.ts';
+import {
+  type AdminRequest,
+  type Failure,
+  isFailure,
+  type KeyReport,
+  type KeyRequest,
+  type Reply,
+} from '../protocol/messages.ts';
+import { reportIn } from '../protocol/replies.ts';
 import { type Connector, isUnreachable } from './connector.ts';
 import type { BackendContext } from './context.ts';
 import { errorOf } from './errors.ts';
@@ -80,19 +88,23 @@ export class BackendClient implements Locker, KeyClients {
   async inspect(key: string): Promise<KeyReport> {
     const reply = await this.#ask(key, { op: 'status' });
     if (reply.status !== 'ok') throw errorOf(reply);
-    return { holders: reply.holders, waiting: reply.waiting, waiters: reply.waiters };
+    return reportIn(reply);
   }
 
   watch(key: string, listener: ReportListener, signal: Signal): Promise<never> {
     return pushOrPoll(this.#context(), this, key, listener, signal);
   }
 
-  async forceRelease(key: string, fence?: number): Promise<number> {
-    // A second forced release could hit the next holder, so it is never sent again.
+  forceRelease(key: string, fence?: number, reason?: string): Promise<number> {
+    return this.administer(key, { op: 'force-release', fence, reason });
+  }
+
+  async administer(key: string, request: AdminRequest): Promise<number> {
+    // A second copy could hit the next holder, the next success or a newer cap, so none is sent.
     const onlyOnceMs = UNANSWERED_TIMEOUTS * (this.#settings.remote?.timeoutMs ?? Infinity);
-    const reply = await this.#ask(key, { op: 'force-release', fence }, { onlyOnceMs });
-    if (reply.status !== 'released') throw errorOf(reply);
-    return reply.count ?? 0;
+    const reply = await this.#ask(key, request, { onlyOnceMs });
+    if (isFailure(reply)) throw errorOf(reply);
+    return 'count' in reply ? (reply.count ?? 0) : 0;
   }
 
   async probe(): Promise<LockError | undefined> {

@@ -12,7 +12,8 @@ export function errorOf(reply: Reply): LockError {
     internal: 'unavailable',
   };
   const code = renamed[reply.status] ?? (reply.status as LockErrorCode);
-  return new LockError(code, reply.message, reply.reason && { cause: reply.reason });
+  const { message, reason, retryAfterMs } = reply;
+  return new LockError(code, message, { cause: reason, ...(retryAfterMs && { retryAfterMs }) });
 }
 
 /** A wait in which the key was never found busy is no `timeout`. */

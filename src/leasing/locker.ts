@@ -1,5 +1,14 @@
 import { hasCode, LockError } from '../protocol/lock-error.ts';
-import type { Json, KeyReport, ReleaseOptions, Terms } from '../protocol/messages.ts';
+import type {
+  AdminRequest,
+  Json,
+  KeyReport,
+  OnceFields,
+  RateTerms,
+  ReleaseOptions,
+  Terms,
+  WaitMode,
+} from '../protocol/messages.ts';
 import type { Signal } from './runtime.ts';
 
 /** From narrowest to widest. */
@@ -21,9 +30,11 @@ export type Failsafe = 'grant' | 'deny';
 
 export interface LockRequest {
   key: string;
-  /** A request for `any` may also end when another holder has done the work. */
-  mode: 'me' | 'any';
+  /** A request for `any` or `once` may also end when another holder has done the work. One for `rate` takes no lease. */
+  mode: WaitMode;
   terms: Terms;
+  /** What a request for `once` or `rate` adds to its terms. */
+  fields?: OnceFields | RateTerms | undefined;
   minScope?: Scope;
   failsafe?: Failsafe;
   keepMs?: number;
@@ -89,11 +100,16 @@ export interface Grant {
   detach(): Ticket[];
 }
 
-/** Another holder did the work that a request for `any` was waiting to do. */
+/** A request has ended well without a lease: another holder did its work, or its cost is spent. */
 export interface Done {
   done: true;
   value: Json | undefined;
+  omitted?: true | undefined;
+  settle?(actual: number): Promise<void>;
 }
+
+/** What an operator asks of a key's records. */
+export type RecordRequest = Exclude<AdminRequest, { op: 'force-release' }>;
 
 export function isDone(outcome: object): outcome is Done {
   return 'done' in outcome;
@@ -111,8 +127,8 @@ export type ReportListener = (report: KeyReport) => void;
 export interface Locker {
   /** The widest scope that its grants can have. */
   readonly scope: Scope;
-  /** Throws `invalid` for terms that it could never serve, whether or not it can be reached. */
-  checkTerms?: (terms: Terms) => void;
+  /** Throws `invalid` for a request that it could never serve, whether or not it can be reached. */
+  checkTerms?: (request: LockRequest) => void;
   /** If it rejects, nothing is held. */
   acquire(request: LockRequest, wait: WaitOptions): Promise<Grant | Done>;
   resume(ticket: Ticket, wait: WaitOptions): Promise<Grant>;
@@ -122,7 +138,9 @@ export interface Locker {
    * outages, and rejects with the signal's reason or with a failure that no retry could mend.
    */
   watch(key: string, listener: ReportListener, signal: Signal): Promise<never>;
-  forceRelease(key: string, fence?: number): Promise<number>;
+  forceRelease(key: string, fence?: number, reason?: string): Promise<number>;
+  /** Returns how many successes were forgotten. */
+  administer(key: string, request: RecordRequest): Promise<number>;
   /** Returns what is wrong with the backend, or nothing if it can be written to. It never rejects. */
   probe(): Promise<LockError | undefined>;
   close(): Promise<void>;
@@ -147,8 +165,11 @@ export function layer(inner: Locker, own: Partial<Locker>): Locker {
     watch(key, listener, signal) {
       return inner.watch(key, listener, signal);
     },
-    forceRelease(key, fence) {
-      return inner.forceRelease(key, fence);
+    forceRelease(key, fence, reason) {
+      return inner.forceRelease(key, fence, reason);
+    },
+    administer(key, request) {
+      return inner.administer(key, request);
     },
     probe() {
       return inner.probe();

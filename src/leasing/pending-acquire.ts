@@ -1,4 +1,4 @@
-import { type AcquireRequest, isFailure, type Message } from '../protocol/messages.ts';
+import { isFailure, type Message, type WaitRequest } from '../protocol/messages.ts';
 import type { Copy } from './key-link.ts';
 import { PendingRequest, type Route, type TimedReply } from './pending-request.ts';
 import { type Cancel, FINAL_REPLY_MS } from './runtime.ts';
@@ -14,7 +14,7 @@ const ROUNDING_MS = 5;
  * reply is due at once, and the wait follows when the key has answered that.
  */
 export class PendingAcquire extends PendingRequest {
-  declare readonly message: AcquireRequest;
+  declare readonly message: WaitRequest;
   /** Whether it has yet to be routed for the first time. */
   isNew = true;
   /** Whether the key has been found busy. */

@@ -42,10 +42,13 @@ export function withPrefix(inner: Locker, prefix = ''): Locker {
       return onKey(key, (key) => inner.watch(key, listener, signal), signal);
     },
     // No fence means every holder. A lease's `null` fence that was passed by mistake must not mean that.
-    forceRelease(key, fence) {
+    forceRelease(key, fence, reason) {
       return onKey(key, (key) =>
-        inner.forceRelease(key, fence === undefined ? fence : fenceField.read(fence, 'fence')),
+        inner.forceRelease(key, fence === undefined ? fence : fenceField.read(fence, 'fence'), reason),
       );
+    },
+    administer(key, request) {
+      return onKey(key, (key) => inner.administer(key, request));
     },
   });
 }

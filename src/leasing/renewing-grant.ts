@@ -189,9 +189,14 @@ export class RenewingGrant implements Grant, NoticeListener, Renewable {
 
   /** Stops looking after the lease, and sends nothing. */
   protected leave(isSettled: boolean): void {
-    this.#stop('released');
-    this.#released ??= Promise.resolve(false);
+    this.endWith(Promise.resolve(false));
     this.acquisition.close(isSettled);
+  }
+
+  /** Stops looking after the lease. A later `release` sends nothing, and returns this. */
+  protected endWith(wasHeld: Promise<boolean>): void {
+    this.#stop('released');
+    this.#released ??= wasHeld;
   }
 
   #planLink(): void {

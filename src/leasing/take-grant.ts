@@ -1,16 +1,20 @@
 /** The steps from a request for a key to a grant, or to the certainty that nothing is held. */
 import { LockError } from '../protocol/lock-error.ts';
-import { type Held, isHeld, type Terms } from '../protocol/messages.ts';
+import { type Held, isHeld, type Terms, type WaitRequest } from '../protocol/messages.ts';
 import type { Acquisition, AcquisitionOwner } from './acquisition.ts';
+import { AttemptGrant } from './attempt-grant.ts';
 import { isUnreachable } from './connector.ts';
 import { errorOf } from './errors.ts';
 import type { Done, Grant, LockRequest, Ticket, WaitOptions } from './locker.ts';
 import { RenewingGrant } from './renewing-grant.ts';
 import { newId, waitBriefly } from './runtime.ts';
+import { spendOf } from './spend.ts';
 import { MAX_EXPIRED_GRANTS, validUntil } from './validity.ts';
 
 /** A grant that ran out on its way here is asked for again. Even a call that cannot wait gets this many tries. */
 const MIN_TRIES = 3;
+
+const OPS = { me: 'acquire-for-me', any: 'acquire-for-any', once: 'acquire-once', rate: 'throttle' } as const;
 
 /** What differs for a lease that the client means to keep. */
 export interface GrantKind<G extends Grant> {
@@ -20,25 +24,24 @@ export interface GrantKind<G extends Grant> {
 
 const PLAIN: GrantKind<RenewingGrant> = {
   make: (acquisition, terms, held, sentAtMs) =>
-    new RenewingGrant(acquisition, terms, held).start(held, sentAtMs),
+    new (held.attempt ? AttemptGrant : RenewingGrant)(acquisition, terms, held).start(held, sentAtMs),
 };
 
 export async function takeGrant<G extends Grant = RenewingGrant>(
   client: AcquisitionOwner,
-  { mode, terms, autoRenew }: LockRequest,
+  { mode, terms, fields, autoRenew }: LockRequest,
   wait: WaitOptions,
   kind = PLAIN as GrantKind<Grant> as GrantKind<G>,
 ): Promise<G | Done> {
   const { runtime } = client.context;
   const leftMs = (sentAtMs: number, held: Held) => validUntil(sentAtMs, held) - runtime.clock.nowMs();
-  const op = mode === 'me' ? 'acquire-for-me' : 'acquire-for-any';
 
   for (let tries = 1; ; tries++) {
     wait.signal?.throwIfAborted();
     const acquisition = client.open(newId(runtime), terms.graceMs !== undefined);
     const { id } = acquisition;
     let { reply, sentAtMs, inDoubt } = await acquisition.send(
-      { op, id, ...terms, keepMs: kind.keepMs },
+      { op: OPS[mode], id, ...terms, ...fields, keepMs: kind.keepMs } as WaitRequest,
       { wait },
     ).answer;
 
@@ -52,13 +55,18 @@ export async function takeGrant<G extends Grant = RenewingGrant>(
     }
     if (isHeld(reply) && leftMs(sentAtMs, reply) > 0 && !acquisition.loss && !wait.signal?.aborted)
       return kind.make(acquisition, terms, reply, sentAtMs);
+    if (reply.status === 'spent' && !wait.signal?.aborted) {
+      acquisition.close(true);
+      return spendOf(client, reply);
+    }
 
     if (isUnreachable(reply) && inDoubt && !wait.signal?.aborted) void cancel(acquisition);
-    else if (inDoubt || isHeld(reply)) await waitBriefly(runtime, cancel(acquisition));
+    else if (inDoubt || isHeld(reply) || reply.status === 'spent')
+      await waitBriefly(runtime, cancel(acquisition));
     else acquisition.close(true);
 
     wait.signal?.throwIfAborted();
-    if (reply.status === 'done') return { done: true, value: reply.value };
+    if (reply.status === 'done') return { done: true, value: reply.value, omitted: reply.omitted };
     if (!isHeld(reply) && reply.status !== 'not_held') throw errorOf(reply);
     if (tries >= (runtime.clock.nowMs() >= wait.deadlineMs ? MIN_TRIES : MAX_EXPIRED_GRANTS))
       throw new LockError(

@@ -1,5 +1,6 @@
 import { hasCode } from '../protocol/lock-error.ts';
 import type { Failure } from '../protocol/messages.ts';
+import { reportIn } from '../protocol/replies.ts';
 import type { BackendContext } from './context.ts';
 import { errorOf } from './errors.ts';
 import type { Locker, ReportListener } from './locker.ts';
@@ -71,8 +72,7 @@ async function listen(
   const link = source.watch(key, {
     onMessage(message) {
       if (message.status !== 'ok') over.abort(message);
-      else if (!over.aborted)
-        listener({ holders: message.holders, waiting: message.waiting, waiters: message.waiters });
+      else if (!over.aborted) listener(reportIn(message));
       dueSinceMs = undefined;
     },
     onPong() {

@@ -1,4 +1,4 @@
-import { isFailure, isHeld, type Message, type Ref } from './messages.ts';
+import { isFailure, isHeld, type KeyReport, type Message, type Ref } from './messages.ts';
 import { isRecord } from './schema.ts';
 
 /** Whether it has the shape of one of the service's messages. */
@@ -17,4 +17,9 @@ export function readMessage(text: string): (Message & { ref?: Ref }) | undefined
   } catch {
     return undefined;
   }
+}
+
+/** The report, less what its carrier added. */
+export function reportIn({ holders, waiting, waiters, once, cap, rate }: KeyReport): KeyReport {
+  return { holders, waiting, waiters, ...(once && { once }), ...(cap && { cap }), ...(rate && { rate }) };
 }

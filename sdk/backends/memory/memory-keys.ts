@@ -20,7 +20,7 @@ interface Entry {
   cancelWake?: Cancel;
 }
 
-/** The rules over a `Map`: the keys of one `memory()`. A key is kept only while someone holds it or waits. */
+/** The rules over a `Map`: the keys of one `memory()`. A key is kept only while someone holds it or waits, or it has records. */
 export class MemoryKeys {
   readonly #entries = new Map<string, Entry>();
   readonly #watches = new Map<string, Set<ReportListener>>();
@@ -72,9 +72,11 @@ export class MemoryKeys {
 
     if (wakeAtMs === null) {
       entry.cancelWake?.();
-      this.#entries.delete(key);
+      entry.wakeAtMs = Infinity;
+      if (!state.records) this.#entries.delete(key);
     } else if (this.#hasTimers) this.#wakeBy(key, entry, wakeAtMs, nowMs);
-    if (this.#hasTimers || nowMs < this.#sweepAtMs) return;
+    if (nowMs < this.#sweepAtMs) return;
+    // This drops the records that have ended, and the leases that no timer was there to end.
     this.#sweepAtMs = nowMs + KEEP_IDLE_KEY_MS;
     for (const each of [...this.#entries.keys()]) this.run(each, { type: 'tick' });
   }

@@ -1,0 +1,18 @@
+import { isFailure, type Spent } from '../protocol/messages.ts';
+import type { AcquisitionOwner } from './acquisition.ts';
+import { errorOf } from './errors.ts';
+import type { Done } from './locker.ts';
+
+/** What a throttle's caller gets: nothing is held, and the estimate can be corrected where it was spent. */
+export function spendOf(client: AcquisitionOwner, { id, atMs, cost, perMs }: Spent): Done {
+  return {
+    done: true,
+    value: undefined,
+    async settle(actual) {
+      const acquisition = client.open(id);
+      const { reply } = await acquisition.send({ op: 'settle', id, atMs, cost, perMs, actual }).answer;
+      acquisition.close(true);
+      if (isFailure(reply)) throw errorOf(reply);
+    },
+  };
+}
