@@ -51,7 +51,7 @@ const BAD_FILES: [string, RegExp, (path: string) => unknown][] = [
     (path) => withDatabase(path, (db) => db.exec('PRAGMA application_id = 7')),
   ],
   ["a crashed program's database, with its log", /not a Herdlock file/, copyWithLog],
-  ['a newer format', /format 2.*Upgrade/, (path) => makeOurs(path, 'UPDATE herdlock_meta SET format = 2')],
+  ['a newer format', /format 3.*Upgrade/, (path) => makeOurs(path, 'UPDATE herdlock_meta SET format = 3')],
   ['a file that lost a table', /corrupt/, (path) => makeOurs(path, 'DROP TABLE herdlock_mail')],
   [
     'a file with a garbled row',
@@ -113,8 +113,8 @@ test('a waiter is told when a newer version takes the file over', async ({ path,
   const locks = connect({ backend: sqlite({ path }) });
   await locks.acquire('k');
   const [waiting] = await lineUp(locks, 'k', () => locks.acquire('k'));
-  withDatabase(path, (db) => db.exec('UPDATE herdlock_meta SET format = 2'));
-  await failsWith(waiting, 'invalid', 'format 2');
+  withDatabase(path, (db) => db.exec('UPDATE herdlock_meta SET format = 3'));
+  await failsWith(waiting, 'invalid', 'format 3');
 });
 
 test('after the file is deleted, old and new processes meet in the new one', async ({ path }) => {

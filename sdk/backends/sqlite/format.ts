@@ -1,7 +1,7 @@
 /**
  * Any change to the stored format needs a new number.
  *
- * This is format 1. Times are milliseconds of the file's time. The repository's `test/sqlite/format-1.sql` has the
+ * A file begins in format 1. Times are milliseconds of the file's time. The repository's `test/sqlite/format-1.sql` has the
  * schema and sample rows.
  * - `herdlock_meta`: file: `format`; `serial`, the last number given to a key or a letter; `boot` and `offset_ms`,
  *   which anchor the clock; `now_ms`, the time of the last write.
@@ -13,11 +13,17 @@
  * - `herdlock_sessions`: connection: `name`; `thread`, its identity as JSON; `heard_ms`, refreshed every 5 s while it
  *   waits.
  * - `herdlock_mail`: batch of replies: `session`; `serial`; `letter`, as JSON.
+ *
+ * It moves to format 2 when it must first store a record or a new kind of waiter, and older releases then refuse it.
+ * `test/sqlite/format-2.sql` is a sample.
+ * - `herdlock_records`: key with records: `key`, as above; `records`, as JSON; `until_ms`, when the row is deleted, or
+ *   null for never. It outlasts the key's other rows.
  */
 import type { Connection } from './connection.ts';
 import { unusable } from './faults.ts';
 
-const FORMAT = 1;
+/** The newest format that this release reads. */
+const FORMAT = 2;
 
 const SCHEMA = `
 CREATE TABLE herdlock_meta (format INTEGER NOT NULL, serial INTEGER NOT NULL, boot TEXT, offset_ms REAL, now_ms REAL NOT NULL);
@@ -27,9 +33,16 @@ CREATE TABLE herdlock_claims (key_id INTEGER NOT NULL, id TEXT NOT NULL, version
 CREATE INDEX herdlock_claims_by_version ON herdlock_claims (key_id, version);
 CREATE TABLE herdlock_sessions (name TEXT PRIMARY KEY, thread TEXT NOT NULL, heard_ms REAL NOT NULL) WITHOUT ROWID;
 CREATE TABLE herdlock_mail (session TEXT NOT NULL, serial INTEGER NOT NULL, letter TEXT NOT NULL, PRIMARY KEY (session, serial)) WITHOUT ROWID;
-INSERT INTO herdlock_meta VALUES (${FORMAT}, 0, NULL, NULL, 0);
+INSERT INTO herdlock_meta VALUES (1, 0, NULL, NULL, 0);
 `;
 
+const TO_FORMAT_2 = `
+CREATE TABLE herdlock_records (key TEXT PRIMARY KEY, until_ms REAL, records TEXT NOT NULL);
+CREATE INDEX herdlock_records_by_end ON herdlock_records (until_ms);
+UPDATE herdlock_meta SET format = 2;
+`;
+
+/** The tables that are checked on opening. That of the records is left out, because it may be large. */
 export const TABLES = ['meta', 'keys', 'claims', 'sessions', 'mail'].map((name) => `herdlock_${name}`);
 
 /** The one row of `herdlock_meta`. */
@@ -53,12 +66,20 @@ export function createTables(db: Connection): void {
   db.transaction('IMMEDIATE', () => hasTables(db) || db.exec(SCHEMA));
 }
 
+/** Must run in a write's transaction, so that it is undone with that write. */
+export function moveToFormat2(db: Connection, meta: Meta): void {
+  if (meta.format === 1) db.exec(TO_FORMAT_2);
+  meta.format = 2;
+}
+
 /** Every transaction starts here, since a newer version may take the file over at any time. */
 export function readMeta(db: Connection): Meta {
   const meta = db.get<Meta>('SELECT * FROM herdlock_meta');
-  if (meta?.format === FORMAT) return meta;
+  if (meta?.format === 1 || meta?.format === FORMAT) return meta;
   if (!meta || !(meta.format > FORMAT)) throw new Error('herdlock_meta is malformed');
-  throw unusable(`has format ${meta.format}, and this version reads format ${FORMAT}. Upgrade herdlock.`);
+  throw unusable(
+    `has format ${meta.format}, and this version reads up to format ${FORMAT}. Upgrade herdlock.`,
+  );
 }
 
 export function writeMeta(db: Connection, { serial, boot, offset_ms, now_ms }: Meta): void {

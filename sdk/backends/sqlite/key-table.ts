@@ -10,7 +10,9 @@ import { type Holder, isHolder, KeyState, type Waiter } from '../../../src/core/
 import { type Command, step } from '../../../src/core/step.ts';
 import type { Send, World } from '../../../src/core/turn.ts';
 import { REMEMBERED_IDS } from '../../../src/protocol/limits.ts';
+import { needsFormat2 } from '../../../src/protocol/messages.ts';
 import type { Connection } from './connection.ts';
+import type { RecordTable } from './record-table.ts';
 
 const CACHED_KEYS = 256;
 /** For how many versions an ended claim keeps its row. */
@@ -73,7 +75,13 @@ export class KeyTable {
     return rows.map((row) => ({ key: JSON.parse(row.key), state: this.#load(row, undefined) }));
   }
 
-  run(key: string, commands: Command[], world: World, nextSerial: () => number): Send[] {
+  run(
+    key: string,
+    commands: Command[],
+    world: World,
+    records: RecordTable,
+    nextSerial: () => number,
+  ): Send[] {
     // As JSON, because drivers differ over a NUL in text.
     const name = JSON.stringify(key);
     const row = this.#db.get<KeyRow>(
@@ -82,9 +90,11 @@ export class KeyTable {
     );
     const state = row ? this.#load(row, this.#cache.get(key)) : new KeyState();
     this.#cache.delete(key);
+    state.records = records.get(key);
 
     const sends: Send[] = [];
     const changed = new Set<string>();
+    let recordsChanged = false;
     for (const command of commands) {
       if (row && command.type === 'request' && 'id' in command.request)
         this.#recall(row, state, command.request.id);
@@ -94,9 +104,17 @@ export class KeyTable {
       const effects = step(state, command, world);
       for (const { item } of [...effects.holders, ...effects.waiters]) changed.add(item.id);
       for (const send of effects.sends) sends.push(send);
+      recordsChanged ||= effects.recordsChanged;
+      // An older release would take this waiter for a plain one.
+      if (command.type === 'request' && needsFormat2(command.request) && effects.waiters.length > 0)
+        records.make();
     }
+    if (recordsChanged) records.put(key, state);
 
-    const dueMs = state.deadlines.first?.atMs ?? (state.forgetAtMs as number);
+    const { wakeAtMs } = state;
+    // The records have a row of their own, which needs neither the key's rows nor its place in memory.
+    state.records = undefined;
+    const dueMs = wakeAtMs ?? (state.forgetAtMs as number);
     if (state.forgetAtMs !== null && dueMs <= world.nowMs) {
       if (row) this.#drop(row);
       return sends;

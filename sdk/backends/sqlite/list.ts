@@ -1,3 +1,4 @@
+import { KeyState } from '../../../src/core/key-state.ts';
 import { step } from '../../../src/core/step.ts';
 import { errorOf } from '../../../src/leasing/errors.ts';
 import type { Clock } from '../../../src/leasing/runtime.ts';
@@ -7,13 +8,14 @@ import { advance } from './file-time.ts';
 import { readMeta } from './format.ts';
 import type { Host } from './host.ts';
 import { KeyTable } from './key-table.ts';
+import { RecordTable } from './record-table.ts';
 import type { Source } from './source.ts';
 
 /** Even a reader is turned away while another process opens or closes the file. */
 const BUSY_PAUSE_MS = 20;
 const BUSY_TRIES = 100;
 
-/** Reads the keys in use, all at one moment. It changes none. */
+/** Reads the keys that are in use or capped, all at one moment. It changes none. */
 export async function* listFile(source: Source, host: Host, clock: Clock): AsyncIterable<ListedKey> {
   for (let tries = 1; ; tries++) {
     try {
@@ -33,7 +35,11 @@ function read(source: Source, host: Host, clock: Clock): ListedKey[] {
       const meta = readMeta(db);
       advance(meta, host, clock);
       const nowMs = meta.now_ms;
-      return new KeyTable(db).inUse().map(({ key, state }) => {
+      const records = new RecordTable(db, meta);
+      const states = new Map(records.cappedKeys().map((key) => [key, new KeyState()]));
+      for (const { key, state } of new KeyTable(db).inUse()) states.set(key, state);
+      return [...states].map(([key, state]) => {
+        state.records = records.get(key);
         // A deadline that has passed takes effect only at the next write, so this copy is stepped.
         step(state, { type: 'tick' }, { nowMs, isLive: () => true });
         return { key, state, nowMs };

@@ -4,12 +4,12 @@ import type { Command } from '../../../src/core/step.ts';
 import type { Send, World } from '../../../src/core/turn.ts';
 import type { Clock } from '../../../src/leasing/runtime.ts';
 import { KEEP_IDLE_KEY_MS, MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
-import { isAcquire } from '../../../src/protocol/messages.ts';
 import type { Connection } from './connection.ts';
 import { advance } from './file-time.ts';
 import { type Meta, readMeta, writeMeta } from './format.ts';
 import type { Host } from './host.ts';
 import { KeyTable } from './key-table.ts';
+import { RecordTable } from './record-table.ts';
 import { type Peer, SessionTable, sessionOf, socketPrefix } from './session-table.ts';
 
 const HEARTBEAT_MS = MAX_SILENCE_MS / 6;
@@ -50,7 +50,7 @@ export class Store {
   #sweepAtMs = -Infinity;
   /** The file's time at this session's last heartbeat. */
   #heardMs = -Infinity;
-  /** The sockets that wait for a grant with `minHoldMs`, which must be on the disk before they hear of it. */
+  /** The sockets that wait for a reply which must be on the disk before they hear of it. */
   readonly #awaitingHold = new Set<Send['socket']>();
 
   constructor(db: Connection, name: string, host: Host, clock: Clock) {
@@ -68,14 +68,15 @@ export class Store {
 
   look(isWaiting: boolean): News & { needsWrite: boolean } {
     const { serial, ...news } = this.#db.transaction('DEFERRED', () => {
-      const { serial, now_ms: nowMs } = this.#present();
+      const meta = this.#present();
+      const { serial, now_ms: nowMs } = meta;
       const sends = this.#sessions.mailAfter(this.#name, this.#readSerial);
       // Its sender did not wait for the disk, so a write of ours must deliver this mail.
       if (sends.some(({ socket }) => this.#awaitingHold.has(socket)))
         return { serial: this.#readSerial, sends: [], dueInMs: Infinity, needsWrite: true };
       // A caller is waiting for this mail. The rest can be left to the next look.
       if (sends.length > 0) return { serial, sends, dueInMs: Infinity, needsWrite: false };
-      const dueInMs = this.#keys.nextDueMs() - nowMs;
+      const dueInMs = this.#dueInMs(meta);
       const needsWrite =
         dueInMs <= 0 || (isWaiting && (this.#owesHeartbeat(nowMs) || this.#sweep(nowMs).length > 0));
       return { serial, sends, dueInMs, needsWrite };
@@ -87,7 +88,8 @@ export class Store {
   /** With `isLeaving`, the session's sockets close and its row goes. */
   write(orders: Order[], isLeaving = false): Written {
     const awaiting = this.#awaitingHold;
-    const mustSync = awaiting.size > 0 || orders.some(({ command }) => outlivesHost(command));
+    const mustSync =
+      awaiting.size > 0 || orders.some((order) => outlivesHost(order.command) || this.#endsOnce(order));
     if (!mustSync) return this.#commit(orders, isLeaving);
 
     const written = this.#db.synced(() => this.#commit(orders, isLeaving));
@@ -118,6 +120,7 @@ export class Store {
   #write(orders: Order[], isLeaving: boolean): Written {
     const meta = this.#present();
     const nowMs = meta.now_ms;
+    const records = new RecordTable(this.#db, meta);
     const nextSerial = () => ++meta.serial;
     const sends = this.#sessions.mailAfter(this.#name, this.#readSerial);
     this.#sessions.discardMail(this.#name);
@@ -136,13 +139,14 @@ export class Store {
     for (const { key, command } of orders) append(commands, key, command);
     const due = hasTimeForChores ? this.#keys.due(nowMs, DUE_KEYS_PER_WRITE) : [];
     for (const key of due) append(commands, key, { type: 'tick' });
+    if (hasTimeForChores) records.deleteEnded(DUE_KEYS_PER_WRITE);
 
     const peerNamed = remembering((name) => this.#sessions.find(name));
     const isLive = remembering((name) => name === this.#name || this.#isListening(peerNamed(name), nowMs));
     const world: World = { nowMs, isLive: ({ socket }) => isLive(sessionOf(socket)) };
     const mail = new Map<string, Send[]>();
     for (const [key, each] of commands) {
-      for (const send of this.#keys.run(key, each, world, nextSerial)) {
+      for (const send of this.#keys.run(key, each, world, records, nextSerial)) {
         const to = sessionOf(send.socket);
         if (to === this.#name) sends.push(send);
         else append(mail, to, send);
@@ -151,7 +155,20 @@ export class Store {
     const mailed = [...mail.keys()].filter(peerNamed);
     for (const to of mailed) this.#sessions.post(to, nextSerial(), mail.get(to) as Send[]);
     writeMeta(this.#db, meta);
-    return { sends, dueInMs: this.#keys.nextDueMs() - nowMs, wasUnknown, mailed, removed };
+    return { sends, dueInMs: this.#dueInMs(meta), wasUnknown, mailed, removed };
+  }
+
+  /** Whether it reports the success of a `once`. That of a `singleflight` looks the same, and need not wait for the disk. */
+  #endsOnce({ key, command }: Order): boolean {
+    if (command.type !== 'request' || command.request.op !== 'release' || !command.request.done) return false;
+    return this.#db.transaction(
+      'DEFERRED',
+      () => !!new RecordTable(this.#db, readMeta(this.#db)).get(key)?.once,
+    );
+  }
+
+  #dueInMs(meta: Meta): number {
+    return Math.min(this.#keys.nextDueMs(), new RecordTable(this.#db, meta).nextDueMs()) - meta.now_ms;
   }
 
   #present(): Meta {
@@ -193,7 +210,9 @@ export class Store {
 /** Other leases end with their holders in a power cut. A detach shows here as a socket that closes with no release. */
 function outlivesHost(command: Command): boolean {
   if (command.type !== 'request') return command.type === 'socket-closed';
-  return isAcquire(command.request) && Boolean(command.request.minHoldMs);
+  const { request } = command;
+  if (['acquire-once', 'forget', 'set-limit'].includes(request.op)) return true;
+  return 'minHoldMs' in request && Boolean(request.minHoldMs);
 }
 
 function isRelease({ command }: Order): boolean {
