@@ -9,6 +9,8 @@ const recorded = readFileSync(new URL('format-1.txt', import.meta.url), 'utf8').
 const isSnapshot = (row) => /^\[\d+,null,/.test(row);
 const restored = (row) => new Replica(readRows([row]).snapshot);
 
+const recorded2 = readFileSync(new URL('format-2.txt', import.meta.url), 'utf8').split(/\r?\n/);
+
 function expectRecordedOutcomes(replica, rows) {
   const played = rows.flatMap((row, at) =>
     row.startsWith('[') && !isSnapshot(row)
@@ -26,6 +28,27 @@ test('a recorded log in format 1 still decides what it decided', () => {
 test('a recorded snapshot in format 1 still leads to the same decisions', () => {
   const at = recorded.findIndex(isSnapshot);
   expectRecordedOutcomes(restored(recorded[at]), recorded.slice(at));
+});
+
+test('a recorded log in format 2, and its snapshot, still decide what they decided', () => {
+  expectRecordedOutcomes(new Replica(), recorded2);
+  const at = recorded2.findIndex(isSnapshot);
+  expectRecordedOutcomes(restored(recorded2[at]), recorded2.slice(at));
+});
+
+test('in a log of format 2, a client that reads only format 1 can let go, and nothing else', () => {
+  const replica = new Replica();
+  const play = (entry) => outcomeOf(replica, `[${replica.position + 1},${replica.position},[],${entry}]`);
+  const old = (request) =>
+    JSON.stringify({ format: 1, from: 'old', serial: 1, bell: 0, run: [[1, 1, request]] });
+  play(old({ op: 'acquire-for-me', id: 'before' }));
+  play(writeEntry('new', 1, 0, [writeCommand([1, 1, { op: 'acquire-once', id: 'once' }])], undefined, 2));
+  expect(play(old({ op: 'acquire-for-me', id: 'after' }))).toBe(' | before | once');
+  expect(play(old({ op: 'force-release' }))).toBe(' | before | once');
+  expect(play(old({ op: 'release', id: 'before' }))).toMatch(/\| once \| $/);
+  // A new client may not know yet that the log has moved on.
+  const unaware = writeEntry('new', 2, 0, [writeCommand([2, 1, { op: 'acquire-for-me', id: 'plain' }])]);
+  expect(play(unaware)).toMatch(/\| once \| plain$/);
 });
 
 test('the limits that the rules apply, and that the recorded log is too short to reach, belong to format 1', () => {
@@ -60,12 +83,12 @@ test('a key keeps the name of its log', () => {
   ]);
 });
 
-test.each([2, 3, 4, 5, 6])(
-  'a replica that is rebuilt from a snapshot after every line decides the same (seed %i)',
-  (seed) => {
+test.each([2, 3, 4, 5, 6].flatMap((seed) => [1, 2].map((format) => [seed, format])))(
+  'a replica that is rebuilt from a snapshot after every line decides the same (seed %i, format %i)',
+  (seed, format) => {
     const steady = new Replica();
     let rebuilt = new Replica();
-    for (const row of randomLog(seed, 800)) {
+    for (const row of randomLog(seed, 800, format)) {
       expect(outcomeOf(rebuilt, row), row).toBe(outcomeOf(steady, row));
       rebuilt = restored(rebuilt.snapshot());
     }
@@ -74,8 +97,8 @@ test.each([2, 3, 4, 5, 6])(
 );
 
 test('a newer format is refused by name, in a line and in a snapshot', () => {
-  for (const row of ['[2,1,[],{"format":2}]', '[2,null,[],{"format":2}]']) {
-    expect(() => readRows([row])).toThrow(/has format 2.*up to format 1\. Upgrade/);
+  for (const row of ['[2,1,[],{"format":3}]', '[2,null,[],{"format":3}]']) {
+    expect(() => readRows([row])).toThrow(/has format 3.*up to format 2\. Upgrade/);
   }
 });
 

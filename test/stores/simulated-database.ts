@@ -16,11 +16,12 @@ interface Log {
 }
 
 const rulesOf = (snapshot: string) => {
-  const { lastFence, holders, waiters, ends } = readRows([snapshot]).snapshot.saved;
+  const { lastFence, holders, waiters, ends, records } = readRows([snapshot]).snapshot.saved;
   return JSON.stringify({
     lastFence,
     holders,
     ends,
+    records,
     waiters: waiters.map((each) => ({ ...each, place: 0 })),
   });
 };

@@ -9,21 +9,28 @@
  *
  * What a log means is as much a part of the format as how it is spelled: two clients that replayed it by different
  * rules could both hold the key. So a change to what `step` or `Replica` decides needs a new `FORMAT`, with the
- * old rules kept for old lines. test/stores/format-1.txt pins them.
+ * old rules kept for old lines. test/stores/format-1.txt and format-2.txt pin them.
+ *
+ * Format 2 adds `once`, rates, caps and head starts. A log has format 1 until a line uses one of those, so that older
+ * clients can go on sharing a key that uses none.
  */
 import { createHash } from 'node:crypto';
 import type { Holder, Waiter } from '../../../src/core/key-state.ts';
+import type { Records } from '../../../src/core/records.ts';
 import { LockError } from '../../../src/protocol/lock-error.ts';
-import type { Json, KeyRequest } from '../../../src/protocol/messages.ts';
+import { type Json, type KeyRequest, needsFormat2 } from '../../../src/protocol/messages.ts';
 import type { RecentEnd } from './recent-ends.ts';
 
-export const FORMAT = 1;
+/** The newest format that this release reads. */
+const FORMAT = 2;
 
 /** A request on one of the author's channels, or the end of a channel. */
 export type Command = [channel: number, ref: number, request: KeyRequest] | [channel: number];
 
 export interface Entry {
   format: number;
+  /** The newest format that the author reads, if that is newer than 1. */
+  reads?: number;
   /** The author's session. */
   from: string;
   /** The author knows its own line by this. */
@@ -32,7 +39,7 @@ export interface Entry {
   bell: number;
   /** An entry with no command shows that its author is alive, and lets deadlines pass. */
   run: Command[];
-  /** An entry that acquires names its key, so that the keys can be listed. The rules do not use it. */
+  /** An entry that acquires or sets a cap names its key, so that the keys can be listed. The rules do not use it. */
   key?: string;
 }
 
@@ -54,6 +61,7 @@ export interface SavedState {
   usedAtMs: number;
   holders: Holder[];
   waiters: Waiter[];
+  records?: Records | undefined;
   ends: RecentEnd[];
   sessions: [name: string, presence: Presence][];
   completions: Completion[];
@@ -89,23 +97,31 @@ export interface Page extends Rows {
   dead: string[];
 }
 
-/** Only these reach the log, so that a field that the protocol gains cannot change the format by accident. */
-const REQUEST_FIELDS = new Set([
-  ...[
-    'op',
-    'id',
-    'waitMs',
-    'limit',
-    'weight',
-    'shared',
-    'ttlMs',
-    'graceMs',
-    'minHoldMs',
-    'maxQueue',
-    'owner',
-  ],
-  ...['done', 'value', 'unused', 'fence', 'forMs'],
+/** Only these reach the log, so that a field that the protocol gains cannot change a format by accident. */
+const FIELDS_OF_FORMAT_1 = new Set([
+  ...['op', 'id', 'waitMs', 'limit', 'weight', 'shared', 'ttlMs', 'graceMs', 'minHoldMs', 'maxQueue'],
+  ...['owner', 'done', 'value', 'unused', 'fence', 'forMs'],
 ]);
+const FIELDS_OF_FORMAT_2 = new Set([
+  ...FIELDS_OF_FORMAT_1,
+  ...[
+    'fingerprint',
+    'retainMs',
+    'omitted',
+    'rate',
+    'perMs',
+    'cost',
+    'atMs',
+    'actual',
+    'reason',
+    'headStartMs',
+  ],
+]);
+
+/** The oldest format that can hold the request. */
+export function formatOf(request: KeyRequest): number {
+  return needsFormat2(request) || (request.op === 'release' && request.omitted) ? 2 : 1;
+}
 
 /** With nothing but ASCII in it, a row means the same under any encoding or collation. */
 function toAscii(value: unknown): string {
@@ -135,7 +151,8 @@ export function wakeUpName(session: string, bell: number): string {
 export function writeCommand(command: Command): string {
   if (command.length === 1) return toAscii(command);
   const [channel, ref, request] = command;
-  const fields = Object.entries(request).filter(([name]) => REQUEST_FIELDS.has(name));
+  const known = formatOf(request) === 1 ? FIELDS_OF_FORMAT_1 : FIELDS_OF_FORMAT_2;
+  const fields = Object.entries(request).filter(([name]) => known.has(name));
   return toAscii([channel, ref, Object.fromEntries(fields)]);
 }
 
@@ -146,9 +163,10 @@ export function writeEntry(
   bell: number,
   commands: string[],
   key?: string,
+  format = 1,
 ): string {
   const named = key === undefined ? '' : `,"key":${toAscii(key)}`;
-  return `{"format":${FORMAT},"from":"${from}","serial":${serial},"bell":${bell},"run":[${commands.join()}]${named}}`;
+  return `{"format":${format},"reads":${FORMAT},"from":"${from}","serial":${serial},"bell":${bell},"run":[${commands.join()}]${named}}`;
 }
 
 export function writeSnapshot({ position, saved }: Snapshot): string {
@@ -186,7 +204,7 @@ function parseRow(row: string): [number, number | null, string[], Entry | SavedS
     throw damaged();
   }
   const format = parsed?.[3]?.format;
-  if (format === FORMAT) return parsed;
+  if (format === 1 || format === FORMAT) return parsed;
   if (!(Number.isInteger(format) && format > FORMAT)) throw damaged();
   throw new LockError(
     'invalid',

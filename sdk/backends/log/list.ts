@@ -2,7 +2,7 @@ import { errorOf } from '../../../src/leasing/errors.ts';
 import type { Clock } from '../../../src/leasing/runtime.ts';
 import { LockError } from '../../../src/protocol/lock-error.ts';
 import type { ListedKey } from '../backend.ts';
-import { FORMAT, readPage } from './format.ts';
+import { readPage } from './format.ts';
 import { Replica } from './replica.ts';
 import { type Destination, Stores } from './stores.ts';
 
@@ -53,7 +53,7 @@ async function replay(stores: Stores, log: string): Promise<ListedKey> {
   // A deadline that has passed takes effect only at the next entry, so this copy is given an empty one.
   const { position: previous, leadMs } = replica;
   const position = Math.max(previous, Math.round((page.nowMs + leadMs) * 1000));
-  const entry = { format: FORMAT, from: '', serial: 0, bell: 0, run: [] };
+  const entry = { format: replica.format, from: '', serial: 0, bell: 0, run: [] };
   replica.apply({ position, previous, dead: [], entry, bytes: 0, leadMs });
   return { key: replica.key, state: replica.state, nowMs: position / 1000 };
 }

@@ -6,7 +6,7 @@
 //
 // A log is named by the first 32 characters of its key's SHA-256, in base64url. A database that can list its logs is
 // told the key too, for `herdlock status`. It sees owners, shared results and lease ids: whoever can read a log can
-// release its leases. An idle log is deleted five minutes after its longest lease could have ended, by the next
+// release its leases. An idle log is deleted five minutes after its leases and records could have ended, by the next
 // client to write in Postgres and MySQL, and by expiry in Redis. Memcached keeps one for a day.
 //
 // The rules are part of the stored format, because clients that read one log differently could both grant. A client
@@ -16,18 +16,20 @@
 // taken for dead: its waits go to the back of the queue, and a lease with `graceMs` lasts only if it is renewed
 // within that grace.
 
+import { endOfRecord } from '../../../src/core/records.ts';
 import { report } from '../../../src/core/report.ts';
 import type { Send } from '../../../src/core/turn.ts';
 import { CLOSED, type LinkEvents, unreachable } from '../../../src/leasing/connector.ts';
 import { type Cancel, type Clock, sleep } from '../../../src/leasing/runtime.ts';
 import { DEFAULT_TTL_MS, MAX_DURATION_MS } from '../../../src/protocol/limits.ts';
 import { type Failure, isAcquire, type KeyRequest } from '../../../src/protocol/messages.ts';
-import { type Line, type Page, readPage, readRows, socketName, writeEntry } from './format.ts';
+import { formatOf, type Line, type Page, readPage, readRows, socketName, writeEntry } from './format.ts';
 import { LogLink, type LogLinkOwner } from './log-link.ts';
 import { LogLinks } from './log-links.ts';
 import { type LogListener, LogReader } from './log-reader.ts';
 import { type Batch, Outbox, type Outgoing } from './outbox.ts';
 import * as prediction from './prediction.ts';
+import { answerFromRecords, recordMsLeft, recordMsOf } from './records.ts';
 import { type Exchange, Postponed } from './store.ts';
 import type { Stores } from './stores.ts';
 import type { WakeUpKeeper } from './wake-up-keeper.ts';
@@ -96,7 +98,8 @@ export class LogClient implements LogLinkOwner, LogListener {
       link.answerAll(CLOSED);
       return;
     }
-    if (isAcquire(request)) {
+    this.#outbox.expectRecord(recordMsOf(request));
+    if (isAcquire(request) && request.op !== 'throttle') {
       this.#outbox.expectLease(Math.max(request.ttlMs ?? DEFAULT_TTL_MS, request.minHoldMs ?? 0));
     } else if (request.op === 'renew') {
       const known = this.#reader.replica.state.holders.get(request.id);
@@ -162,12 +165,23 @@ export class LogClient implements LogLinkOwner, LogListener {
 
     const before = {
       first: replica.state.queue.first,
+      firstForRate: replica.state.rateQueue.first,
+      wakeAtMs: replica.state.wakeAtMs,
+      recordsUntilMs: replica.state.recordsUntilMs,
       wasUnknown: replica.sessions.get(name)?.bell !== line.entry.bell,
     };
     const sends = replica.apply(line);
     trip.wasPlayed = true;
     this.#ownLine = { position: line.position, startedAtMs: trip.startedAtMs };
     for (const send of sends) this.#deliverOwn(send, trip);
+    // A request does not always tell how long its record lasts: a success may come long after its lease, for one.
+    if (
+      replica.state.recordsUntilMs > before.recordsUntilMs &&
+      recordMsLeft(replica) > trip.keepMs + trip.recordsMs
+    ) {
+      this.#outbox.expectRecord(recordMsLeft(replica));
+      this.#outbox.want('write');
+    }
     for (const session of prediction.affectedSessions(replica, name, before, sends))
       if (session !== name && !trip.notified.has(session) && replica.wakeUpOf(session))
         this.#outbox.notify(session);
@@ -279,16 +293,18 @@ export class LogClient implements LogLinkOwner, LogListener {
   #prepare(trip: RoundTrip, serial: number): Exchange {
     const { name, wakeUp, stores } = this.#session;
     const { replica } = this.#reader;
-    const { messages, writes, keepMs } = trip;
+    const { messages, writes, keepMs, recordsMs } = trip;
     const requests = messages.flatMap(({ request }) => request ?? []);
     prediction.addContacts(trip, replica, name, writes && requests, trip.toNotify);
     const commands = messages.map(({ text }) => text);
+    const format = Math.max(replica.format, ...requests.map(formatOf));
     const acquires = requests.some(isAcquire);
-    const key = acquires && stores.current.logs ? this.#key : undefined;
+    const isNamed = acquires || requests.some(({ op }) => op === 'set-limit');
+    const key = isNamed && stores.current.logs ? this.#key : undefined;
     return {
       log: this.log,
       since: replica.position,
-      entry: writes ? writeEntry(name, serial, wakeUp.number, commands, key) : null,
+      entry: writes ? writeEntry(name, serial, wakeUp.number, commands, key, format) : null,
       acquires,
       ask: [...trip.asked].map((session) => replica.wakeUpOf(session) as string),
       // A session has seen its own last entry, and perhaps no more.
@@ -296,7 +312,8 @@ export class LogClient implements LogLinkOwner, LogListener {
         wakeUp: replica.wakeUpOf(session) as string,
         since: replica.sessions.get(session)?.heardAt ?? 0,
       })),
-      keepMs,
+      keepMs: keepMs + recordsMs,
+      keepLeasesMs: keepMs,
     };
   }
 
@@ -325,16 +342,23 @@ export class LogClient implements LogLinkOwner, LogListener {
   }
 
   #answerInspections({ inspections, writes }: Batch, logNowMs: number): void {
-    const { state, position } = this.#reader.replica;
+    const { replica } = this.#reader;
+    const { state, position } = replica;
     const nowMs = Math.max(logNowMs, position / 1000);
     // A deadline that has passed takes effect only at the next entry.
-    const isOutOfDate = !writes && (state.deadlines.first?.atMs ?? Infinity) <= nowMs;
+    const deadlines = [state.wakeAtMs ?? Infinity, ...Object.values(state.records ?? {}).map(endOfRecord)];
+    const isOutOfDate = !writes && Math.min(...deadlines) <= nowMs;
     for (const inspection of inspections) {
-      if (isOutOfDate) {
+      const { link, ref, request } = inspection;
+      if (request && request.op !== 'status') {
+        const message = answerFromRecords(replica, request, nowMs);
+        if (message) link.receive({ ref, message });
+        // The end of a closed link may be in the log already, and then nothing would end its wait.
+        else if (!link.isClosed) this.#outbox.add({ ...inspection, needsLine: true });
+      } else if (isOutOfDate) {
         this.#outbox.add(inspection);
         this.#outbox.want('write');
-      } else
-        inspection.link.receive({ ref: inspection.ref, message: { status: 'ok', ...report(state, nowMs) } });
+      } else link.receive({ ref, message: { status: 'ok', ...report(state, nowMs) } });
     }
   }
 

@@ -20,10 +20,10 @@ export class LogLink extends LocalLink {
   /** The acquire that has a place in the queue. */
   waitRef: Ref | undefined;
   holds = false;
+  isClosed = false;
   grantedAfterMs: number | undefined;
   readonly #owner: LogLinkOwner;
   #acquireRef: Ref | undefined;
-  #isClosed = false;
 
   constructor(owner: LogLinkOwner, events: LinkEvents, number: number, socket: string) {
     super(events);
@@ -33,8 +33,8 @@ export class LogLink extends LocalLink {
   }
 
   close(isSettled: boolean): void {
-    if (this.#isClosed) return;
-    this.#isClosed = true;
+    if (this.isClosed) return;
+    this.isClosed = true;
     this.#owner.remove(this, !isSettled && this.id !== '');
   }
 
@@ -64,11 +64,11 @@ export class LogLink extends LocalLink {
    * saw, because a snapshot replaced them or the store lost them, and after it was taken for dead.
    */
   catchUp(replica: Replica): void {
-    const { holders, queue, endedIds } = replica.state;
+    const { holders, endedIds } = replica.state;
     const { id, waitRef } = this;
     const holder = holders.get(id);
     if (waitRef !== undefined) {
-      if (!queue.get(id)) this.receive({ ref: waitRef, message: this.#endOfWait(replica) });
+      if (!replica.state.findWaiter(id)) this.receive({ ref: waitRef, message: this.#endOfWait(replica) });
     } else if (this.holds && (!holder || holder.ended)) {
       const reason = endedIds.get(id) === 'forced' ? 'forced' : 'expired';
       this.receive({ message: { status: 'lost', id, reason } });
@@ -85,7 +85,16 @@ export class LogLink extends LocalLink {
     const holder = state.holders.get(this.id);
     // A grant that is valid for no time is renewed before it is used.
     if (holder && !holder.ended) {
-      return { status: 'locked', id: holder.id, fence: holder.fence, ttlMs: holder.ttlMs, validForMs: 0 };
+      const { id, fence, ttlMs } = holder;
+      const once = state.records?.once;
+      return {
+        status: 'locked',
+        id,
+        fence,
+        ttlMs,
+        validForMs: 0,
+        ...(once?.id === id && { attempt: once.attempts }),
+      };
     }
     const completion = completions.find(({ sockets }) => sockets.includes(this.socket));
     if (completion) return { status: 'done', value: completion.value };

@@ -52,7 +52,7 @@ export class LogLinks {
   }
 
   #timeWait(link: LogLink, { state }: Replica): void {
-    const waiter = link.waitRef === undefined ? undefined : state.queue.get(link.id);
+    const waiter = link.waitRef === undefined ? undefined : state.findWaiter(link.id);
     if (waiter) this.#waits.set(link, waiter.deadlineMs);
     else this.#waits.delete(link);
   }

@@ -2,6 +2,7 @@ import { KEEP_IDLE_KEY_MS } from '../../../src/protocol/limits.ts';
 import type { KeyRequest } from '../../../src/protocol/messages.ts';
 import { writeCommand } from './format.ts';
 import type { LogLink } from './log-link.ts';
+import { mayNeedNoLine } from './records.ts';
 
 const MAX_LINE_BYTES = 65_536;
 
@@ -13,17 +14,22 @@ export interface Outgoing {
   text: string;
   /** Whether the key has refused it once already. */
   isRepeat?: boolean;
+  /** Whether a read has failed to answer it. */
+  needsLine?: boolean;
 }
 
 /** What one exchange carries. */
 export interface Batch {
   messages: Outgoing[];
-  /** The requests for status. They are answered from the replica, and never reach the log. */
+  /** The requests that may be answered from the replica, with no line in the log. */
   inspections: Outgoing[];
   /** The sessions that are owed a notification. */
   toNotify: string[];
   writes: boolean;
+  /** How long the log must last for this client's leases. */
   keepMs: number;
+  /** How much longer it must last for the records that this client's requests may leave. */
+  recordsMs: number;
 }
 
 /** What a client has yet to send to one log. Whatever gathers during an exchange shares the next. */
@@ -33,6 +39,7 @@ export class Outbox {
   readonly #toNotify = new Set<string>();
   #due: 'read' | 'write' | undefined;
   #longestLeaseMs = 0;
+  #longestRecordMs = 0;
 
   get isDue(): boolean {
     return this.#due !== undefined;
@@ -52,7 +59,7 @@ export class Outbox {
   }
 
   add(message: Outgoing): void {
-    const isInspection = message.request?.op === 'status';
+    const isInspection = !message.needsLine && mayNeedNoLine(message.request);
     (isInspection ? this.#inspections : this.#messages).push(message);
     this.want(isInspection ? 'read' : 'write');
   }
@@ -72,7 +79,13 @@ export class Outbox {
     this.#longestLeaseMs = Math.max(this.#longestLeaseMs, ms);
   }
 
+  /** Notes that a record may last this long after such a lease, or after any line. */
+  expectRecord(ms: number): void {
+    this.#longestRecordMs = Math.max(this.#longestRecordMs, ms);
+  }
+
   forgetLeases(): void {
+    this.#longestRecordMs = 0;
     this.#longestLeaseMs = 0;
   }
 
@@ -82,7 +95,7 @@ export class Outbox {
     this.#toNotify.clear();
     const messages = writes ? this.#takeMessages(() => true) : [];
     this.#due = writes && this.#messages.length > 0 ? 'write' : undefined;
-    return { messages, inspections: this.#inspections.splice(0), toNotify, writes, keepMs: this.#keepMs };
+    return { messages, inspections: this.#inspections.splice(0), toNotify, writes, ...this.#keep };
   }
 
   /** Takes only the messages that cannot wait for the exchange under way, if there are any. */
@@ -92,11 +105,14 @@ export class Outbox {
     // A read will do for whatever else wanted an exchange, since these messages make a line.
     if (this.#messages.length === 0)
       this.#due = this.#inspections.length + this.#toNotify.size > 0 ? 'read' : undefined;
-    return { messages, inspections: [], toNotify: [], writes: true, keepMs: this.#keepMs };
+    return { messages, inspections: [], toNotify: [], writes: true, ...this.#keep };
   }
 
-  get #keepMs(): number {
-    return Math.ceil(this.#longestLeaseMs) + KEEP_IDLE_KEY_MS;
+  get #keep(): Pick<Batch, 'keepMs' | 'recordsMs'> {
+    return {
+      keepMs: Math.ceil(this.#longestLeaseMs) + KEEP_IDLE_KEY_MS,
+      recordsMs: Math.ceil(this.#longestRecordMs),
+    };
   }
 
   #takeMessages(wanted: (message: Outgoing) => boolean): Outgoing[] {

@@ -37,10 +37,10 @@ export function watchedSessions(replica: Replica): string[] {
   return holdingSessions(replica, true).filter((session) => replica.wakeUpOf(session));
 }
 
-function frontSessions({ state }: Replica): string[] {
+function frontOf(queue: Iterable<Waiter>): string[] {
   const sessions = new Set<string>();
   let places = 0;
-  for (const waiter of state.queue) {
+  for (const waiter of queue) {
     if (sessions.add(sessionOfWaiter(waiter)).size === FRONT_SESSIONS || ++places === FRONT_PLACES) break;
   }
   return [...sessions];
@@ -77,11 +77,12 @@ function likelyAffected(replica: Replica, requests: KeyRequest[]): string[] {
 }
 
 function waitsForAnyHolder(request: KeyRequest): boolean {
-  return isAcquire(request) && request.waitMs !== 0 && !request.shared && (request.limit ?? 1) === 1;
+  if (!isAcquire(request) || request.op === 'throttle') return false;
+  return request.waitMs !== 0 && !request.shared && (request.limit ?? 1) === 1;
 }
 
 function hasDeadlineSoon({ state, position }: Replica): boolean {
-  return (state.deadlines.first?.atMs ?? Infinity) < position / 1000 + HEARTBEAT_MS;
+  return (state.wakeAtMs ?? Infinity) < position / 1000 + HEARTBEAT_MS;
 }
 
 /** The other sessions that one exchange tests for life, and those that it notifies. */
@@ -101,7 +102,13 @@ export function addContacts(
   const isReachable = (session: string) => session !== own && replica.wakeUpOf(session) !== undefined;
   const nextHolders = likelyNextHolders(replica, requests || []);
   const mayGrant = requests && (nextHolders.length > 0 || !requests.some(isAcquire));
-  const toAsk = [...watchedSessions(replica), ...(mayGrant ? frontSessions(replica) : [])];
+  const { queue, rateQueue } = replica.state;
+  // Time alone frees a rate, so any line may serve those who wait for it.
+  const toAsk = [
+    ...watchedSessions(replica),
+    ...(mayGrant ? frontOf(queue) : []),
+    ...(requests ? frontOf(rateQueue) : []),
+  ];
   for (const session of toAsk.filter(isReachable)) contacts.asked.add(session);
   const toNotify = [...owed, ...nextHolders, ...likelyAffected(replica, requests || [])];
   for (const session of toNotify.filter(isReachable)) contacts.notified.add(session);
@@ -110,32 +117,38 @@ export function addContacts(
 /** How things stood before a line. */
 export interface Before {
   first: Waiter | undefined;
+  firstForRate: Waiter | undefined;
+  wakeAtMs: number | null;
   /** Whether the line's author was new to the log, or had another wake-up connection. */
   wasUnknown: boolean;
 }
 
 /** The sessions that should hear of the line that was just played. */
 export function affectedSessions(replica: Replica, author: string, before: Before, sends: Send[]): string[] {
-  const { queue } = replica.state;
+  const { queue, rateQueue, records, wakeAtMs } = replica.state;
   const concerned = sends.map((send) => sessionOf(send.socket as string));
+  // The first waiter of each queue times the records, which a refund or a new cap can bring forward.
+  const isSooner = !!records && (wakeAtMs ?? Infinity) < (before.wakeAtMs ?? Infinity);
+  const isSoon = hasDeadlineSoon(replica);
+  if (rateQueue.first && isSoon && (isSooner || rateQueue.first !== before.firstForRate))
+    concerned.push(sessionOfWaiter(rateQueue.first));
   if (!queue.first) return concerned;
   // A holder that knows who is next can test and notify that session with its release.
-  if (!before.first || (before.wasUnknown && frontSessions(replica).includes(author))) {
+  if (!before.first || (before.wasUnknown && frontOf(queue).includes(author))) {
     concerned.push(...holdingSessions(replica).slice(0, FRONT_SESSIONS));
   }
   // The first waiter times the holders, and its next heartbeat may come too late for that.
-  const isSoon = hasDeadlineSoon(replica);
-  const isNews = queue.first !== before.first || before.wasUnknown;
+  const isNews = queue.first !== before.first || before.wasUnknown || isSooner;
   if (isNews && (isSoon || watchedSessions(replica).length > 0)) concerned.push(sessionOfWaiter(queue.first));
   return concerned;
 }
 
-/** How many wait ahead of the session's first waiter. */
-function placeOf({ state }: Replica, session: string): number {
+/** How many wait ahead of the session's first waiter in a queue, up to `FRONT_PLACES`. */
+function placeIn(queue: Iterable<Waiter>, session: string): number {
   let place = 0;
-  for (const waiter of state.queue)
-    if (sessionOfWaiter(waiter) === session || ++place === FRONT_PLACES) break;
-  return place;
+  for (const waiter of queue)
+    if (sessionOfWaiter(waiter) === session || ++place === FRONT_PLACES) return place;
+  return FRONT_PLACES;
 }
 
 /** How long a client with no wake-up connection waits before it reads again. `nowMs` is on the store's clock. */
@@ -164,8 +177,8 @@ export function nextLook(
   canBeWoken: boolean,
   { ownDeadlineMs, logNowMs, sinceWriteMs }: Times,
 ): { kind: 'read' | 'write'; inMs: number } {
-  const place = placeOf(replica, own);
-  const deadlineMs = (place === 0 && replica.state.deadlines.first?.atMs) || ownDeadlineMs;
+  const place = Math.min(placeIn(replica.state.queue, own), placeIn(replica.state.rateQueue, own));
+  const deadlineMs = (place === 0 && replica.state.wakeAtMs) || ownDeadlineMs;
   const writeInMs = Math.min(deadlineMs - logNowMs + 1, HEARTBEAT_MS - sinceWriteMs);
   let readInMs = Infinity;
   if (!canBeWoken) readInMs = pollPauseMs(replica, place, logNowMs);

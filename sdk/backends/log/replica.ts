@@ -2,10 +2,10 @@ import { KeyState } from '../../../src/core/key-state.ts';
 import { step } from '../../../src/core/step.ts';
 import type { Send, World } from '../../../src/core/turn.ts';
 import { MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
+import type { KeyRequest } from '../../../src/protocol/messages.ts';
 import {
   type Command,
   type Completion,
-  FORMAT,
   type Line,
   type Presence,
   type SavedState,
@@ -25,6 +25,9 @@ const KEPT_MARKS = 4;
 const KEPT_COMPLETIONS = 8;
 const KEPT_COMPLETION_BYTES = 65_536;
 
+/** A driver may send a command again when it reconnects, and a second copy of these could undo what came between. */
+const UNREPEATABLE: KeyRequest['op'][] = ['force-release', 'forget', 'set-limit'];
+
 class LoggedState extends KeyState {
   override readonly endedIds: RecentEnds;
 
@@ -34,12 +37,18 @@ class LoggedState extends KeyState {
   }
 }
 
+function onlyFrees(command: Command): boolean {
+  return command.length === 1 || command[2].op === 'release';
+}
+
 /**
  * A key's state at one position of its log. It has no clock and does no I/O, and a snapshot loses nothing that
  * the rules use. So all replicas of a log agree, wherever each began.
  */
 export class Replica {
   position: number;
+  /** The newest format of any line so far. */
+  format: number;
   /** How far the log's time was ahead of the server's clock at the last line. The rules do not use it. */
   leadMs = 0;
   /** The key's name, if the log has told it. The rules do not use it. */
@@ -56,6 +65,7 @@ export class Replica {
     const saved = snapshot?.saved;
     this.position = snapshot?.position ?? 0;
     this.key = saved?.key;
+    this.format = saved?.format ?? 1;
     this.state = new LoggedState(saved);
     this.sessions = new Map(saved?.sessions);
     this.completions = saved?.completions ?? [];
@@ -76,6 +86,7 @@ export class Replica {
     // This waits for the line after a mark, since the mark's author may still have to ring those who just left.
     if (this.isAtMark) this.sessions = new Map(this.#presentSessions());
     this.position = position;
+    this.format = Math.max(this.format, entry.format);
     this.leadMs = leadMs;
     this.key ??= entry.key;
     this.sessions.set(entry.from, { heardAt: position, bell: entry.bell });
@@ -95,10 +106,13 @@ export class Replica {
       if (isDead(sessionOf(socket)))
         sends.push(...step(this.state, { type: 'socket-closed', socket }, world).sends);
     }
-    if (entry.run.length === 0) sends.push(...step(this.state, { type: 'tick' }, world).sends);
-    for (const command of entry.run) {
+    // An older client writes before it finds that it cannot read the log. It is then refused, so it must gain nothing.
+    const commands = (entry.reads ?? 1) < this.format ? entry.run.filter(onlyFrees) : entry.run;
+    if (commands.length === 0) sends.push(...step(this.state, { type: 'tick' }, world).sends);
+    for (const command of commands) {
       const said = this.#run(entry.from, command, world);
-      this.#noteCompletion(said);
+      // A waiter for `once` asks again instead, and is answered from the record.
+      if (!this.state.records?.once?.success) this.#noteCompletion(said);
       sends.push(...said);
     }
     this.state.endedIds.endLine();
@@ -115,11 +129,12 @@ export class Replica {
   snapshot(): string {
     const { state, position, completions } = this;
     const saved: SavedState = {
-      format: FORMAT,
+      format: this.format,
       lastFence: state.lastFence,
       usedAtMs: state.usedAtMs,
       holders: [...state.holders.values()],
-      waiters: [...state.queue],
+      waiters: [...state.waiters()],
+      records: state.records,
       ends: state.endedIds.save(),
       sessions: this.#presentSessions(),
       completions,
@@ -133,8 +148,7 @@ export class Replica {
     const socket = socketName(session, command[0]);
     if (command.length === 1) return step(this.state, { type: 'socket-closed', socket }, world).sends;
     const [, ref, request] = command;
-    if (request.op === 'force-release') {
-      // A driver may send a command again when it reconnects, and a second copy could hit the next holder.
+    if (UNREPEATABLE.includes(request.op)) {
       const once = `${socket}:${ref}`;
       if (this.state.endedIds.get(once)) return step(this.state, { type: 'tick' }, world).sends;
       this.state.endedIds.add(once, 'forced');
@@ -156,7 +170,7 @@ export class Replica {
   }
 
   #markIfDue(bytes: number): void {
-    const claims = this.state.holders.size + this.state.queue.size;
+    const claims = this.state.holders.size + this.state.waiting;
     this.#bytesSinceMark += bytes;
     if (this.#bytesSinceMark < Math.max(MIN_BYTES_BETWEEN_MARKS, BYTES_PER_CLAIM * claims)) return;
     this.#bytesSinceMark = 0;
@@ -171,7 +185,7 @@ export class Replica {
 
   #sockets(): string[] {
     const holding = [...this.state.holders.values()].map((holder) => holder.socket);
-    const waiting = [...this.state.queue].map((waiter) => waiter.to.socket);
+    const waiting = [...this.state.waiters()].map((waiter) => waiter.to.socket);
     return [...holding, ...waiting].filter((socket) => socket !== null);
   }
 }

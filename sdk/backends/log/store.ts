@@ -23,6 +23,8 @@ export interface Exchange {
   notify: Notification[];
   /** The log must last at least this long after the new line. */
   keepMs: number;
+  /** What `keepMs` would be for the leases alone, if it is longer for the key's records. */
+  keepLeasesMs?: number;
 }
 
 /** An exchange rejects with this if the server has forgotten leases, and their holders must hear of that first. */

@@ -72,7 +72,7 @@ end`;
 
 /** A waiter's lease may begin some time after its last line. The extra second spares most writes the update. */
 export const ENTER_IN_INDEX = `
-local heldUntil = nowMs + keepMs - ${KEEP_IDLE_KEY_MS - MAX_SILENCE_MS}
+local heldUntil = nowMs + keepLeasesMs - ${KEEP_IDLE_KEY_MS - MAX_SILENCE_MS}
 if not last or (tonumber(redis.call('ZSCORE', index, log)) or 0) < heldUntil then
   redis.call('ZADD', index, heldUntil + 1000, log)
 end

@@ -121,11 +121,17 @@ export class RedisStore implements Store {
   }
 
   async #write(client: Client, exchange: Exchange): Promise<string> {
-    const { log, entry, keepMs, acquires } = exchange;
+    const { log, entry, keepMs, keepLeasesMs = keepMs, acquires } = exchange;
     const wakeUp = this.#wakeUp;
     const hasIndex = !client.isCluster && !this.#hasSlots;
     const keys = hasIndex ? [this.#key(log), this.#key(INDEX)] : [this.#key(log)];
-    const values = [...exchangeValues(client, exchange), entry as string, String(keepMs), wakeUp?.name ?? ''];
+    const values = [
+      ...exchangeValues(client, exchange),
+      entry as string,
+      String(keepMs),
+      wakeUp?.name ?? '',
+      String(keepLeasesMs),
+    ];
     const flags = (acquires ? FLAGS.acquires : '') + (this.#hasWritten ? '' : FLAGS.isFirstWrite);
     let reply: unknown;
     try {

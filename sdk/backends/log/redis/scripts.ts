@@ -72,13 +72,14 @@ export type UnusualReply = [page: unknown, quietMs: number, isWakeUpElsewhere: n
 
 /**
  * Its second key is the index, if there can be one. Its further arguments are the entry, `keepMs`, the client's own
- * bell or nothing, and the flags. It returns a page, or an `UnusualReply`.
+ * bell or nothing, `keepLeasesMs`, and the flags. It returns a page, or an `UnusualReply`.
  */
 export const WRITE: Script = script(`${EXCHANGE}
 local index, entry, keepMs, ownWakeUp = KEYS[2], ARGV[5], tonumber(ARGV[6]), ARGV[7]
-local acquires = string.find(ARGV[8], '${FLAGS.acquires}')
-local isFirstWrite = string.find(ARGV[8], '${FLAGS.isFirstWrite}')
-local isNewScript = string.find(ARGV[8], '${FLAGS.isNewScript}')
+local keepLeasesMs = tonumber(ARGV[8])
+local acquires = string.find(ARGV[9], '${FLAGS.acquires}')
+local isFirstWrite = string.find(ARGV[9], '${FLAGS.isFirstWrite}')
+local isNewScript = string.find(ARGV[9], '${FLAGS.isNewScript}')
 local nowMs = math.floor(now / 1000)
 
 if isFirstWrite then ${REFUSE_REPLICA} end
