@@ -32,6 +32,7 @@ test('expiries, forced releases and refusals are logged once each, with no id an
     { event: 'refused', key, status: 'timeout', owner: 'c', waitedMs: ms },
     { event: 'refused', key, status: 'queue_full' },
     { event: 'forced', key, owner: 'b', fence: forced.fence, heldMs: ms },
+    { event: 'force-release', key, subject: null, reason: null, status: 'released', count: 1 },
     { event: 'refused', status: 'forbidden', route: '/v1/renew', message },
     { event: 'refused', status: 'unauthorized', message },
     { event: 'refused', status: 'invalid', route: '/v1/status' },

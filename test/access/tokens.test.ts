@@ -30,10 +30,15 @@ async function tryEveryRoute(token, key) {
   const replies = {
     'acquire-for-me': await api.send('acquire-for-me', { key, shared: true }),
     'acquire-for-any': await api.send('acquire-for-any', { key, shared: true }),
+    'acquire-once': await api.send('acquire-once', { key, waitMs: 0 }),
+    throttle: await api.send('throttle', { key, rate: 100, perMs: 1 }),
+    settle: await api.send('settle', { ...lease, id: newId(), atMs: 0, cost: 1, perMs: 1, actual: 1 }),
     'acquire-all': await api.send('acquire-all', { keys: [key], shared: true }),
     renew: await api.send('renew', lease),
     release: await api.send('release', lease),
     'force-release': await api.send('force-release', { key }),
+    forget: await api.send('forget', { key }),
+    'set-limit': await api.send('set-limit', { key, limit: null }),
     status: await api.raw(`/v1/status?key=${encodeURIComponent(key)}`),
     keys: await api.raw(`/v1/keys?${query}`),
     pass: await api.send('pass', { key }),
@@ -80,7 +85,7 @@ test.each([SECRET, OLD_SECRET])(
   async (secret) => {
     const token = sign({ prefix: 'équipe:', admin: true }, secret);
     expect(await tryEveryRoute(token, 'équipe:1')).toEqual([
-      200, 200, 200, 410, 410, 200, 200, 200, 200, 101, 101,
+      200, 200, 409, 200, 200, 200, 410, 410, 200, 200, 200, 200, 200, 200, 101, 101,
     ]);
   },
 );

@@ -63,6 +63,18 @@ test('the curl script takes and frees the lock, and does not run while another h
   });
 });
 
+test('the script for once sends one mail, and again after the operator has forgotten it', async () => {
+  const [helper] = blockUnder('curl').split('\nif ');
+  const [send, operate] = docBlocks('docs/http.md').filter(({ heading }) => heading.includes('Once'));
+  const run = async ({ code }) =>
+    (await promisify(execFile)('sh', ['-c', `${helper}${code}`], { env: { ...process.env, ...variables } }))
+      .stdout;
+  expect([await run(send), await run(send)]).toEqual(['Sending\n', 'Already sent\n']);
+  expect(await run(operate)).toMatch(/"reason":"bounces".*"forgotten","count":1/);
+  await post('set-limit', { key: 'mail', limit: null });
+  expect(await run(send)).toBe('Sending\n');
+});
+
 test('the function that uses fetch builds one report at a time, under rising fences', async () => {
   const { visit, build, builds } = await edgeFunction(blockUnder('fetch'));
   const visits = [visit(), visit()];

@@ -107,3 +107,16 @@ test('real requests and their replies match it, and a request that it rules out 
   expectDescribed(api.paths['/v1/token'].get, await raw('/v1/token'));
   expectDescribed(api.paths['/healthz'].get, await raw('/healthz'));
 });
+
+test('so do those of once, throttle and caps', async () => {
+  const key = newKey();
+  const attempt = await post('acquire-once', { key, fingerprint: 'a', ttlMs: HOUR_MS }, 'locked');
+  await post('acquire-once', { key, fingerprint: 'b' }, 'mismatch');
+  await post('release', { ...attempt, done: true, omitted: true }, 'released');
+  await post('acquire-once', { key, fingerprint: 'a' }, 'done');
+  const spent = await post('throttle', { key, rate: 1, perMs: HOUR_MS }, 'spent');
+  await post('throttle', { key, rate: 1, perMs: HOUR_MS, waitMs: 0 }, 'timeout');
+  await post('settle', { ...spent, actual: 2 }, 'settled');
+  await post('set-limit', { key, limit: 0, forMs: HOUR_MS, reason: 'incident' }, 'ok');
+  await post('forget', { key }, 'forgotten');
+});

@@ -25,7 +25,8 @@ export async function runSeed(seed: number, traced = false): Promise<Run> {
   const { timeline } = world;
   const run: Run = { seed, tally: timeline.tally, trace: timeline.lines };
   const { log } = console;
-  console.log = (line) => timeline.note?.('log', line);
+  // A line's time is the real one, which would differ between two runs of a seed.
+  console.log = (line) => timeline.note?.('log', line.replace(/"time":".*?",/, ''));
   process.on('unhandledRejection', timeline.crash);
   try {
     await play(world);

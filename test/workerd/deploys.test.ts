@@ -185,11 +185,11 @@ test.for(['its own frame', 'another call'])(
   async (waker) => {
     const lock = deployed(KEPT);
     const socket = await lock.openWith(KEPT);
-    await lock.rewrite(() => ({ format: 3 }));
+    await lock.rewrite(() => ({ format: 4 }));
     await lock.evict();
     if (waker === 'another call') await lock.status();
     else socket.sendRaw({ op: 'acquire-for-me', ref: 1 });
-    expect(await socket.closed).toMatchObject({ code: 1012, reason: expect.stringContaining('format 3') });
+    expect(await socket.closed).toMatchObject({ code: 1012, reason: expect.stringContaining('format 4') });
     expect(await lock.post('acquire-for-me', { waitMs: 0 })).toMatchObject({ status: 'locked' });
   },
 );

@@ -123,9 +123,9 @@ test('rows of format 1 still open, with their holder and their last fence', asyn
 
 test('a newer format is refused by name, and left as it is', async () => {
   const lock = keyObject();
-  const rows = { ...FORMAT_1, 'slot:2': { format: 2, anything: 'else' } };
+  const rows = { ...FORMAT_1, 'slot:2': { format: 3, anything: 'else' } };
   await plant(lock, rows);
-  const refusal = { status: 'unavailable', message: expect.stringMatching(/format 2.*newer release/) };
+  const refusal = { status: 'unavailable', message: expect.stringMatching(/format 3.*newer release/) };
   expect(await lock.post('acquire-for-me')).toEqual(refusal);
   expect(await lock.post('force-release')).toEqual(refusal);
   expect((await lock.join()).reply).toEqual({ ref: 1, ...refusal });

@@ -22,25 +22,33 @@ const listOf = (always: JsonSchema, sometimes?: JsonSchema) => ({
 });
 const reply = (status: string, always: JsonSchema = {}, sometimes: JsonSchema = {}) =>
   object({ status: { const: status }, ...always }, sometimes);
-const held = (status: string) => reply(status, { ...lease, ...validity });
+const held = (status: string) => reply(status, { ...lease, ...validity }, { attempt: whole });
 const heldAll = (status: string) => reply(status, { leases: listOf(lease), ...validity });
 
-const report = reply('ok', {
-  key: schemaOf(key),
-  holders: listOf({
-    owner,
-    fence: schemaOf(fence),
-    weight: whole,
-    limit: wholeOrNull,
-    heldMs: whole,
-    expiresInMs: whole,
-  }),
-  waiting: whole,
-  waiters: listOf(
-    { owner, mode: { enum: ['me', 'any'] }, weight: whole, waitedMs: whole },
-    { limit: wholeOrNull },
-  ),
-});
+const report = reply(
+  'ok',
+  {
+    key: schemaOf(key),
+    holders: listOf({
+      owner,
+      fence: schemaOf(fence),
+      weight: whole,
+      limit: wholeOrNull,
+      heldMs: whole,
+      expiresInMs: whole,
+    }),
+    waiting: whole,
+    waiters: listOf(
+      { owner, mode: { enum: ['me', 'any', 'once', 'rate'] }, weight: whole, waitedMs: whole },
+      { limit: wholeOrNull },
+    ),
+  },
+  {
+    once: object({ attempts: whole, expiresInMs: whole }, { succeededAgoMs: whole }),
+    cap: object({ limit: whole, expiresInMs: wholeOrNull, reason: { type: ['string', 'null'] } }),
+    rate: object({ spent: whole, perMs: whole }),
+  },
+);
 
 const busyKey = object(
   { key: schemaOf(key), holding: whole, waiting: whole, owner, heldMs: whole, waitedMs: whole },
@@ -50,7 +58,7 @@ const busyKeys = reply('ok', { keys: { type: 'array', items: busyKey }, full: { 
 
 const failure = object(
   { status: { enum: Object.keys(HTTP_CODES) }, message: { type: 'string' } },
-  { reason: { enum: ['expired', 'forced'] } },
+  { reason: { enum: ['expired', 'forced'] }, retryAfterMs: whole },
 );
 
 interface Route {
@@ -71,6 +79,25 @@ const routes: Record<string, Route> = {
     body: bodies.acquire,
     reply: { anyOf: [held('locked'), reply('done', { key: schemaOf(key) }, { value: {} })] },
   },
+  '/v1/acquire-once': {
+    summary: 'Wait for a lease to attempt work that must succeed once, or get its remembered result',
+    body: bodies.acquireOnce,
+    reply: {
+      anyOf: [held('locked'), reply('done', { key: schemaOf(key) }, { value: {}, omitted: { const: true } })],
+    },
+  },
+  '/v1/throttle': {
+    summary: 'Wait until a cost may be spent within a rate; a timeout has Retry-After',
+    body: bodies.throttle,
+    reply: reply('spent', {
+      key: schemaOf(key),
+      id: schemaOf(id),
+      atMs: { type: 'number' },
+      cost: whole,
+      perMs: whole,
+    }),
+  },
+  '/v1/settle': { summary: 'Correct the cost of a spend', body: bodies.settle, reply: reply('settled') },
   '/v1/acquire-all': { summary: 'Take every key or none', body: bodies.acquireAll, reply: heldAll('locked') },
   '/v1/renew': {
     summary: 'Extend a lease, named by key and id, or several leases',
@@ -92,6 +119,16 @@ const routes: Record<string, Route> = {
     summary: 'End the lease with this fence, or every lease of the key',
     body: bodies.forceRelease,
     reply: reply('released', { count: whole }),
+  },
+  '/v1/forget': {
+    summary: "Forget a key's remembered success",
+    body: bodies.forget,
+    reply: reply('forgotten', { count: whole }),
+  },
+  '/v1/set-limit': {
+    summary: "Cap a key's limit and rate, or lift the cap",
+    body: bodies.setLimit,
+    reply: report,
   },
   '/v1/status': { summary: 'Show the holders and waiters of a key', query: bodies.keyQuery, reply: report },
   '/v1/keys': {

@@ -3,8 +3,15 @@ import { newId, type Runtime } from '../../leasing/runtime.ts';
 import { orderKeys } from '../../protocol/key-list.ts';
 import { DEFAULT_WAIT_MS } from '../../protocol/limits.ts';
 import { LockError } from '../../protocol/lock-error.ts';
-import { type Failure, HTTP_CODES, isFailure, type KeyRequest, withKey } from '../../protocol/messages.ts';
-import { bodies, targetsOf, toAcquire, toRelease } from '../../protocol/requests.ts';
+import {
+  type AdminRequest,
+  type Failure,
+  HTTP_CODES,
+  isFailure,
+  type KeyRequest,
+  withKey,
+} from '../../protocol/messages.ts';
+import { bodies, targetsOf, toAcquire, toRelease, toSettle, toThrottle } from '../../protocol/requests.ts';
 import { quote } from '../../protocol/text.ts';
 import { VERSION } from '../../protocol/version.ts';
 import { HUNG_UP } from '../key/key-server.ts';
@@ -38,6 +45,8 @@ type Call = Context<Routing>;
 function respond(reply: { status: string }): Response {
   const headers: Record<string, string> = { 'cache-control': 'no-store' };
   if (reply.status === 'unauthorized') headers['www-authenticate'] = 'Bearer';
+  const retryAfterMs = isFailure(reply) && reply.retryAfterMs;
+  if (retryAfterMs) headers['retry-after'] = String(Math.ceil(retryAfterMs / 1000));
   return Response.json(reply, { status: isFailure(reply) ? HTTP_CODES[reply.status] : 200, headers });
 }
 
@@ -61,6 +70,19 @@ function stubsFor(c: Call, keys: string[]): Keys {
 async function callKey(c: Call, key: string, request: KeyRequest, signal?: AbortSignal): Promise<Response> {
   checkHeadStart(c.get('rights'), request);
   return respond(withKey(await stubsFor(c, [key]).call(key, request, signal), key));
+}
+
+const DEEDS = { 'force-release': 'force a release', forget: 'forget an outcome', 'set-limit': 'set a cap' };
+
+/** Logs who asked and why. A failure is logged too, since the request may have taken effect. */
+async function callAsAdmin(c: Call, key: string, request: AdminRequest): Promise<Response> {
+  const rights = c.get('rights');
+  checkAdmin(rights, DEEDS[request.op]);
+  const reply = await stubsFor(c, [key]).call(key, request);
+  const { op, reason = null, ...details } = request;
+  const { status, count } = reply as { status: string; count?: number };
+  log({ event: op, key, subject: rights.subject ?? null, reason, ...details, status, count });
+  return respond(withKey(reply, key));
 }
 
 async function callLeases(
@@ -132,6 +154,23 @@ export function createRouter(runtime: Runtime, backing: Backing = durableObjects
     });
   }
 
+  router.post('/v1/acquire-once', async (c) => {
+    const { key, ...fields } = await readBody(c.req.raw, bodies.acquireOnce);
+    const request = toAcquire('acquire-once', fields, () => newId(runtime));
+    return callKey(c, key, request, c.req.raw.signal);
+  });
+
+  router.post('/v1/throttle', async (c) => {
+    const { key, ...fields } = await readBody(c.req.raw, bodies.throttle);
+    const request = toThrottle(fields, () => newId(runtime));
+    return callKey(c, key, request, c.req.raw.signal);
+  });
+
+  router.post('/v1/settle', async (c) => {
+    const body = await readBody(c.req.raw, bodies.settle);
+    return callKey(c, body.key, toSettle(body));
+  });
+
   router.post('/v1/acquire-all', async (c) => {
     const { keys, limit, weight, shared, ...terms } = await readBody(c.req.raw, bodies.acquireAll);
     checkHeadStart(c.get('rights'), terms);
@@ -165,9 +204,18 @@ export function createRouter(runtime: Runtime, backing: Backing = durableObjects
   });
 
   router.post('/v1/force-release', async (c) => {
-    const { key, fence } = await readBody(c.req.raw, bodies.forceRelease);
-    checkAdmin(c.get('rights'), 'force a release');
-    return callKey(c, key, { op: 'force-release', fence });
+    const { key, ...fields } = await readBody(c.req.raw, bodies.forceRelease);
+    return callAsAdmin(c, key, { op: 'force-release', ...fields });
+  });
+
+  router.post('/v1/forget', async (c) => {
+    const { key, ...fields } = await readBody(c.req.raw, bodies.forget);
+    return callAsAdmin(c, key, { op: 'forget', ...fields });
+  });
+
+  router.post('/v1/set-limit', async (c) => {
+    const { key, limit = null, ...fields } = await readBody(c.req.raw, bodies.setLimit);
+    return callAsAdmin(c, key, { op: 'set-limit', limit, ...fields });
   });
 
   router.get('/v1/status', (c) => callKey(c, readQuery(c.req.raw, bodies.keyQuery).key, { op: 'status' }));

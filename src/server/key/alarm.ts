@@ -20,8 +20,8 @@ interface Reasons {
  * Whether the key's only holder has just been granted, over HTTP. Nobody waits for its end and it has no socket to
  * hear of it on, and whoever comes next settles the deadline first. So only a watch needs an alarm at its end.
  */
-function isLoneNewGrant({ holders, queue }: KeyState, nowMs: number): boolean {
-  if (holders.size !== 1 || queue.size > 0) return false;
+function isLoneNewGrant({ holders, waiting }: KeyState, nowMs: number): boolean {
+  if (holders.size !== 1 || waiting > 0) return false;
   const [holder] = holders.values();
   return holder?.socket === null && holder.grantedAtMs === nowMs;
 }

@@ -1,4 +1,5 @@
 import type { Holder, StoredKey } from '../../core/key-state.ts';
+import type { Records } from '../../core/records.ts';
 import type { Change } from '../../core/turn.ts';
 
 /** The part of a Durable Object's synchronous storage that the table uses. */
@@ -10,6 +11,8 @@ export interface Rows {
 }
 
 const FORMAT = 1;
+/** Only a row with records has this format, so a release that knows none can still open every other key. */
+const FORMAT_WITH_RECORDS = 2;
 
 /**
  * Every row stands alone, with the format and the key's last fence, so that one write is enough for a
@@ -22,6 +25,8 @@ interface Row {
   lastFence: number;
   usedAtMs: number;
   holder: Holder | null;
+  /** The key's records are those of the row with the highest serial, so they cost no write of their own. */
+  records?: Records;
 }
 
 /** A key's holders, one to a numbered slot. A freed slot is overwritten, never deleted. */
@@ -37,9 +42,10 @@ export class HolderTable {
     const holders: Holder[] = [];
     this.stored = { lastFence: 0, usedAtMs: 0, holders };
     for (const [slot, row] of rows.list() as Iterable<[string, Row]>) {
-      if (row.format !== FORMAT) throw new UnknownFormat(row.format);
+      if (row.format !== FORMAT && row.format !== FORMAT_WITH_RECORDS) throw new UnknownFormat(row.format);
       this.stored.lastFence = Math.max(this.stored.lastFence, row.lastFence);
       this.stored.usedAtMs = Math.max(this.stored.usedAtMs, row.usedAtMs);
+      if (row.serial > this.#serial) this.stored.records = row.records;
       this.#serial = Math.max(this.#serial, row.serial);
       if (row.holder) {
         holders.push(row.holder);
@@ -57,7 +63,11 @@ export class HolderTable {
   }
 
   /** If it throws, this table no longer matches the storage and must be dropped. */
-  write(changes: Change<Holder>[], { lastFence, usedAtMs }: Pick<StoredKey, 'lastFence' | 'usedAtMs'>): void {
+  write(
+    changes: Change<Holder>[],
+    { lastFence, usedAtMs, records }: Pick<StoredKey, 'lastFence' | 'usedAtMs' | 'records'>,
+    recordsChanged = false,
+  ): void {
     const dirty = new Map<string, Holder | null>();
     for (const { kind, item } of changes) {
       // The slot freed last is taken first, which makes a hand-over one write.
@@ -69,15 +79,16 @@ export class HolderTable {
         this.#freeSlots.push(slot);
       }
     }
+    if (recordsChanged && dirty.size === 0) {
+      if (this.#freeSlots.length === 0) this.#freeSlots.push(`slot:${this.#slotCount}`);
+      dirty.set(this.#freeSlots.at(-1) as string, null);
+    }
+    const lastSerial = this.#serial + dirty.size;
     const putAll = () => {
       for (const [slot, holder] of dirty) {
-        this.#rows.put(slot, {
-          format: FORMAT,
-          serial: ++this.#serial,
-          lastFence,
-          usedAtMs,
-          holder,
-        } satisfies Row);
+        const row: Row = { format: FORMAT, serial: ++this.#serial, lastFence, usedAtMs, holder };
+        const hasRecords = records && row.serial === lastSerial;
+        this.#rows.put(slot, hasRecords ? { ...row, format: FORMAT_WITH_RECORDS, records } : row);
       }
     };
     if (dirty.size > 1) this.#rows.transaction(putAll);
@@ -88,7 +99,7 @@ export class HolderTable {
 export class UnknownFormat extends Error {
   constructor(format: unknown) {
     super(
-      `This key is stored in format ${format}, and this Herdlock reads format ${FORMAT}. Deploy the newer release.`,
+      `This key is stored in format ${format}, and this Herdlock reads up to format ${FORMAT_WITH_RECORDS}. Deploy the newer release.`,
     );
   }
 }

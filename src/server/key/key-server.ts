@@ -18,6 +18,7 @@ import {
   type SocketHost,
   sendFrame,
 } from './key-sockets.ts';
+import { RateTimer } from './rate-timer.ts';
 import { Recalls, recallFor } from './recalls.ts';
 import { StatusFeed } from './status-feed.ts';
 
@@ -38,6 +39,8 @@ export interface KeyHost {
   openStorage(): KeyStorage;
   sockets: SocketHost;
   setAlarm(atMs: number): void;
+  /** Set by a host that steps each key at its exact `wakeAtMs` by itself. */
+  readonly wakesOnTime?: boolean;
   /** Deletes all storage, the alarm too. */
   erase(): void;
   log(line: Record<string, unknown>): void;
@@ -74,6 +77,7 @@ export class KeyServer {
   readonly #calls = new Map<number, { resolve(reply: Reply): void; untilMs?: number }>();
   readonly #feed: StatusFeed;
   readonly #recalls: Recalls;
+  #rateTimer: RateTimer | undefined;
   #lastCall = 0;
   #alarmAtMs: number | null;
   #loaded: Loaded | undefined;
@@ -245,9 +249,14 @@ export class KeyServer {
       isLive: (to) => this.#isLive(to, nowMs),
       maxIdsPerSocket: MAX_IDS_PER_SOCKET,
     });
-    table.write(effects.holders, state);
+    // A key that only throttles is in use too, and must not be erased between its periods.
+    if (effects.recordsChanged) state.usedAtMs = nowMs;
+    table.write(effects.holders, state, effects.recordsChanged);
     sockets.keep(effects.waiters);
     const reportAtMs = this.#host.watcher?.stepped(state, effects, nowMs) ?? Infinity;
+    if (state.rateQueue.size > 0 && !this.#host.wakesOnTime)
+      this.#rateTimer ??= new RateTimer(this.#host, () => this.tick());
+    const deadlineMs = this.#rateTimer?.stepped(state, nowMs) ?? effects.wakeAtMs;
 
     // An alarm takes up storage too, so one that finds no rows still erases.
     const forgetAtMs = table.isEmpty && !mayErase ? null : state.forgetAtMs;
@@ -257,7 +266,7 @@ export class KeyServer {
     } else {
       const { atMs, latestMs } = alarmFor(
         state,
-        { deadlineMs: effects.wakeAtMs, forgetAtMs, reportAtMs, isWatched: sockets.watches.size > 0 },
+        { deadlineMs, forgetAtMs, reportAtMs, isWatched: sockets.watches.size > 0 },
         nowMs,
       );
       this.#wakeBy(atMs, latestMs);

@@ -4,6 +4,7 @@ import { MAX_SILENCE_MS } from '../../protocol/limits.ts';
 import { type Failure, type Message, withKey } from '../../protocol/messages.ts';
 import type { SocketRights } from '../token.ts';
 import { type Admission, admit, standingOf } from './admission.ts';
+import { FORMAT_WITH_NEW_MODES, hasNewMode, packWaiter, unpackWaiter } from './stored-attachment.ts';
 
 /** The part of a hibernatable WebSocket that the object uses. */
 export interface ServerSocket {
@@ -92,6 +93,12 @@ export class KeySockets {
     let attachment = this.#attachments.get(socket);
     if (!attachment) {
       attachment = socket.deserializeAttachment() as Attachment;
+      if (attachment.format === FORMAT_WITH_NEW_MODES)
+        attachment = {
+          ...attachment,
+          format: ATTACHMENT_FORMAT,
+          waiters: attachment.waiters.map(unpackWaiter),
+        };
       this.#attachments.set(socket, attachment);
       this.#byName.set(attachment.name, socket);
       if (attachment.isWatch) this.watches.add(attachment.name);
@@ -117,7 +124,7 @@ export class KeySockets {
     }
     if (this.closeIfUnchecked(attachment.name, nowMs)) return false;
     attachment.heardAtMs = nowMs;
-    if (attachment.waiters.length > 0) socket.serializeAttachment(attachment);
+    if (attachment.waiters.length > 0) this.#save(socket);
     return true;
   }
 
@@ -132,7 +139,8 @@ export class KeySockets {
 
   startWatch(name: string): void {
     const socket = this.#byName.get(name) as ServerSocket;
-    socket.serializeAttachment(Object.assign(this.attachmentOf(socket), { isWatch: true }));
+    this.attachmentOf(socket).isWatch = true;
+    this.#save(socket);
     this.watches.add(name);
   }
 
@@ -168,7 +176,19 @@ export class KeySockets {
       if (kind === 'put') attachment.waiters.push(item);
       dirty.add(socket);
     }
-    for (const socket of dirty) socket.serializeAttachment(this.attachmentOf(socket));
+    for (const socket of dirty) this.#save(socket);
+  }
+
+  #save(socket: ServerSocket): void {
+    const attachment = this.attachmentOf(socket);
+    const { waiters } = attachment;
+    // A table's link is its own attachment, and is never stored.
+    if (Object.is(attachment, socket)) return;
+    socket.serializeAttachment(
+      waiters.some(hasNewMode)
+        ? { ...attachment, format: FORMAT_WITH_NEW_MODES, waiters: waiters.map(packWaiter) }
+        : attachment,
+    );
   }
 
   send({ socket: name, ref, message }: Send): void {

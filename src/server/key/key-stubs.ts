@@ -20,9 +20,9 @@ interface Retries {
 
 /** An object that moves is out of reach for some seconds, so this is as many retries as the platform allows. */
 const REPEATABLE: Retries = { maxRetries: 10, attempts: 2 };
-/** A repeated wait would outlast its deadline. */
+/** A repeated wait would outlast its deadline, and a restarted object would not know a repeated `settle`. */
 const AT_MOST_ONCE: Retries = { ...REPEATABLE, attempts: 1 };
-/** A forced release that came late could hit the next holder, or follow the caller's own second try. */
+/** An operator's request that came late could hit the next holder or success, or follow the caller's own second try. */
 const NOW_OR_NEVER: Retries = { maxRetries: 0, attempts: 1 };
 
 /** Tells the object when the caller's token expires, since a wait or a socket may outlast it. */
@@ -97,6 +97,6 @@ export class KeyStubs extends Keys {
 }
 
 function retriesFor(request: KeyRequest): Retries {
-  if (request.op === 'force-release') return NOW_OR_NEVER;
-  return mayWait(request) ? AT_MOST_ONCE : REPEATABLE;
+  if (['force-release', 'forget', 'set-limit'].includes(request.op)) return NOW_OR_NEVER;
+  return mayWait(request) || request.op === 'settle' ? AT_MOST_ONCE : REPEATABLE;
 }

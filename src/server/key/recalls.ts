@@ -26,9 +26,9 @@ export function recallFor(
 ): Recall | undefined {
   if (!keeper?.socket || keeper.expiresAtMs <= nowMs) return undefined;
   const { id, socket } = keeper;
-  if (request.op === 'status' || request.op === 'force-release') return { id, socket, stop: true };
+  if (['status', 'force-release', 'set-limit'].includes(request.op)) return { id, socket, stop: true };
   const mayBeFree = keeper.delegation?.isKept && queue.size === 0;
-  if (!mayBeFree || !isAcquire(request) || request.id === id) return undefined;
+  if (!mayBeFree || !isAcquire(request) || request.op === 'throttle' || request.id === id) return undefined;
   const canWait = (request.waitMs ?? DEFAULT_WAIT_MS) >= RECALL_MS && request.maxQueue !== 0;
   return canWait ? undefined : { id, socket, stop: false };
 }

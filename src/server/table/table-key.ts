@@ -96,6 +96,8 @@ export class ActiveKey implements KeyHost, KeyWatcher, SocketHost {
   }
 
   // A timer costs the table no write, so it wakes each key at its exact deadline, and drops an idle one at once.
+  readonly wakesOnTime = true;
+
   setAlarm(): void {}
 
   erase(): void {}
