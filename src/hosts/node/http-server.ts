@@ -1,5 +1,6 @@
 import { createServer, IncomingMessage, type Server, ServerResponse } from 'node:http';
 import { getRequestListener } from '@hono/node-server';
+import { log } from '../../server/log.ts';
 import type { NodeEnv } from './backing.ts';
 import { limitConnections } from './connection-limit.ts';
 import { acceptSocket, SOCKETS_HEADER } from './sockets.ts';
@@ -51,6 +52,8 @@ export function createHttpServer(
     listen,
   );
   const refuseIfOverLimit = limitConnections(server as Server);
+  // A connection that cannot be accepted, for want of a descriptor, must not end the service.
+  server.on('listening', () => server.on('error', (error) => log({ event: 'error', error: String(error) })));
   // A handshake goes through the router like any request, so that a refusal has the same body.
   server.on('upgrade', (request, _socket, head) => {
     const { socket } = request;

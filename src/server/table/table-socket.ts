@@ -64,7 +64,7 @@ export abstract class TableSocket implements Carrier {
   reset(): void {
     this.links.clear();
     this.closed();
-    this.#raw.close(SERVICE_RESTART, 'The service cannot use its storage. Connect again.');
+    this.#raw.close(SERVICE_RESTART, 'The service is stopping, or cannot use its storage. Connect again.');
   }
 
   protected queue(message: string): void {
