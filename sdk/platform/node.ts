@@ -2,6 +2,7 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { hostname } from 'node:os';
 import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
 import { USER_AGENT } from '../../src/protocol/version.ts';
+import { allKeys } from './node/all-keys.ts';
 import { keepAlive } from './node/keep-alive.ts';
 import { pool } from './node/pool.ts';
 import { ownsConnections } from './node/proxies.ts';
@@ -37,6 +38,7 @@ export const platform: Platform = {
   fetch: (url, init) => fetch(url, init),
   pool: () => (ownsConnections() ? pool : undefined),
   openSocket,
+  allKeys,
   userAgent: USER_AGENT,
   defaultOwner: defaultOwner(),
   asyncStorage: () => AsyncLocalStorage,

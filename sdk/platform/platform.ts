@@ -1,4 +1,5 @@
-import type { Runtime, Signal } from '../../src/leasing/runtime.ts';
+import type { Connector } from '../../src/leasing/connector.ts';
+import type { Clock, Runtime, Signal } from '../../src/leasing/runtime.ts';
 
 export type Fetch = (url: string, init: RequestInit) => Promise<Response>;
 
@@ -11,7 +12,7 @@ export interface HttpRequest {
 export interface HttpResponse {
   status: number;
   text: string;
-  retryAfter: string | null | undefined;
+  header(name: string): string | null | undefined;
 }
 
 /** It follows no redirect, and drops its connection if the signal aborts. */
@@ -39,6 +40,23 @@ export interface RawSocket {
 /** `url` is `http:` or `https:`. No event comes before it returns, and the socket keeps no process alive. */
 export type OpenSocket = (url: string, token: string, events: SocketEvents) => RawSocket;
 
+export interface TextEvents {
+  onText(text: string): void;
+  onPong(): void;
+  onClose(): void;
+}
+
+/** A socket that already has its token, and keeps what is written to it until its handshake is over. */
+export interface TextSocket {
+  readonly longestWaitMs: number;
+  readonly isStale: boolean;
+  write(text: string): void;
+  ping(): void;
+  close(): void;
+}
+
+export type OpenTextSocket = (events: TextEvents) => TextSocket;
+
 /** The part of `AsyncLocalStorage` that every runtime with one has. */
 export interface AsyncStorage<Store> {
   getStore(): Store | undefined;
@@ -57,6 +75,8 @@ export interface Platform extends Runtime {
   omitsCacheOption?(init: RequestInit): boolean;
   /** An `OpenSocket` that may use the client's `fetch` first. Absent where sockets are opened through `fetch`. */
   openSocket?: (url: string, token: string, events: SocketEvents, fetch: Fetch) => RawSocket;
+  /** Makes a connector of one socket for all keys, where the runtime can have one. */
+  allKeys?(open: OpenTextSocket, clock: Clock, quietMs: number): Connector;
   /** Absent in browsers, where the header would cost a CORS preflight. */
   userAgent?: string;
   defaultOwner?: string;

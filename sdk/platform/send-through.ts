@@ -12,7 +12,7 @@ export function sendThrough(fetch: Fetch): SendHttp {
       return {
         status: response.status,
         text: await response.text(),
-        retryAfter: response.headers?.get('retry-after'),
+        header: (name) => response.headers?.get(name),
       };
     } finally {
       unlisten();

@@ -104,7 +104,7 @@ export class Acquisition implements Sender, LinkUser, Routed {
 
   ownLink(): KeyLink {
     if (!this.#ownLink) {
-      this.#ownLink = new KeyLink(this.client, this.context.connector, false);
+      this.#ownLink = new KeyLink(this.client, this.context.connector, 'own');
       this.#ownLink.join(this);
     }
     return this.#ownLink;

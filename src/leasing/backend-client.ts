@@ -42,10 +42,10 @@ export interface BackendSettings {
     /** How long it may fail or say nothing before it is down. */
     timeoutMs: number;
     /** The most acquires that may be unanswered. */
-    maxUnanswered: number;
+    maxUnanswered(): number;
   };
   /** For the service, whose lasting connections are kept within a budget. */
-  sockets?: Pick<SocketSource, 'connector' | 'isPreferred'>;
+  sockets?: Pick<SocketSource, 'connector' | 'shared' | 'isPreferred'>;
   keeperFor?: KeeperFor | undefined;
 }
 
@@ -125,6 +125,7 @@ export class BackendClient implements Locker, KeyClients {
     this.#sweeper.cancel();
     this.#shared?.liveness.close();
     this.#shared?.renewer.close();
+    this.#socketSource?.shared()?.close?.();
     await this.#settings.connector.close?.();
   }
 

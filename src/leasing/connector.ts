@@ -22,6 +22,8 @@ export interface Link {
   readonly onlyReplies?: boolean;
   /** Set once it should carry no more requests, as when its token is getting old. */
   readonly isStale?: boolean;
+  /** Set if it is on a connection that has worked for other links. */
+  readonly isProven?: boolean;
   /** A time on the client's clock that is known to have passed before the key granted the acquire. */
   readonly grantedAfterMs?: number | undefined;
   /** `dueAtMs` comes with a renewal that nobody waits for, and is when the lease runs out. */

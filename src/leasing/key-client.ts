@@ -60,9 +60,9 @@ export class KeyClient implements AcquisitionOwner {
 
   closed(acquisition: Acquisition): void {
     this.#acquisitions.delete(acquisition);
-    // Where there are sockets, the key is remembered for a while, in case it is used again.
-    if (this.routes) this.routes.noteUse();
-    else if (this.#acquisitions.size === 0) this.#forget();
+    // Where a key may earn a socket of its own, it is remembered for a while.
+    if (this.routes && !this.routes.isStateless) this.routes.noteUse();
+    else if (this.#acquisitions.size === 0 && !this.#keeper) this.#forget();
   }
 
   check(isHeartbeat: boolean): boolean {

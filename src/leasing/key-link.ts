@@ -43,6 +43,9 @@ export interface LinkOwner {
   socketChanged?(socket: KeyLink, hasStalled?: boolean): void;
 }
 
+/** A link is one acquisition's own, a key's socket that several share, or one acquisition's part of the socket for all keys. */
+export type LinkKind = 'own' | 'key socket' | 'shared socket';
+
 /**
  * The client's end of one link: who uses it, and which requests are unanswered on it.
  *
@@ -53,23 +56,31 @@ export class KeyLink implements LinkEvents {
   readonly wire: Link;
   readonly isSocket: boolean;
   readonly users: LinkUser[] = [];
-  /** Until a socket has said something, a failure may mean that sockets do not work here at all. */
-  hasAnswered = false;
   isClosed = false;
   /** When it last brought a message, in listening time. A pong is none: the runtime sends it even for a stuck key. */
   heardAtMs = -Infinity;
   idleSinceMs = 0;
   readonly #owner: LinkOwner;
+  readonly #connector: Connector;
+  readonly #isReusable: boolean;
   readonly #copies: Copy[] = [];
   #lastRef = 0;
   #pingedAtMs: number | undefined;
+  #hasAnswered = false;
   #hasFailed = false;
   #isRetired = false;
 
-  constructor(owner: LinkOwner, connector: Connector, isSocket: boolean) {
+  constructor(owner: LinkOwner, connector: Connector, kind: LinkKind) {
     this.#owner = owner;
-    this.isSocket = isSocket;
+    this.isSocket = kind !== 'own';
+    this.#isReusable = kind === 'key socket';
+    this.#connector = connector;
     this.wire = connector.connect(owner.key, this);
+  }
+
+  /** Until a socket has said something, a failure may mean that sockets do not work here at all. */
+  get hasAnswered(): boolean {
+    return this.#hasAnswered || !!this.wire.isProven;
   }
 
   get isUsable(): boolean {
@@ -77,7 +88,7 @@ export class KeyLink implements LinkEvents {
   }
 
   get hasRoom(): boolean {
-    return !this.#isRetired && this.users.length < MAX_IDS_PER_SOCKET && this.isUsable;
+    return this.#isReusable && !this.#isRetired && this.users.length < MAX_IDS_PER_SOCKET && this.isUsable;
   }
 
   get hasGrace(): boolean {
@@ -89,7 +100,7 @@ export class KeyLink implements LinkEvents {
   }
 
   join(user: LinkUser): void {
-    if (this.users.push(user) === 1 && this.isSocket) this.#owner.context.sockets?.setIdle(this, false);
+    if (this.users.push(user) === 1 && this.#isReusable) this.#owner.context.sockets?.setIdle(this, false);
   }
 
   /** Unless the user's business is settled, the key may still count it against the link, which then takes no new users. */
@@ -98,7 +109,7 @@ export class KeyLink implements LinkEvents {
     this.users.splice(this.users.indexOf(user), 1);
     this.#isRetired ||= !isSettled;
     if (this.users.length > 0) this.#owner.socketChanged?.(this);
-    else if (this.isSocket && this.hasRoom && context.runtime.sharesIo) {
+    else if (this.hasRoom && context.runtime.sharesIo) {
       this.idleSinceMs = context.runtime.clock.nowMs();
       context.sockets?.setIdle(this, true);
       this.#owner.socketChanged?.(this);
@@ -149,6 +160,7 @@ export class KeyLink implements LinkEvents {
     this.#pingedAtMs = undefined;
     context.connector.refresh?.(key);
     if (this.isSocket) {
+      this.#connector.refresh?.(key);
       if (!this.hasAnswered) context.sockets?.tested('hung');
       this.giveUp();
     }
@@ -201,8 +213,8 @@ export class KeyLink implements LinkEvents {
   }
 
   #noteAnswer(): void {
-    if (this.isSocket && !this.hasAnswered) this.#owner.context.sockets?.tested('works');
-    this.hasAnswered = true;
+    if (this.isSocket && !this.#hasAnswered) this.#owner.context.sockets?.tested('works');
+    this.#hasAnswered = true;
   }
 }
 

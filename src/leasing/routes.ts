@@ -23,12 +23,14 @@ export interface Routed {
 /**
  * Chooses HTTP or a socket for each request to one key of the service. A key's first use goes over kept-alive HTTP,
  * which needs no handshake. A wait, a renewal, a grace or a key that repeats goes over a socket, which the key's
- * acquisitions share. Whenever no socket can be had, HTTP does.
+ * acquisitions share. Where the service offers one socket for all keys, everything goes on that. Whenever no socket can
+ * be had, HTTP does.
  */
 export class Routes implements LinkOwner {
   readonly key: string;
   readonly context: BackendContext;
   readonly #budget: SocketBudget;
+  /** The key's own sockets, and any other link that must be pinged. */
   #sockets: KeyLink[] = [];
   #overflow: Overflow | undefined;
   /** A first try over HTTP, and the later calls that must not overtake it on a socket. */
@@ -39,6 +41,11 @@ export class Routes implements LinkOwner {
     this.key = key;
     this.context = context;
     this.#budget = budget;
+  }
+
+  /** Whether the key's recent use has no bearing on how it is reached. */
+  get isStateless(): boolean {
+    return this.#sockets.length === 0 && !!this.#budget.source.shared();
   }
 
   /** Notes a use of the key, and returns whether the last was so recent that the key is worth a socket. */
@@ -60,8 +67,9 @@ export class Routes implements LinkOwner {
   choose(request: PendingRequest, user: Routed): Route | undefined {
     if (request instanceof PendingAcquire) return this.#chooseForAcquire(request, user);
     const { op } = request.message;
-    // A release needs no socket of its own.
-    const need = op === 'renew' ? (user.hasGrace ? 'required' : 'holder') : undefined;
+    // A release is worth no new connection.
+    const takesSocket = op === 'renew' || (op === 'release' && this.#budget.source.shared());
+    const need = takesSocket ? (user.hasGrace ? 'required' : 'holder') : undefined;
     return { link: this.#socketFor(request, user, need) ?? user.ownLink() };
   }
 
@@ -114,7 +122,7 @@ export class Routes implements LinkOwner {
 
     const waits = request.isBusy && request.mayWait;
     const waiterNeed = hasPlace ? 'required' : 'waiter';
-    const isWorthOne = user.repeats || isPreferred;
+    const isWorthOne = user.repeats || isPreferred || this.#budget.source.shared();
     const need = user.hasGrace ? 'required' : waits ? waiterNeed : isWorthOne ? 'holder' : undefined;
     const socket = this.#socketFor(request, user, need);
     if (!socket && !request.willWait) {
@@ -144,9 +152,10 @@ export class Routes implements LinkOwner {
     if (open) return user.join(open);
     const { connector } = this.#budget.source;
     if (!connector || this.#budget.opensAtMs(need) > this.context.runtime.clock.nowMs()) return undefined;
-    const socket = new KeyLink(this, connector, true);
-    this.#sockets.push(socket);
-    this.#budget.add(socket);
+    const shared = this.#budget.source.shared();
+    const socket = new KeyLink(this, shared ?? connector, shared ? 'shared socket' : 'key socket');
+    if (!shared) this.#budget.add(socket);
+    if (!shared || user.hasGrace) this.#sockets.push(socket);
     return user.join(socket);
   }
 }

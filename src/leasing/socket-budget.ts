@@ -22,6 +22,8 @@ export interface Counted {
 export interface SocketSource {
   /** Absent if the user wants no sockets. */
   connector: Connector | undefined;
+  /** Returns the way to one socket for all keys, while the service offers it. Its links cost nothing. */
+  shared(): Connector | undefined;
   /** Whether even a key's first use takes a socket. */
   isPreferred: boolean;
   /** How many new sockets have failed in a row. It is `Infinity` if one hung, which is slow to find out. */
@@ -52,7 +54,7 @@ export class SocketBudget {
   /** When a new socket may next be opened. It is `Infinity` if the budget has none. */
   opensAtMs(need: Need): number {
     const { connector, failures, restUntilMs } = this.source;
-    if (!connector || !(this.#hasRoom(need) || need === 'required')) return Infinity;
+    if (!connector || !(this.source.shared() || this.#hasRoom(need) || need === 'required')) return Infinity;
     // A socket that is refused costs little, so those who need one go on trying.
     return need === 'holder' || failures === Infinity ? restUntilMs : -Infinity;
   }

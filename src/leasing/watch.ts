@@ -60,9 +60,10 @@ async function listen(
   signal: Signal,
   listener: ReportListener,
 ): Promise<Failure | undefined> {
-  const source = sockets?.source.connector ?? connector;
+  const shared = sockets?.source.shared();
+  const source = shared ?? sockets?.source.connector ?? connector;
   // A watch can poll, so like a holder it leaves room for the waiters.
-  const unreserve = source.watch && sockets?.reserve('holder');
+  const unreserve = source.watch && (shared ? () => {} : sockets?.reserve('holder'));
   if (!source.watch || (sockets && !unreserve)) return undefined;
 
   const over = new Abort();
@@ -83,9 +84,10 @@ async function listen(
   liveness.expect({
     check(isHeartbeat) {
       if (over.aborted) return false;
-      if (dueSinceMs !== undefined && (liveness.isLost(dueSinceMs) || liveness.isSilent(dueSinceMs)))
+      if (dueSinceMs !== undefined && (liveness.isLost(dueSinceMs) || liveness.isSilent(dueSinceMs))) {
+        source.refresh?.(key);
         over.abort();
-      else if (dueSinceMs === undefined && isHeartbeat) {
+      } else if (dueSinceMs === undefined && isHeartbeat) {
         dueSinceMs = liveness.nowMs();
         link.ping?.();
       }

@@ -43,14 +43,14 @@ export class Window {
   readonly #holders = new Lane();
   readonly #timeoutMs: number;
   /** The most that the bound can grow to. */
-  most: number;
+  readonly #most: () => number;
   #limit = FIRST_LIMIT;
   #quickestMs = Infinity;
   #usedAtMs = 0;
   #isAdmitting = false;
 
-  constructor(most: number, timeoutMs: number) {
-    this.most = most;
+  constructor(most: () => number, timeoutMs: number) {
+    this.#most = most;
     this.#timeoutMs = timeoutMs;
   }
 
@@ -70,7 +70,7 @@ export class Window {
       this.#quickestMs = Math.min(this.#quickestMs, replyMs);
       if (replyMs > this.#quickestMs + this.#timeoutMs / 4)
         this.#limit = Math.max(SMALLEST_LIMIT, this.#limit - 0.5);
-      else if (this.#calls.hasBacklog) this.#limit = Math.min(this.most, this.#limit + 1);
+      else if (this.#calls.hasBacklog) this.#limit = Math.min(this.#most(), this.#limit + 1);
     }
     this.#admit();
   }
@@ -83,7 +83,7 @@ export class Window {
     // A request may leave while it is being transmitted, and a long backlog must not nest.
     if (this.#isAdmitting) return;
     this.#isAdmitting = true;
-    while (this.#admitOne(this.#holders, this.most) || this.#admitOne(this.#calls, this.#limit));
+    while (this.#admitOne(this.#holders, this.#most()) || this.#admitOne(this.#calls, this.#limit));
     this.#isAdmitting = false;
   }
 

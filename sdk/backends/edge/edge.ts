@@ -1,14 +1,17 @@
 import { BackendClient } from '../../../src/leasing/backend-client.ts';
 import { milliseconds, text } from '../../../src/protocol/fields.ts';
+import { MAX_BATCH_MESSAGES } from '../../../src/protocol/limits.ts';
 import { LockError } from '../../../src/protocol/lock-error.ts';
 import { field, isRecord, oneOf, optional, record } from '../../../src/protocol/schema.ts';
-import type { Fetch, OpenSocket, SendHttp } from '../../platform/platform.ts';
+import type { Fetch, OpenSocket, OpenTextSocket, SendHttp } from '../../platform/platform.ts';
 import { sendThrough } from '../../platform/send-through.ts';
 import { uncached } from '../../platform/uncached.ts';
 import { type Backend, defineBackend } from '../backend.ts';
 import { socketsThrough } from './fetch-socket.ts';
+import type { Endpoint } from './http-api.ts';
 import { httpConnector } from './http-connector.ts';
 import { socketConnector } from './socket-connector.ts';
+import { TokenSocket } from './token-socket.ts';
 import { type TokenFunction, Tokens, tokenField } from './tokens.ts';
 
 const DEFAULT_TIMEOUT_MS = 2000;
@@ -83,14 +86,22 @@ export function edge(options: EdgeOptions): Backend {
       const openSocket: OpenSocket = direct
         ? (to, token, events) => direct(to, token, events, fetch)
         : socketsThrough(fetch, host.userAgent);
-      const endpoint = { host, url, send, tokens: new Tokens(host, timeoutMs, token) };
+      const endpoint: Endpoint = { host, url, send, tokens: new Tokens(host, timeoutMs, token) };
       const sockets = transport === 'http' ? undefined : socketConnector(endpoint, openSocket);
+      const openForAll: OpenTextSocket = (events) =>
+        new TokenSocket(endpoint.tokens, openSocket, `${url}/v1/socket`, events);
+      const allKeys = sockets && direct ? host.allKeys?.(openForAll, host.clock, timeoutMs / 8) : undefined;
+      const shared = () => (endpoint.offersAllKeys ? allKeys : undefined);
       return new BackendClient(
         {
           scope: 'global',
           connector: httpConnector(endpoint, () => pool()?.dropIdle(url)),
-          sockets: { connector: sockets, isPreferred: transport === 'websocket' },
-          remote: { name: url, timeoutMs, maxUnanswered: MAX_UNANSWERED },
+          sockets: { connector: sockets, shared, isPreferred: transport === 'websocket' },
+          remote: {
+            name: url,
+            timeoutMs,
+            maxUnanswered: () => (shared() ? MAX_BATCH_MESSAGES : MAX_UNANSWERED),
+          },
           keeperFor: sockets && keeperFor,
         },
         host,

@@ -15,6 +15,8 @@ export interface Endpoint {
   url: string;
   tokens: Tokens;
   send: SendHttp;
+  /** Whether the service's last reply offered one socket for all keys. */
+  offersAllKeys?: boolean;
 }
 
 /** Calls a route under `/v1`, with a `POST` if there is a body. It never rejects: a failure is a reply too. */
@@ -45,20 +47,22 @@ export function checkHealth(endpoint: Endpoint, signal: Signal): Promise<Reply> 
 }
 
 async function exchange(
-  { host, url, send }: Endpoint,
+  endpoint: Endpoint,
   path: string,
   request: HttpRequest,
   signal: Signal,
 ): Promise<Reply> {
+  const { host, url, send } = endpoint;
   if (host.userAgent) request.headers['user-agent'] = host.userAgent;
   try {
     // A request that was withdrawn while it waited for a token must not follow its own release.
     signal.throwIfAborted();
-    const { status, text, retryAfter } = await send(url + path, request, signal);
+    const { status, text, header } = await send(url + path, request, signal);
     const message = readMessage(text);
     const isOurs = message && status === (isFailure(message) ? HTTP_CODES[message.status] : 200);
+    if (isOurs) endpoint.offersAllKeys = header('herdlock-sockets') === 'all';
     const reply = isOurs ? (message as Reply) : unreachable(explain(url, status, text));
-    const pauseMs = isUnreachable(reply) ? retryAfterMs(retryAfter, host.clock.wallMs()) : 0;
+    const pauseMs = isUnreachable(reply) ? retryAfterMs(header('retry-after'), host.clock.wallMs()) : 0;
     return pauseMs > 0 ? Object.assign(reply, { retryAtMs: host.clock.nowMs() + pauseMs }) : reply;
   } catch (error) {
     const mistake = tlsMistakeIn(error);

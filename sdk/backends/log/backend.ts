@@ -64,7 +64,7 @@ export function storeBackend(kind: StoreKind, options: StoreOptions): Backend {
         {
           scope: kind.scope,
           connector: session,
-          remote: { name: label, timeoutMs, maxUnanswered: MAX_UNANSWERED },
+          remote: { name: label, timeoutMs, maxUnanswered: () => MAX_UNANSWERED },
         },
         host,
       );

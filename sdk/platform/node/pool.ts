@@ -25,7 +25,7 @@ export const pool: ConnectionPool = {
           resolve({
             status: response.statusCode as number,
             text,
-            retryAfter: response.headers['retry-after'],
+            header: (name) => response.headers[name] as string | undefined,
           });
         });
       });

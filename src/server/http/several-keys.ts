@@ -35,7 +35,7 @@ export async function acquireAll(
   runtime: Runtime,
 ): Promise<HeldAll> {
   const receivedAtMs = runtime.clock.nowMs();
-  const remote = { name: 'The key', timeoutMs: 2000, maxUnanswered: keys.length + MAX_GATES };
+  const remote = { name: 'The key', timeoutMs: 2000, maxUnanswered: () => keys.length + MAX_GATES };
   const locker = withPrefix(
     new BackendClient({ scope: 'global', connector: stubs.asConnector(), remote }, runtime),
   );
