@@ -8,6 +8,9 @@ const patience = {
   expect: { poll: { timeout: 20_000, interval: 20 } },
 };
 
+// It keeps every core busy. Beside it, other tests' services would fall silent for long enough to count as down.
+const SATURATING = 'test/sdk/busy-service.test.ts';
+
 export default defineConfig({
   test: {
     maxWorkers: 2,
@@ -18,9 +21,13 @@ export default defineConfig({
         test: {
           name: 'node',
           include: ['test/**/*.test.ts', 'examples/**/*.test.ts'],
-          exclude: ['test/workerd/**', 'test/package/**', 'test/deploy/**'],
+          exclude: ['test/workerd/**', 'test/package/**', 'test/deploy/**', SATURATING],
           ...patience,
         },
+      },
+      {
+        ssr: { resolve: { conditions: ['herdlock-source', 'node'] } },
+        test: { name: 'alone', include: [SATURATING], sequence: { groupOrder: 1 }, ...patience },
       },
       {
         ssr: { resolve: { conditions: ['herdlock-source', 'node'] } },

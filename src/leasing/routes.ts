@@ -68,8 +68,7 @@ export class Routes implements LinkOwner {
     if (request instanceof PendingAcquire) return this.#chooseForAcquire(request, user);
     const { op } = request.message;
     // A release is worth no new connection.
-    const takesSocket = op === 'renew' || (op === 'release' && this.#budget.source.shared());
-    const need = takesSocket ? (user.hasGrace ? 'required' : 'holder') : undefined;
+    const need = op === 'renew' ? (user.hasGrace ? 'required' : 'holder') : undefined;
     return { link: this.#socketFor(request, user, need) ?? user.ownLink() };
   }
 

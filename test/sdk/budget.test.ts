@@ -3,7 +3,9 @@ import { promisify } from 'node:util';
 import { expect } from 'vitest';
 import { eventually } from '../support/lock-checks.ts';
 import { PATIENT_MS } from '../support/lock-test.ts';
-import { test } from './service-test.ts';
+import { serviceOn, test as serviceTest } from './service-test.ts';
+
+const test = serviceTest.extend({ service: serviceOn('workerd') });
 
 test('1,200 held keys leave an application under `ulimit -n 1024` its own files', {
   timeout: 240_000,

@@ -1,7 +1,18 @@
 import { type EdgeOptions, edge, type LockEvent, type Locks, type LocksOptions } from '../../sdk/index.ts';
 import { faultProxy } from '../support/fault-proxy.ts';
 import { test as lockTest, PATIENT_MS } from '../support/lock-test.ts';
-import { serve } from '../support/serve.ts';
+import { type Host, serve } from '../support/serve.ts';
+
+/** A file that is about each key's own socket overrides `service` with this, since only workerd has no other kind. */
+export const serviceOn = (host?: Host) => [
+  // biome-ignore lint/correctness/noEmptyPattern: vitest reads a fixture's needs from this pattern.
+  async ({}, use) => {
+    const service = await serve({ host });
+    await use(service);
+    await service.stop();
+  },
+  { scope: 'file' },
+];
 
 export const TRANSPORTS = ['websocket', 'http', 'auto'] as const;
 
@@ -19,15 +30,7 @@ export const test = lockTest.extend<{
   events: LockEvent[];
   proxied(edgeOptions?: Partial<EdgeOptions>, locksOptions?: LocksOptions): Locks;
 }>({
-  service: [
-    // biome-ignore lint/correctness/noEmptyPattern: vitest reads a fixture's needs from this pattern.
-    async ({}, use) => {
-      const service = await serve();
-      await use(service);
-      await service.stop();
-    },
-    { scope: 'file' },
-  ],
+  service: serviceOn(),
 
   address: async ({ service: { url, token } }, use) => use({ url, token, timeoutMs: PATIENT_MS }),
 

@@ -8,7 +8,9 @@ import { PUSH_PAUSE_MS } from '../../src/server/key/status-feed.ts';
 import { signToken } from '../../src/server/token.ts';
 import { eventually, failsWith } from '../support/lock-checks.ts';
 import { untilOwners } from '../support/watch-checks.ts';
-import { test } from './service-test.ts';
+import { serviceOn, test as serviceTest } from './service-test.ts';
+
+const test = serviceTest.extend({ service: serviceOn('workerd') });
 
 const count = (proxy, route) => proxy.requests.filter((line) => line.startsWith(`GET /v1/${route}`)).length;
 const tokenFor = (prefix, lastsMs, secret) =>
