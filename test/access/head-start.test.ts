@@ -1,15 +1,18 @@
+import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { expect, test } from 'vitest';
 import { WebSocket } from 'ws';
-import { herdlock } from '../cli/herdlock.ts';
 import { refusal, served } from '../service/served.ts';
-import { HOST } from '../support/serve.ts';
+import { CLI, HOST } from '../support/serve.ts';
 import { frames, newKey, routes } from '../support/wire.ts';
 import { sign } from './sign.ts';
 
 const { url, token, open, status } = await served();
 const flags = ['--prefix', 'key:', '--no-head-start', '--subject', 'free tier'];
-const plain = (await herdlock(['token', ...flags], { env: { HERDLOCK_TOKEN: token } }).ended).stdout.trim();
+const plain = execFileSync(process.execPath, [CLI, 'token', ...flags], {
+  env: { HERDLOCK_TOKEN: token },
+  encoding: 'utf8',
+}).trim();
 const api = routes(url, plain);
 const bearer = (token) => ({ authorization: `Bearer ${token}` });
 const OPS = [

@@ -182,7 +182,9 @@ test('herdlock token signs with the first secret, and the service holds the toke
   const exp = Date.parse(terms.expiresAt) / 1000;
   expect(Math.abs(exp - inSeconds(7200))).toBeLessThan(60);
   expect(token).toBe(sign({ exp, prefix: 'j:', admin: false }, SECRET));
-  expect(await tryEveryRoute(token, 'j:1')).toEqual([200, 200, 200, 410, 410, 403, 200, 200, 200, 101, 101]);
+  expect(await tryEveryRoute(token, 'j:1')).toEqual([
+    200, 200, 409, 200, 200, 200, 410, 410, 403, 403, 403, 200, 200, 200, 101, 101,
+  ]);
 
   const admin = (await cli(['--prefix', 'j:', '--admin'])).stdout.trim();
   expect(await using(admin).post('force-release', { key: 'j:2' })).toMatchObject({ status: 'released' });

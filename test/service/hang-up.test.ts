@@ -42,13 +42,13 @@ describe.for([
   const terms = { ttlMs: HOUR_MS, minHoldMs: HOUR_MS, waitMs: 120_000 };
 
   /** Sends a call, and returns the way to hang up on it. */
-  function call(op, body) {
+  function call(op, body, more = terms) {
     const sent = request(`${url}/v1/${op}`, {
       method: 'POST',
       agent: false,
       headers: { authorization: `Bearer ${token}` },
     });
-    sent.on('error', () => {}).end(JSON.stringify({ ...body, ...terms }));
+    sent.on('error', () => {}).end(JSON.stringify({ ...body, ...more }));
     // To workerd, a caller that only closes its side may still be waiting for the reply.
     return () => sent.socket.resetAndDestroy();
   }
@@ -65,10 +65,14 @@ describe.for([
     await untilWaiting(busy, 0);
   });
 
-  test('an abandoned acquire leaves the queue', async () => {
+  test.for([
+    ['acquire-for-me', terms],
+    ['acquire-once', terms],
+    ['throttle', { rate: 1, perMs: HOUR_MS, waitMs: terms.waitMs }],
+  ])('an abandoned %s leaves the queue', async ([op, fields]) => {
     const key = newKey();
-    await post('acquire-for-me', { key, ...terms });
-    const hangUp = call('acquire-for-me', { key });
+    await post(op, { key, ...fields });
+    const hangUp = call(op, { key }, fields);
     await untilWaiting(key, 1);
     hangUp();
     await untilWaiting(key, 0);

@@ -47,9 +47,14 @@ test('a retryable error is retried on a new stub, with the same id', async () =>
   expect(calls).toEqual([calls[0], calls[0]]);
 });
 
-test('a forced release is never repeated, since it could hit the next holder', async () => {
+test.for([
+  ['force-release'],
+  ['forget'],
+  ['set-limit'],
+  ['settle', { id: newId(), atMs: 1, cost: 2, perMs: 1, actual: 1 }],
+])('%s is never repeated, since a second one could do more than the first', async ([op, fields]) => {
   const { send, calls } = behind(() => platformError({ retryable: true }));
-  expect(await send('force-release', { key: 'a' })).toEqual(refusal(503, 'unavailable'));
+  expect(await send(op, { key: 'a', ...fields })).toEqual(refusal(503, 'unavailable'));
   expect(calls).toHaveLength(1);
 });
 
