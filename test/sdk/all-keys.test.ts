@@ -42,5 +42,5 @@ test('when that socket is cut, its holders, waiters and watches all carry on', a
   expect(events).toEqual([]);
   await direct.forceRelease(mine.key);
   await expect.poll(() => mine.signal.aborted).toBe(true);
-  await failsWith('lease_lost', mine.renew());
+  await failsWith(mine.renew(), 'lease_lost');
 });
