@@ -95,7 +95,22 @@ test.for(['with no set-up', 'against the service'])("the README's program runs %
   const { stdout } = await promisify(execFile)(process.execPath, ['--input-type=module', '--eval', code], {
     env,
   });
-  expect(stdout).toMatch(/^charging under fence \d{16}\nresizing\ntransferring\n<h1>Main page<\/h1>\n$/);
+  expect(stdout).toMatch(
+    /^charging under fence \d{16}\nresizing\ntransferring\n<h1>Main page<\/h1>\npaid\n$/,
+  );
+});
+
+test.each([
+  ['docs/once.md', "charging, attempt 1\n{ receipt: 'r-1', cents: 500 }\nmismatch\n"],
+  ['docs/flow-control.md', 'timeout 1\nnull\nserved\n'],
+])('the program in %s does what it says', async (name, printed) => {
+  const service = await serve();
+  onTestFinished(service.stop);
+  const file = join(mkdtempSync('.tools/docs-'), 'program.ts');
+  onTestFinished(() => rmSync(dirname(file), { recursive: true }));
+  writeFileSync(file, blocks.find(({ page }) => page === name).code);
+  const env = { PATH: process.env.PATH, HERDLOCK_URL: service.url, HERDLOCK_TOKEN: service.token };
+  expect((await promisify(execFile)(process.execPath, [file], { env })).stdout).toBe(printed);
 });
 
 test("the SQL for fences refuses an old holder's write, even before the new holder has written", () => {
