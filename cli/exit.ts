@@ -20,6 +20,7 @@ export class UsageError extends CommandError {
 
 const byLockErrorCode = new Map<unknown, number>([
   ['invalid', EXIT.usage],
+  ['mismatch', EXIT.usage],
   ['timeout', EXIT.busy],
   ['lease_lost', EXIT.lost],
   ['unauthorized', EXIT.usage],

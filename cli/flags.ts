@@ -1,4 +1,5 @@
 import { type ParseArgsConfig, parseArgs } from 'node:util';
+import { LockError } from '../src/protocol/lock-error.ts';
 import { UsageError } from './exit.ts';
 import { quoted } from './terminal.ts';
 
@@ -72,6 +73,24 @@ export function readWholeNumber(
 /** 0 asks for any free port. */
 export function readPort(text: string): number {
   return readWholeNumber('--port', text, 0, 65_535);
+}
+
+const FLAG_OF_OPTION: Record<string, string> = {
+  waitMs: '--wait',
+  ttlMs: '--ttl',
+  minHoldMs: '--min-hold',
+  retainMs: '--retain',
+  forMs: '--for',
+};
+
+/** The SDK's errors name its options. Quoted text is the user's, and stays as it is. */
+export function withFlagNames<E>(error: E): E | LockError {
+  if (!(error instanceof LockError)) return error;
+  const message = error.message.replace(
+    /"(?:[^"\\]|\\.)*"|\b\w+Ms\b/g,
+    (match) => FLAG_OF_OPTION[match] ?? match,
+  );
+  return new LockError(error.code, message);
 }
 
 export function readKey([key]: string[]): string {

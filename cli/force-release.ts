@@ -9,6 +9,7 @@ Frees a stuck key. Its holders are told, but may not have stopped by the time
 that the next waiter starts.
 
   --fence N          Free only the holder with this fence, as "status" shows it
+  --reason TEXT      Why, for the service's log
   --json             Print { key, count }
 ${backendHelp}
 
@@ -16,12 +17,17 @@ Example:
   herdlock force-release nightly-backup --fence 1798185600000000`;
 
 export async function main(args: string[]): Promise<number> {
-  const flags = { fence: { type: 'string' }, json: { type: 'boolean' }, ...backendFlags } as const;
+  const flags = {
+    fence: { type: 'string' },
+    reason: { type: 'string' },
+    json: { type: 'boolean' },
+    ...backendFlags,
+  } as const;
   const { values, positionals } = readFlags(args, flags, 1);
   const key = readKey(positionals);
   const fence = readWholeNumber('--fence', values.fence);
   const locks = createLocks({ backend: openExistingBackend(values) });
-  const count = await locks.forceRelease(key, fence).finally(() => locks.close());
+  const count = await locks.forceRelease(key, fence, { reason: values.reason }).finally(() => locks.close());
   if (values.json) console.log(quoted({ key, count }));
   else if (count > 0) console.log(`Freed ${count} ${count === 1 ? 'holder' : 'holders'} of ${quoted(key)}.`);
   else console.log(`Nobody holds ${quoted(key)}${fence === undefined ? '' : ` with fence ${fence}`}.`);

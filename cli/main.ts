@@ -18,6 +18,8 @@ const commands = new Map<string, [summary: string, load: () => Promise<Command>]
   ['run', ['Run a command under a lock', () => import('./run.ts')]],
   ['status', ['Show who holds a key and who waits', () => import('./status.ts')]],
   ['force-release', ['Free a stuck key', () => import('./force-release.ts')]],
+  ['forget', ['Let work that succeeded once run again', () => import('./forget.ts')]],
+  ['limit', ['Cap or pause a key', () => import('./limit.ts')]],
   ['token', ['Make a token for the keys with one prefix', () => import('./token.ts')]],
   ['poolcounter', ["Speak MediaWiki's PoolCounter protocol", () => import('./poolcounter.ts')]],
 ]);

@@ -1,19 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type AcquireOptions, createLocks, type Lease, LockError, type Locks } from '../sdk/index.ts';
+import { createLocks, type Locks } from '../sdk/index.ts';
 import { DEFAULT_WAIT_MS } from '../src/protocol/limits.ts';
 import { hasCode } from '../src/protocol/lock-error.ts';
 import { backendFlags, backendHelp, openBackend } from './backend-flags.ts';
-import { EXIT, UsageError } from './exit.ts';
-import { readDuration, readFlags, readKey, readWholeNumber } from './flags.ts';
-import {
-  END_SIGNALS,
-  exitCodeFor,
-  hearsKeyboard,
-  type Job,
-  supervise,
-  USER_SIGNALS,
-} from './run/supervise.ts';
-import { tenureOf } from './run/tenure.ts';
+import { UsageError } from './exit.ts';
+import { readDuration, readFlags, readKey, readWholeNumber, withFlagNames } from './flags.ts';
+import { type Command, runCommand, runLocked, runOnce } from './run/holding.ts';
+import { END_SIGNALS, exitCodeFor, hearsKeyboard, USER_SIGNALS } from './run/supervise.ts';
 import { quoted, say } from './terminal.ts';
 
 export const help = `Usage: herdlock run KEY [OPTIONS] -- COMMAND [ARGUMENT...]
@@ -24,6 +17,9 @@ Children that outlive the command are stopped before the release.
 
   --limit N          Let N commands hold the key at once; default 1
   --shared           Hold it with other --shared commands, as a reader
+  --once             Remember exit 0, and then skip the command and exit with 0.
+                     HERDLOCK_ATTEMPT counts the tries, from 1
+  --retain D         How long --once remembers; default 1d, at most 30d
   --wait D           How long to wait for the key, or for a backend that is down:
                      0, a duration or "forever"; default 30s
   --ttl D            How long the lock outlasts a crash; default 10s
@@ -34,8 +30,9 @@ ${backendHelp}
 Exits with the command's code, or 75 (busy), 69 (unavailable or overloaded),
 70 (lock lost), 64 (usage), 126 (cannot execute), 127 (not found).
 
-Example:
-  herdlock run nightly-backup --wait 0 --min-hold 5m -- ./backup.sh --full`;
+Examples:
+  herdlock run nightly-backup --wait 0 --min-hold 5m -- ./backup.sh --full
+  herdlock run "report:$(date -u +%F)" --once -- ./report.sh`;
 
 function readArguments(args: string[]) {
   const dashes = args.indexOf('--');
@@ -46,6 +43,8 @@ function readArguments(args: string[]) {
     {
       limit: { type: 'string' },
       shared: { type: 'boolean' },
+      once: { type: 'boolean' },
+      retain: { type: 'string' },
       wait: { type: 'string' },
       ttl: { type: 'string' },
       'min-hold': { type: 'string' },
@@ -54,25 +53,23 @@ function readArguments(args: string[]) {
     },
     1,
   );
+  if (values.once && (values.shared || values.limit !== undefined))
+    throw new UsageError('--once runs one command at a time, so it cannot go with --limit or --shared.');
+  if (!values.once && values.retain !== undefined) throw new UsageError('--retain needs --once.');
+  const terms = values.once
+    ? { retainMs: readDuration('--retain', values.retain) }
+    : { limit: readWholeNumber('--limit', values.limit), shared: values.shared };
   return {
     values,
     key: readKey(positionals),
     job: { program, args: programArgs, killAfterMs: readDuration('--kill-after', values['kill-after']) },
     options: {
-      limit: readWholeNumber('--limit', values.limit),
-      shared: values.shared,
+      ...terms,
       waitMs: values.wait === 'forever' ? Number.POSITIVE_INFINITY : readDuration('--wait', values.wait),
       ttlMs: readDuration('--ttl', values.ttl),
       minHoldMs: readDuration('--min-hold', values['min-hold']),
     },
   };
-}
-
-const FLAG_OF_OPTION: Record<string, string> = { waitMs: '--wait', ttlMs: '--ttl', minHoldMs: '--min-hold' };
-
-/** The SDK's messages name its options. Quoted text is the user's, and stays as it is. */
-function withFlagNames(message: string): string {
-  return message.replace(/"(?:[^"\\]|\\.)*"|\b\w+Ms\b/g, (match) => FLAG_OF_OPTION[match] ?? match);
 }
 
 async function describeWait(locks: Locks, key: string, position: number): Promise<string> {
@@ -84,12 +81,16 @@ async function describeWait(locks: Locks, key: string, position: number): Promis
   return `Waiting for ${quoted(key)}: number ${position} in the queue${heldBy}.`;
 }
 
-/** The wait covers an outage too, since a database that sleeps when idle takes seconds to wake. */
-async function acquireWithinWait(
-  locks: Locks,
-  key: string,
-  { waitMs = DEFAULT_WAIT_MS, ...options }: AcquireOptions,
-): Promise<Lease> {
+/**
+ * The wait covers an outage too, since a database that sleeps when idle takes seconds to wake. `call` is made again
+ * only until the command has started.
+ */
+async function withinWait(
+  call: (waitMs: number) => Promise<number>,
+  hasStarted: () => boolean,
+  signal: AbortSignal,
+  waitMs = DEFAULT_WAIT_MS,
+): Promise<number> {
   // The client's own probes decide when the backend is back. Until then a call fails at once, and sends nothing.
   const PAUSE_MS = 100;
 
@@ -97,29 +98,13 @@ async function acquireWithinWait(
   const leftMs = () => Math.max(0, Math.floor(deadlineMs - performance.now()));
   for (let tries = 0; ; tries++) {
     try {
-      return await locks.acquire(key, { ...options, waitMs: tries === 0 ? waitMs : leftMs() });
+      return await call(tries === 0 ? waitMs : leftMs());
     } catch (error) {
-      if (!hasCode(error, 'unavailable') || leftMs() === 0) throw error;
+      if (hasStarted() || !hasCode(error, 'unavailable') || leftMs() === 0) throw error;
       if (tries === 0) say(`${error.message} Waiting until it is back.`);
     }
-    await sleep(Math.min(PAUSE_MS, leftMs()), undefined, { signal: options.signal });
+    await sleep(Math.min(PAUSE_MS, leftMs()), undefined, { signal });
   }
-}
-
-async function runHolding(lease: Lease, job: Omit<Job, 'env' | 'tenure'>): Promise<number> {
-  const tenure = await tenureOf(lease, job.killAfterMs);
-  const { ending } = tenure;
-  const onEnding = (): void => say(`${withFlagNames(ending.reason.message)} Stopping the command.`);
-  ending.addEventListener('abort', onEnding);
-  const env = { ...process.env, HERDLOCK_FENCE: lease.fence?.toString() };
-  const exitCode = await supervise({ ...job, env, tenure }).finally(() => {
-    ending.removeEventListener('abort', onEnding);
-    tenure.close();
-  });
-  const wasStopped = ending.aborted;
-  if ((await lease.release()) && !wasStopped) return exitCode;
-  if (!wasStopped) say(`The lock on ${quoted(lease.key)} was lost before the command ended.`);
-  return EXIT.lost;
 }
 
 async function run({ values, key, job, options }: ReturnType<typeof readArguments>): Promise<number> {
@@ -135,23 +120,25 @@ async function run({ values, key, job, options }: ReturnType<typeof readArgument
   for (const signal of END_SIGNALS) process.on(signal, () => interrupted.abort(signal));
   // These are for the command. Left alone, one would open Node's debugger and the other end this process.
   for (const signal of USER_SIGNALS) process.on(signal, () => {});
-  let lease: Lease | undefined;
+  const { signal } = interrupted;
+  let hasStarted = false;
+  const command: Command = (hold, attempt) => {
+    hasStarted = true;
+    return runCommand(job, hold, attempt);
+  };
+  const onQueued = async (position: number) => {
+    if (!process.stderr.isTTY) return;
+    const line = await describeWait(locks, key, position);
+    if (!hasStarted && !signal.aborted) say(line);
+  };
+  const runUnder = values.once ? runOnce : runLocked;
+  const call = (waitMs: number) =>
+    runUnder(locks, key, command, { ...options, waitMs, minScope: 'host', signal, onQueued });
   try {
-    lease = await acquireWithinWait(locks, key, {
-      ...options,
-      minScope: 'host',
-      signal: interrupted.signal,
-      onQueued: async (position) => {
-        if (!process.stderr.isTTY) return;
-        const line = await describeWait(locks, key, position);
-        if (!lease && !interrupted.signal.aborted) say(line);
-      },
-    });
-    return await runHolding(lease, job);
+    return await withinWait(call, () => hasStarted, signal, options.waitMs);
   } catch (error) {
-    if (interrupted.signal.aborted && !lease) return exitCodeFor(interrupted.signal.reason);
-    if (error instanceof LockError) throw new LockError(error.code, withFlagNames(error.message));
-    throw error;
+    if (signal.aborted && !hasStarted) return exitCodeFor(signal.reason);
+    throw withFlagNames(error);
   } finally {
     await locks.close();
   }

@@ -8,14 +8,15 @@ import { quoted } from './terminal.ts';
 
 export const help = `Usage: herdlock status [KEY] [OPTIONS]
 
-Shows who holds a key and who waits for it. Without a KEY, it lists the
-busy keys, longest queue first.
+Shows who holds a key and who waits for it, and its cap, rate and outcome.
+Without a KEY, it lists the busy keys, longest queue first.
 
   --prefix PREFIX    List only the keys that start with this
   --owner OWNER      List only the keys that an owner who starts with this holds
                      or waits for
   --watch            Print the KEY's status again whenever its holders change
-  --json             Print { key, holders, waiting, waiters }, or { keys, full }
+  --json             Print { key, holders, waiting, waiters, once?, cap?, rate? },
+                     or { keys, full }
 ${backendHelp}
 
 Examples:
@@ -24,8 +25,32 @@ Examples:
   herdlock status nightly-backup
   herdlock status leader --watch`;
 
-function describeKey({ key, holders, waiting, waiters }: KeyStatus): string {
-  if (holders.length === 0 && waiting === 0) return `${quoted(key)} is free.`;
+/** A line for each thing that the key remembers besides its leases. */
+function describeRecords({ once, cap, rate }: KeyStatus): string[] {
+  const lines: string[] = [];
+  if (once) {
+    const { attempts, succeededAgoMs, expiresInMs } = once;
+    const outcome =
+      succeededAgoMs === undefined ? 'no success yet' : `succeeded ${shortDuration(succeededAgoMs)} ago`;
+    const count = `${attempts} ${attempts === 1 ? 'attempt' : 'attempts'}`;
+    lines.push(`Once: ${count}, ${outcome}; remembered for another ${shortDuration(expiresInMs)}`);
+  }
+  if (cap) {
+    const until =
+      cap.expiresInMs === null ? 'until it is lifted' : `for another ${shortDuration(cap.expiresInMs)}`;
+    const why = cap.reason ? `: ${quoted(cap.reason)}` : '';
+    lines.push(`Cap: ${cap.limit === 0 ? '0 (paused)' : cap.limit}, ${until}${why}`);
+  }
+  if (rate) lines.push(`Rate: ${rate.spent} spent in the last ${shortDuration(rate.perMs)}`);
+  return lines;
+}
+
+function describeKey(status: KeyStatus): string {
+  const { key, holders, waiting, waiters } = status;
+  const records = describeRecords(status);
+  const isIdle = holders.length === 0 && waiting === 0;
+  if (isIdle)
+    return [`${quoted(key)} ${records.length > 0 ? 'has no holder' : 'is free'}.`, ...records].join('\n');
   const holderRows = holders.map((holder) => [
     holder.fence,
     holder.weight,
@@ -36,16 +61,15 @@ function describeKey({ key, holders, waiting, waiters }: KeyStatus): string {
   ]);
   const waiterRows = waiters.map((waiter, index) => [
     index + 1,
-    `for ${waiter.mode}`,
+    waiter.mode === 'once' ? 'once' : `for ${waiter.mode}`,
     waiter.weight,
     waiter.limit === null ? 'shared' : (waiter.limit ?? 1),
     shortDuration(waiter.waitedMs),
     waiter.owner ?? '-',
   ]);
-  const parts = [
-    `${quoted(key)}: ${holders.length} holding, ${waiting} waiting`,
-    table([['FENCE', 'WEIGHT', 'LIMIT', 'HELD', 'EXPIRES IN', 'HOLDER'], ...holderRows]),
-  ];
+  const parts = [[`${quoted(key)}: ${holders.length} holding, ${waiting} waiting`, ...records].join('\n')];
+  if (holders.length > 0)
+    parts.push(table([['FENCE', 'WEIGHT', 'LIMIT', 'HELD', 'EXPIRES IN', 'HOLDER'], ...holderRows]));
   if (waiting > 0)
     parts.push(table([['PLACE', 'ASKS', 'WEIGHT', 'LIMIT', 'WAITED', 'WAITER'], ...waiterRows]));
   if (waiting > waiters.length) parts.push(`and ${waiting - waiters.length} more`);

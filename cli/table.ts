@@ -17,5 +17,6 @@ export function shortDuration(ms: number): string {
   if (seconds < 1) return `${Math.round(ms)}ms`;
   if (seconds < 60) return `${seconds}s`;
   if (seconds < 3600) return `${Math.floor(seconds / 60)}m${seconds % 60}s`;
-  return `${Math.floor(seconds / 3600)}h${Math.floor(seconds / 60) % 60}m`;
+  if (seconds < 86_400) return `${Math.floor(seconds / 3600)}h${Math.floor(seconds / 60) % 60}m`;
+  return `${Math.floor(seconds / 86_400)}d${Math.floor(seconds / 3600) % 24}h`;
 }

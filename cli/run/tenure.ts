@@ -13,8 +13,11 @@ export interface Tenure {
   close(): void;
 }
 
-export async function tenureOf(lease: Lease, killAfterMs: number): Promise<Tenure> {
-  const { grant } = (lease as Lease & HasHandle)[handleOf]() as LeaseHandle;
+/** What a lease and an attempt at a `once` have in common. */
+export type Hold = Pick<Lease, 'key' | 'fence' | 'signal' | 'renew'>;
+
+export async function tenureOf(lease: Hold, killAfterMs: number): Promise<Tenure> {
+  const { grant } = (lease as Hold & HasHandle)[handleOf]() as LeaseHandle;
   const { clock } = platform;
   const leftMs = () => grant.validUntilMs - clock.nowMs();
   // Renewal begins when half of the TTL is left, and keeps at least half of that time for its retries.

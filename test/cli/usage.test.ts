@@ -40,6 +40,12 @@ test.each([
   [['run', 'key', '--sqlite', ':memory:', '--', 'true'], '--sqlite needs a file'],
   [['run', 'key', '--sqlite', 'db', '--url', 'unused', '--', 'true'], 'not both'],
   [['run', 'key', '--url', '', '--', 'true'], '--url is empty'],
+  [['run', 'key', '--once', '--limit', '2', '--', 'true'], 'cannot go with --limit'],
+  [['run', 'key', '--retain', '1h', '--', 'true'], '--retain needs --once'],
+  [['run', 'key', '--sqlite', 'db', '--once', '--retain', '31d', '--', 'true'], '--retain must be'],
+  [['limit', 'key'], 'Give the cap'],
+  [['limit', 'key', '1.5'], 'takes a whole number'],
+  [['limit', 'key', 'none', '--for', '1h'], '--for cannot go with'],
   [['poolcounter', '--port', '0'], 'There is no backend'],
   [['status', 'key', '--url', 'unused'], 'needs a token'],
   [['force-release', 'key', '\u001b[2J\n'], 'Unexpected argument "\\u001b[2J\\n"'],
@@ -50,7 +56,7 @@ test.each([
   expect({ code, stdout }).toEqual({ code: 64, stdout: '' });
 });
 
-test.each(['status', 'force-release'])(
+test.each(['status', 'force-release', 'forget'])(
   '%s refuses a SQLite file that is missing, and makes none',
   async (name) => {
     const cwd = scratchFolder();
