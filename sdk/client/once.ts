@@ -6,7 +6,6 @@ import type { Json, OnceFields, ReleaseOptions } from '../../src/protocol/messag
 import { type Field, record } from '../../src/protocol/schema.ts';
 import { acquireKey } from './acquire.ts';
 import type { ClientContext } from './context.ts';
-import { handleOf } from './handle-of.ts';
 import type { Lease } from './lease.ts';
 import { type DefaultOptions, onceCallFields } from './options.ts';
 import {
@@ -61,7 +60,6 @@ export async function once<T>(
       key,
       scope,
       renew,
-      [handleOf]: () => handle,
       attempt: grant.attempt,
       fence: grant.fence,
       get signal() {

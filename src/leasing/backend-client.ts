@@ -23,7 +23,7 @@ import type {
   Ticket,
   WaitOptions,
 } from './locker.ts';
-import { type SendOptions, UNANSWERED_TIMEOUTS } from './patience.ts';
+import { onlyOnce, type SendOptions } from './patience.ts';
 import { Renewer } from './renewer.ts';
 import { Retry, RetryAfter } from './retry.ts';
 import { Abort, type Runtime, type Signal, Timer } from './runtime.ts';
@@ -101,8 +101,7 @@ export class BackendClient implements Locker, KeyClients {
 
   async administer(key: string, request: AdminRequest): Promise<number> {
     // A second copy could hit the next holder, the next success or a newer cap, so none is sent.
-    const onlyOnceMs = UNANSWERED_TIMEOUTS * (this.#settings.remote?.timeoutMs ?? Infinity);
-    const reply = await this.#ask(key, request, { onlyOnceMs });
+    const reply = await this.#ask(key, request, onlyOnce(this.#context()));
     if (isFailure(reply)) throw errorOf(reply);
     return 'count' in reply ? (reply.count ?? 0) : 0;
   }

@@ -17,6 +17,10 @@ export interface SendOptions {
 /** A backend that is there, but does not answer one request, is given this many times `timeoutMs`. */
 export const UNANSWERED_TIMEOUTS = 3;
 
+export function onlyOnce({ timeoutMs }: Pick<BackendContext, 'timeoutMs'>): SendOptions {
+  return { onlyOnceMs: UNANSWERED_TIMEOUTS * timeoutMs || Infinity };
+}
+
 /** How long one request has been in trouble, and what that means. Its times are in listening time. */
 export class Patience {
   /** How long to go on after failures. */

@@ -2,6 +2,7 @@ import { isFailure, type Spent } from '../protocol/messages.ts';
 import type { AcquisitionOwner } from './acquisition.ts';
 import { errorOf } from './errors.ts';
 import type { Done } from './locker.ts';
+import { onlyOnce } from './patience.ts';
 
 /** What a throttle's caller gets: nothing is held, and the estimate can be corrected where it was spent. */
 export function spendOf(client: AcquisitionOwner, { id, atMs, cost, perMs }: Spent): Done {
@@ -10,7 +11,9 @@ export function spendOf(client: AcquisitionOwner, { id, atMs, cost, perMs }: Spe
     value: undefined,
     async settle(actual) {
       const acquisition = client.open(id);
-      const { reply } = await acquisition.send({ op: 'settle', id, atMs, cost, perMs, actual }).answer;
+      // A key that has restarted would not know a second copy, and would give the same cost back twice.
+      const once = onlyOnce(client.context);
+      const { reply } = await acquisition.send({ op: 'settle', id, atMs, cost, perMs, actual }, once).answer;
       acquisition.close(true);
       if (isFailure(reply)) throw errorOf(reply);
     },

@@ -272,3 +272,21 @@ describe.concurrent('sockets', () => {
     expect(await abortOf(lease)).toMatchObject({ code: 'lease_lost' });
   });
 });
+
+test('a settle whose reply is lost is not sent again, since a restarted key would apply it twice', async ({
+  proxied,
+  events,
+  key,
+}) => {
+  let settles = 0;
+  async function losesReply(url, init) {
+    const response = await fetch(url, init);
+    if (!url.endsWith('/settle')) return response;
+    settles++;
+    throw new Error('The connection was reset.');
+  }
+  const locks = proxied({ transport: 'http', fetch: losesReply });
+  await (await locks.throttle(key, { rate: 10, perMs: HOUR_MS, cost: 8 })).settle(5);
+  expect([settles, events.map(({ type }) => type)]).toEqual([1, ['degraded']]);
+  expect((await locks.inspect(key)).rate.spent).toBe(5);
+});
