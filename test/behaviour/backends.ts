@@ -34,6 +34,9 @@ interface Abilities {
   positions: boolean;
   /** A holder hears of a forced release without renewing. */
   notices: boolean;
+  /** It keeps the results of `once`, and rates. */
+  records: boolean;
+  caps: boolean;
 }
 
 interface Row extends Partial<Abilities> {
@@ -112,13 +115,20 @@ const BACKENDS: Row[] = [
     scope: 'global',
     fences: false,
     semaphores: false,
+    records: false,
     make: () => ({ backend: quorum(allThree()) }),
   },
   database('Postgres', 'postgres', 'global'),
   { ...database('Postgres behind PgBouncer', 'postgres', 'global', startPooler), notices: false },
   database('Redis', 'redis', 'shard'),
   database('MariaDB', 'mysql', 'global'),
-  { ...database('Memcached', 'memcached', 'shard'), fences: false, notices: false },
+  {
+    ...database('Memcached', 'memcached', 'shard'),
+    fences: false,
+    notices: false,
+    records: false,
+    caps: false,
+  },
 ];
 
 function testOn({ make }: Row) {
@@ -153,7 +163,15 @@ export function onEveryBackend(
     await Promise.all(services.map((each) => each.stop()));
   });
   for (const row of BACKENDS) {
-    const backend = { fences: true, semaphores: true, positions: true, notices: true, ...row };
+    const backend = {
+      fences: true,
+      semaphores: true,
+      positions: true,
+      notices: true,
+      records: true,
+      caps: true,
+      ...row,
+    };
     describe.skipIf(row.start && !hasServers).concurrent(row.name, () => {
       const servers = new AsyncDisposableStack();
       beforeAll(() => row.start?.(servers));

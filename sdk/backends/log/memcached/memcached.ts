@@ -1,6 +1,6 @@
 import { isIP } from 'node:net';
 import { SubstituteGrant } from '../../../../src/leasing/grant-set.ts';
-import { isDone, type Locker, layer } from '../../../../src/leasing/locker.ts';
+import { isDone, type Locker, type LockRequest, layer } from '../../../../src/leasing/locker.ts';
 import { LockError } from '../../../../src/protocol/lock-error.ts';
 import { field, isRecord, optional, record } from '../../../../src/protocol/schema.ts';
 import type { Backend } from '../../backend.ts';
@@ -63,14 +63,31 @@ function serversAt(url: URL): (giveUpMs: number) => Server {
   return (timeout) => driver.createNode(host, port, { timeout, tls });
 }
 
+function cannotKeep(what: string): LockError {
+  return new LockError(
+    'invalid',
+    `Memcached may evict anything, so it cannot keep ${what}. Use another backend.`,
+  );
+}
+
+function checkTerms({ mode }: LockRequest): void {
+  if (mode === 'once') throw cannotKeep('the result of once');
+  if (mode === 'rate') throw cannotKeep('the rate of a throttle');
+}
+
 /** After an eviction, only the clients' clocks would keep fences rising. That is too weak a promise to make. */
 function withinMemcachedsMeans(inner: Locker): Locker {
   return layer(inner, {
+    checkTerms,
     async acquire(request, wait) {
+      // A group asks only a key's first member beforehand.
+      checkTerms(request);
       const maxQueue = Math.min(request.terms.maxQueue ?? Infinity, MAX_WAITERS_IN_AN_ITEM);
       const outcome = await inner.acquire({ ...request, terms: { ...request.terms, maxQueue } }, wait);
       return isDone(outcome) ? outcome : new SubstituteGrant(outcome);
     },
+    administer: (_key, { op }) =>
+      Promise.reject(cannotKeep(op === 'forget' ? 'the result of once' : 'a cap')),
     resume: () =>
       Promise.reject(new LockError('invalid', 'Memcached has no fences, so it cannot resume a lease.')),
   });
