@@ -88,9 +88,9 @@ onEveryBackend((test, { records, scope }) => {
     expect(await locks.once(key, never)).toBe('second');
   });
 
-  test("minScope 'global' runs once only where no result is forgotten", async ({ locks, key }) => {
+  test("minScope 'global' runs once only where no result is forgotten", async ({ client, key }) => {
     const work = vi.fn();
-    const call = locks.once(key, work, { minScope: 'global', failsafe: 'grant', waitMs: 0 });
+    const call = client({ failsafe: 'grant' }).once(key, work, { minScope: 'global' });
     await (scope === 'global' ? call : failsWith(call, 'unavailable', 'minScope'));
     expect(work).toHaveBeenCalledTimes(scope === 'global' ? 1 : 0);
   });

@@ -38,9 +38,8 @@ test('a log lasts for retainMs after a success that came long after its lease', 
   const { world, database, client, finish, pass } = scene();
   const machine = world.addMachine();
   const work = async () => {
-    machine.isCutOff = true;
+    machine.silentUntilMs = world.timeline.nowMs + HOUR_MS / 2;
     await machine.sleep(HOUR_MS / 2);
-    machine.isCutOff = false;
     return 'late';
   };
   expect(await finish(database.client(machine).once('k', work))).toBe('late');
