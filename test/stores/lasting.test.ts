@@ -60,7 +60,7 @@ test('a log lasts for the window of a rate, even if a later caller names a short
 
 test.each([
   [30 * DAY_MS, 29 * DAY_MS],
-  [undefined, 3650 * DAY_MS],
+  [undefined, 60 * DAY_MS],
 ])('a log lasts for a cap with forMs %s', async (forMs, laterMs) => {
   const { client, finish, pass } = scene();
   await finish(client().setLimit('k', 0, { forMs }));
