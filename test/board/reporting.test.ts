@@ -7,7 +7,7 @@ const DAY = { ttlMs: 24 * HOUR_MS, waitMs: 24 * HOUR_MS };
 const TEN_MINUTES_MS = 600_000;
 
 test.each([10_000, 60_000, DAY.ttlMs])(
-  'quick cycles with a TTL of %i ms cost no report, write or timer more',
+  'quick cycles with a TTL of %i ms cost no report or timer, and only a long one costs an alarm now and then',
   async (ttlMs) => {
     const writes = [];
     for (const hasBoard of [false, true]) {
@@ -24,7 +24,8 @@ test.each([10_000, 60_000, DAY.ttlMs])(
       expect(network.reports).toEqual([]);
       writes.push(key().platform.writes);
     }
-    expect(writes[1]).toBeLessThanOrEqual(writes[0]);
+    // The first 30 cycles fit in five spans of ten seconds. Each of the other 30 is alone, and may cost two writes.
+    expect(writes[1] - writes[0]).toBeLessThanOrEqual(ttlMs > 10_000 ? 5 + 2 * 30 : 0);
   },
 );
 
@@ -98,12 +99,67 @@ test('a lease of a day is listed from its tenth second to its end, through resta
   expect([storage.isEmpty(), key().platform.isEmpty()]).toEqual([true, true]);
 });
 
-test('a lease is listed in the end even if its key restarts just after the grant', async () => {
+test.each([
+  ['a fresh key', undefined],
+  ['a key whose last alarm comes a moment too soon', 500],
+])('a lease of %s is listed on time, even if the key crashes just after the grant', async (_, restMs) => {
   const { key, list } = deployment();
+  if (restMs) {
+    await key().release(await key().acquire(DAY));
+    await pass(restMs);
+  }
   await key().acquire(DAY);
   key().restart();
-  await pass(301_000);
+  await pass(9800);
+  key().restart();
+  await pass(210);
   expect((await list()).keys).toHaveLength(1);
+});
+
+test('keys that only sit out a minHoldMs give way to one that is held, also after the board has slept', async () => {
+  const { key, list, restartBoard } = deployment();
+  const leases = [];
+  for (let count = 0; count < MAX_BOARD_KEYS + 10; count++)
+    leases.push(await key(`tick:${count}`).acquire({ ...DAY, minHoldMs: HOUR_MS }));
+  await pass(11_000);
+  for (const [count, lease] of leases.entries()) await key(`tick:${count}`).release(lease);
+  await pass(10_000);
+  await list();
+  restartBoard();
+  await key('stuck').acquire(DAY);
+  await pass(18_000);
+  expect((await list('stuck')).keys).toHaveLength(1);
+  const { keys, full } = await list();
+  expect([keys[0].key, keys.length, full]).toEqual(['stuck', MAX_BOARD_KEYS, true]);
+});
+
+test('an idle capped key is listed through a crash, a crowd of queues and a day, until the cap is lifted', async () => {
+  const { key, list, restartBoard, storage } = deployment();
+  await key().call({ op: 'set-limit', limit: 0, reason: 'incident' });
+  key().restart();
+  await pass(10_010);
+  for (let count = 0; count < 2 * MAX_BOARD_KEYS + 20; count++)
+    key(`queue:${count >> 1}`).acquire({ ttlMs: 20_000, waitMs: 19_000 });
+  const cap = { limit: 0, expiresInMs: null, reason: 'incident' };
+  for (const ms of [2000, 24 * HOUR_MS]) {
+    await pass(ms);
+    expect((await list('key')).keys).toEqual([
+      { key: 'key', owner: null, holding: 0, waiting: 0, heldMs: 0, waitedMs: 0, cap },
+    ]);
+    restartBoard();
+  }
+  await key().call({ op: 'set-limit', limit: null });
+  await pass(TEN_MINUTES_MS);
+  expect([storage.isEmpty(), key().platform.isEmpty()]).toEqual([true, true]);
+});
+
+test('a cap with an end counts down in the list, and then leaves it', async () => {
+  const { key, list } = deployment();
+  await key().call({ op: 'set-limit', limit: 2, forMs: 60_000 });
+  await pass(3000);
+  expect((await list()).keys).toMatchObject([{ cap: { limit: 2, expiresInMs: 57_000 } }]);
+  await pass(60_000);
+  expect((await list()).keys).toEqual([]);
 });
 
 test('a key that slept says that it is free, without being asked', async () => {

@@ -64,7 +64,9 @@ export function backingOf(table: KeyTable): Backing<NodeEnv> {
   return {
     keys: (env, rights) => new TableKeys(table, env, rights),
     busyKeys: (_env, prefix) =>
-      table.whenStored(table.failure ?? busyKeys(table.keys, prefix, table.nowMs())),
+      table.whenStored(
+        table.failure ?? busyKeys(table.keys, prefix, table.nowMs(), table.cappedKeys(prefix)),
+      ),
     checkHealth() {
       const failure = table.checkHealth();
       if (failure) throw new LockError('unavailable', failure.message);

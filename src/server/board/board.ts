@@ -6,13 +6,22 @@
 // with `missingUntilMs` under the empty name once a key has found no room.
 //
 // The list is about a second behind, and up to five when a report was lost. A queue that lasts under a second may
-// never show. A full board drops the keys with the shortest queues, whatever their prefix; each returns with its next
+// never show. A full board drops the least urgent keys without a cap, whatever their prefix; each returns with its next
 // report. A stuck key may not report until its lease ends, so `full` stays set for as long as that lease had left,
 // and up to a minute more. A chosen key's own status is always exact.
 
 import type { Clock } from '../../leasing/runtime.ts';
+import { MAX_RETAIN_MS } from '../../protocol/limits.ts';
 import type { Reply } from '../../protocol/messages.ts';
-import { type BusyKey, type BusyKeys, byUrgency, REPEAT_MS, type Summary, summarize } from './busy-key.ts';
+import {
+  type BusyKeys,
+  byRightToStay,
+  byUrgency,
+  listed,
+  REPEAT_MS,
+  type Summary,
+  summarizeForBoard,
+} from './busy-key.ts';
 
 export interface BoardHost {
   clock: Pick<Clock, 'wallMs' | 'after'>;
@@ -52,11 +61,16 @@ interface Row extends Omit<Entry, 'asking'> {
   missingUntilMs?: number;
 }
 
+function standingOf(summary: Summary | null): string {
+  return `${!!summary?.cap} ${!!summary?.isResting}`;
+}
+
 /**
  * The list of busy keys. Only the keys know the truth, and one that is stuck says nothing for hours, so
  * silence never removes an entry: the board asks the key. That also mends a report that was lost.
  *
- * A row is written when a key joins, and only reminds a restarted board whom to ask. Changes stay in memory.
+ * A row is written when a key joins, gains or loses a cap, or starts or stops resting. It only reminds a restarted
+ * board whom to ask and whom to keep. Other changes stay in memory.
  */
 export class Board {
   readonly #host: BoardHost;
@@ -82,8 +96,9 @@ export class Board {
 
   heard(key: string, summary: Summary | null): void {
     const heardAtMs = this.#host.clock.wallMs();
-    if (!this.#entries.has(key)) {
-      if (!summary || !this.#makeRoomFor(summary)) return;
+    const entry = this.#entries.get(key);
+    if (!entry && (!summary || !this.#makeRoomFor(summary))) return;
+    if (!entry || (summary && standingOf(summary) !== standingOf(entry.summary))) {
       this.#host.rows.put(key, { format: FORMAT, summary, heardAtMs });
     }
     this.#entries.set(key, { summary, heardAtMs });
@@ -93,10 +108,10 @@ export class Board {
   async list(prefix: string): Promise<BusyKeys> {
     const isStale = await this.#askQuietKeys(prefix);
     const keys = this.#busy(prefix).map(
-      ([, entry]): BusyKey => ({ ...this.#aged(entry), ...(isStale(entry) && { stale: true }) }),
+      ([, entry]): Summary => ({ ...this.#aged(entry), ...(isStale(entry) && { stale: true }) }),
     );
     const full = this.#busy().length >= MAX_BOARD_KEYS || this.#mayMissKeys();
-    return { status: 'ok', keys: keys.sort(byUrgency), full };
+    return { status: 'ok', keys: keys.sort(byUrgency).map(listed), full };
   }
 
   /** The alarm's work: it clears away what nobody is looking at. */
@@ -126,10 +141,15 @@ export class Board {
   }
 
   /** A busy entry's figures as of now. */
-  #aged({ summary, heardAtMs }: Entry): BusyKey {
-    const { expiresInMs: _, ...busy } = summary as Summary;
+  #aged({ summary, heardAtMs }: Entry): Summary {
+    const { holding, heldMs, waiting, waitedMs, cap } = summary as Summary;
     const ageMs = Math.max(0, this.#host.clock.wallMs() - heardAtMs);
-    return { ...busy, heldMs: busy.heldMs + ageMs, waitedMs: busy.waiting > 0 ? busy.waitedMs + ageMs : 0 };
+    return {
+      ...(summary as Summary),
+      heldMs: holding > 0 ? heldMs + ageMs : 0,
+      waitedMs: waiting > 0 ? waitedMs + ageMs : 0,
+      ...(cap?.expiresInMs && { cap: { ...cap, expiresInMs: Math.max(0, cap.expiresInMs - ageMs) } }),
+    };
   }
 
   /** Returns a test for the entries that were asked in vain. One slow key must not hold up the listing. */
@@ -153,25 +173,30 @@ export class Board {
     const reply = await this.#host.statusOf(key);
     entry.asking = undefined;
     // A report that came meanwhile has replaced the entry, and may be newer than this answer.
-    if (reply.status === 'ok' && this.#entries.get(key) === entry) this.heard(key, summarize(key, reply));
+    if (reply.status !== 'ok' || this.#entries.get(key) !== entry) return;
+    // A lease that has ended never resumes, so the key rests for as long as the same leases are there.
+    const { isResting, fence, holding } = entry.summary as Summary;
+    const isSame = reply.holders[0]?.fence === fence && reply.holders.length === holding;
+    this.heard(key, summarizeForBoard(key, reply, isResting && isSame));
   }
 
   #makeRoomFor(newcomer: Summary): boolean {
     if (this.#entries.size < MAX_BOARD_KEYS) return true;
-    let least: BusyKey = newcomer;
+    let least: Summary = newcomer;
     for (const [key, entry] of this.#entries) {
       if (!entry.summary) return this.#drop(key);
       const busy = this.#aged(entry);
-      if (byUrgency(busy, least) > 0) least = busy;
+      if (byRightToStay(busy, least) > 0) least = busy;
     }
     this.#noteMissing(this.#entries.get(least.key)?.summary ?? newcomer);
     return least !== newcomer && this.#drop(least.key);
   }
 
   /** A key that is left out repeats its report when it next wakes, and its lease's end or renewal wakes it. */
-  #noteMissing({ expiresInMs = 0 }: Summary): void {
+  #noteMissing({ expiresInMs = 0, cap }: Summary): void {
     const heardAtMs = this.#host.clock.wallMs();
-    const untilMs = heardAtMs + expiresInMs + REPEAT_MS;
+    const cappedForMs = cap ? (cap.expiresInMs ?? MAX_RETAIN_MS) : 0;
+    const untilMs = heardAtMs + Math.max(expiresInMs, cappedForMs) + REPEAT_MS;
     if (untilMs <= this.#missingUntilMs) return;
     // The time to spare keeps a stream of such keys from costing a write each.
     const missingUntilMs = untilMs + REPEAT_MS;

@@ -2,8 +2,7 @@ import { type Holder, type KeyState, minHoldEndMs } from '../../core/key-state.t
 import { report } from '../../core/report.ts';
 import type { Effects } from '../../core/turn.ts';
 import type { Cancel, Clock } from '../../leasing/runtime.ts';
-import { KEEP_IDLE_KEY_MS } from '../../protocol/limits.ts';
-import { LONG_HELD_MS, REPEAT_MS, type Summary, summarize } from './busy-key.ts';
+import { isResting, LONG_HELD_MS, REPEAT_MS, type Summary, summarizeForBoard } from './busy-key.ts';
 
 export interface ReporterHost {
   key: string;
@@ -44,35 +43,46 @@ export class Reporter {
     const nowMs = Math.max(stepAtMs, this.#firedAtMs ?? -Infinity);
     const [oldest] = state.holders.values();
     const isLong = (holder?: Holder) => holder !== undefined && nowMs - holder.grantedAtMs >= LONG_HELD_MS;
-    // Hibernation wiped what the board was told, and a key with a long hold was on it.
-    if (!this.#hasStepped && (isLong(oldest) || effects.holders.some(({ item }) => isLong(item)))) {
+    const cap = state.records?.cap;
+    const isLasting = isLong(oldest) || cap !== undefined;
+    // Hibernation wiped what the board was told, and a key with a long hold or a cap was on it.
+    if (!this.#hasStepped && (isLasting || effects.holders.some(({ item }) => isLong(item)))) {
       this.#told = undefined;
     }
     this.#hasStepped = true;
 
-    const { holders, queue } = state;
-    const isBusy = queue.size > 0 || isLong(oldest);
+    const { holders, queue, rateQueue, waiting } = state;
+    const isBusy = waiting > 0 || isLasting;
     // The common case, a quick cycle on a key that the board does not know, has nothing to tell or to time.
     const isUnlisted = this.#told === NOT_BUSY && this.#state === 'idle' && !this.#timer;
     if (isUnlisted && !isBusy && !(oldest && mayGrowLong(oldest))) return Infinity;
 
-    const news = isBusy ? `${holders.size} ${oldest?.fence} ${queue.size} ${queue.first?.place}` : NOT_BUSY;
-    let dueAtMs = this.#dueAtMs(news, isLong(oldest), nowMs);
+    // A key with a live lease at the head, the common case, is known not to rest without a look at the others.
+    const rests = !!oldest?.ended && isResting([...holders.values()]);
+    const head = queue.first ?? rateQueue.first;
+    const news = isBusy
+      ? JSON.stringify([holders.size, oldest?.fence, waiting, head?.place, rests, cap])
+      : NOT_BUSY;
+    let dueAtMs = this.#dueAtMs(news, isLasting, nowMs);
     if (dueAtMs <= nowMs && this.#firedAtMs !== undefined) {
-      void this.#send(news, summarize(this.#host.key, report(state, nowMs)), nowMs);
+      void this.#send(news, summarizeForBoard(this.#host.key, report(state, nowMs), rests), nowMs);
       dueAtMs = Infinity;
     }
-    const times = [dueAtMs, ...(oldest && !isLong(oldest) ? timesToWatch(oldest, nowMs) : [])];
-    this.#setTimer(Math.min(...times.filter((atMs) => atMs <= nowMs + INTERVAL_MS)), nowMs);
-    return Math.min(...times.filter((atMs) => atMs > nowMs + INTERVAL_MS));
+    const longAtMs =
+      oldest && !isLong(oldest) && mayGrowLong(oldest) ? oldest.grantedAtMs + LONG_HELD_MS : Infinity;
+    const isSoon = (atMs: number) => atMs <= nowMs + INTERVAL_MS;
+    this.#setTimer(Math.min(...[dueAtMs, longAtMs].filter(isSoon)), nowMs);
+    // A crash loses the timer, and a long lease or an idle capped key may bring no other step, so each has an alarm.
+    const capAtMs = cap && effects.recordsChanged && news !== this.#told ? nowMs + LONG_HELD_MS : Infinity;
+    return Math.min(isSoon(dueAtMs) ? Infinity : dueAtMs, longAtMs, capAtMs);
   }
 
-  #dueAtMs(news: string, isLong: boolean, nowMs: number): number {
+  #dueAtMs(news: string, isLasting: boolean, nowMs: number): number {
     if (this.#state === 'sending') return Infinity;
     // The board asks keys that have gone quiet, so it finds out for itself that one is no longer busy.
     if (this.#state === 'failed') return news === NOT_BUSY ? Infinity : this.#sentAtMs + REPEAT_MS;
     if (news === this.#told && (news === NOT_BUSY || nowMs < this.#sentAtMs + REPEAT_MS)) return Infinity;
-    if (isLong || this.#told !== NOT_BUSY) return this.#sentAtMs + INTERVAL_MS;
+    if (isLasting || this.#told !== NOT_BUSY) return this.#sentAtMs + INTERVAL_MS;
     // A queue that is gone within a second is not worth a report, but one that keeps coming back is.
     if (nowMs > this.#firstDueAtMs + INTERVAL_MS) this.#firstDueAtMs = nowMs + INTERVAL_MS;
     return Math.max(this.#firstDueAtMs, this.#sentAtMs + INTERVAL_MS);
@@ -106,14 +116,4 @@ export class Reporter {
 /** If not, its end or its renewal brings a step before it counts as long-held. */
 function mayGrowLong(holder: Holder): boolean {
   return Math.max(holder.expiresAtMs, minHoldEndMs(holder)) > holder.grantedAtMs + LONG_HELD_MS;
-}
-
-/** When to look again at a lease that is not yet long-held. */
-function timesToWatch(holder: Holder, nowMs: number): number[] {
-  const longAtMs = holder.grantedAtMs + LONG_HELD_MS;
-  if (!mayGrowLong(holder)) return [];
-  if (nowMs >= holder.grantedAtMs + INTERVAL_MS) return [longAtMs];
-  // An alarm costs a write, which a quick cycle must not pay, so a timer covers the first second. Should a
-  // restart lose the timer, the alarm that a release would have to set anyway stands in for it.
-  return [holder.grantedAtMs + INTERVAL_MS, holder.grantedAtMs + KEEP_IDLE_KEY_MS];
 }

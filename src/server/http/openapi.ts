@@ -25,6 +25,7 @@ const reply = (status: string, always: JsonSchema = {}, sometimes: JsonSchema = 
 const held = (status: string) => reply(status, { ...lease, ...validity }, { attempt: whole });
 const heldAll = (status: string) => reply(status, { leases: listOf(lease), ...validity });
 
+const cap = object({ limit: whole, expiresInMs: wholeOrNull, reason: { type: ['string', 'null'] } });
 const report = reply(
   'ok',
   {
@@ -45,14 +46,14 @@ const report = reply(
   },
   {
     once: object({ attempts: whole, expiresInMs: whole }, { succeededAgoMs: whole }),
-    cap: object({ limit: whole, expiresInMs: wholeOrNull, reason: { type: ['string', 'null'] } }),
+    cap,
     rate: object({ spent: whole, perMs: whole }),
   },
 );
 
 const busyKey = object(
   { key: schemaOf(key), holding: whole, waiting: whole, owner, heldMs: whole, waitedMs: whole },
-  { stale: { const: true } },
+  { cap, stale: { const: true } },
 );
 const busyKeys = reply('ok', { keys: { type: 'array', items: busyKey }, full: { type: 'boolean' } });
 
@@ -132,7 +133,7 @@ const routes: Record<string, Route> = {
   },
   '/v1/status': { summary: 'Show the holders and waiters of a key', query: bodies.keyQuery, reply: report },
   '/v1/keys': {
-    summary: 'List the keys with waiters or a long-held lease, longest queue first',
+    summary: 'List the keys with waiters, a cap or a long-held lease, longest queue first',
     query: bodies.prefixQuery,
     reply: busyKeys,
   },

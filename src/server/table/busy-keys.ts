@@ -1,38 +1,61 @@
 import { KeyState } from '../../core/key-state.ts';
+import type { Records } from '../../core/records.ts';
 import { report } from '../../core/report.ts';
 import { MAX_BOARD_KEYS } from '../board/board.ts';
-import { type BusyKey, type BusyKeys, LONG_HELD_MS, summarize } from '../board/busy-key.ts';
+import {
+  type BusyKey,
+  type BusyKeys,
+  byRightToStay,
+  byUrgency,
+  isResting,
+  LONG_HELD_MS,
+  listed,
+  type Rank,
+  summarize,
+} from '../board/busy-key.ts';
 import type { TableKey } from './table-key.ts';
 
-interface Ranked {
-  record: TableKey;
-  waiting: number;
-  /** Whether any lease is still held, and does not merely sit out its `minHoldMs`. */
-  isHeld: boolean;
-  grantedAtMs: number;
+interface Candidate extends Rank {
+  key: string;
+  record?: TableKey;
 }
 
-/** The board, read from the table itself: the most urgent of the busy keys that start with `prefix`. */
-export function busyKeys(records: Iterable<TableKey>, prefix: string, nowMs: number): BusyKeys {
-  const busy: Ranked[] = [];
-  for (const record of records) {
-    if (!record.key.startsWith(prefix)) continue;
-    const waiting = record.active?.state?.queue.size ?? 0;
-    const grantedAtMs = record.rows[0]?.holder.grantedAtMs ?? nowMs;
-    if (waiting === 0 && nowMs - grantedAtMs < LONG_HELD_MS) continue;
-    busy.push({ record, waiting, grantedAtMs, isHeld: record.rows.some(({ holder }) => !holder.ended) });
+/**
+ * The board, read from the table itself: the most urgent of the busy keys that start with `prefix`. A capped key
+ * may be idle, and so in the storage alone.
+ */
+export function busyKeys(
+  inUse: Iterable<TableKey>,
+  prefix: string,
+  nowMs: number,
+  cappedKeys: Iterable<[key: string, records: Records]>,
+): BusyKeys {
+  const capped = new Map(cappedKeys);
+  const busy = new Map<string, Candidate>();
+  for (const [key, { cap }] of capped) busy.set(key, { key, cap, waiting: 0, heldMs: 0 });
+  for (const record of inUse) {
+    const { key, active, rows } = record;
+    if (!key.startsWith(prefix)) continue;
+    const cap = capped.get(key)?.cap;
+    const waiting = active?.state?.waiting ?? 0;
+    const heldMs = nowMs - (rows[0]?.holder.grantedAtMs ?? nowMs);
+    if (!cap && waiting === 0 && heldMs < LONG_HELD_MS) continue;
+    busy.set(key, {
+      key,
+      record,
+      cap,
+      waiting,
+      heldMs,
+      isResting: isResting(rows.map(({ holder }) => holder)),
+    });
   }
-  busy.sort(
-    (a, b) => b.waiting - a.waiting || Number(b.isHeld) - Number(a.isHeld) || a.grantedAtMs - b.grantedAtMs,
-  );
-  const keys = busy.slice(0, MAX_BOARD_KEYS).flatMap(({ record }) => describe(record, nowMs));
-  return { status: 'ok', keys, full: busy.length > MAX_BOARD_KEYS };
+  const chosen = [...busy.values()].sort(byRightToStay).slice(0, MAX_BOARD_KEYS).sort(byUrgency);
+  const keys = chosen.flatMap((each) => describe(each, capped.get(each.key), nowMs));
+  return { status: 'ok', keys, full: busy.size > MAX_BOARD_KEYS };
 }
 
-function describe({ key, active, rows }: TableKey, nowMs: number): BusyKey[] {
-  const state = active?.state ?? new KeyState({ holders: rows.map(({ holder }) => holder) });
-  const summary = summarize(key, report(state, nowMs));
-  if (!summary) return [];
-  const { expiresInMs: _, ...busy } = summary;
-  return [busy];
+function describe({ key, record }: Candidate, records: Records | undefined, nowMs: number): BusyKey[] {
+  const holders = record?.rows.map(({ holder }) => holder) ?? [];
+  const summary = summarize(key, report(record?.active?.state ?? new KeyState({ holders, records }), nowMs));
+  return summary ? [listed(summary)] : [];
 }
