@@ -76,6 +76,8 @@ describe.skipIf(skipped)('in Chromium', () => {
     await expect.poll(() => rows('waiters')).toHaveLength(5);
 
     await page.keyboard.press('Tab');
+    expect(await focused()).toBe('Set cap');
+    await page.keyboard.press('Tab');
     await page.keyboard.press('Enter');
     const question = await page.getByRole('dialog').innerText();
     for (const fact of [HOSTILE, '<b>web-1</b>', `${stuck.lease.fence}`]) expect(question).toContain(fact);
@@ -216,7 +218,7 @@ describe.skipIf(skipped)('in Chromium', () => {
     const list = await fakeList(page, manyKeys(80));
     const smallTargets = () =>
       page
-        .locator('button:visible, input:visible')
+        .locator('button:visible, input:visible, select:visible, summary:visible')
         .evaluateAll((all) =>
           all
             .filter((each) => Math.min(each.offsetWidth, each.offsetHeight) < 44)

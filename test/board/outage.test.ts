@@ -68,7 +68,7 @@ describe.skipIf(skipped)('in Chromium', () => {
     await page.getByText(key).waitFor();
     await expectText('#liveness', 'Live');
     await page.getByText(key).scrollIntoViewIfNeeded();
-    expect(await page.evaluate(() => scrollY)).toBeGreaterThan(100);
+    expect(await page.locator('main').evaluate((main) => main.scrollTop)).toBeGreaterThan(100);
 
     // The page's clock stands still from here, so that the machine's load has no say in the three seconds.
     await page.clock.pauseAt((await page.evaluate(() => Date.now())) + 20_000);
@@ -122,7 +122,7 @@ describe.skipIf(skipped)('in Chromium', () => {
     await page.route('**/v1/keys?*', (route) => held.push(route));
     await signIn(service.token);
     await expect.poll(() => held.length).toBe(1);
-    await page.clock.runFor(3000);
+    await page.clock.runFor(8500);
     await expectText('#notice', 'no data yet');
     await held[0].fulfill({ json: { status: 'ok', keys: [], full: false } });
     await expectText('#notice', /data is \d+s old\. The service is slow/);

@@ -12,7 +12,7 @@ import { spell, unspell } from '../../src/server/board/page/script/spelling.brow
 const SEED = 1;
 
 /** Lines these requests up on a real key, forces one holder, and compares what follows with the forecast. */
-function expectForecast(shares, pick) {
+function expectForecast(shares, pick, cap) {
   const state = new KeyState();
   const ask = (request) =>
     step(
@@ -22,6 +22,7 @@ function expectForecast(shares, pick) {
     );
   for (const [at, share] of shares.entries())
     ask({ op: 'acquire-for-me', id: `${at}`, owner: `${at}`, ...share });
+  if (cap !== undefined) ask({ op: 'set-limit', limit: cap });
   const before = report(state, 1);
   const { fence } = before.holders[pick % before.holders.length];
   const { staying, admitted } = forecast(before, fence);
@@ -35,14 +36,27 @@ test('the forecast names just the waiters that a forced release admits', () => {
     .integer({ min: 1, max: 6 })
     .chain((limit) => fc.record({ limit: fc.constant(limit), weight: fc.integer({ min: 1, max: limit }) }));
   const shares = fc.array(fc.oneof(fc.constantFrom({}, { shared: true }), weighted), { minLength: 1 });
-  fc.assert(fc.property(shares, fc.nat(), expectForecast), { seed: SEED, numRuns: 1000 });
+  fc.assert(
+    fc.property(shares, fc.nat(), fc.option(fc.nat(6), { nil: undefined, freq: 2 }), expectForecast),
+    { seed: SEED, numRuns: 1000 },
+  );
   expectForecast(Array(MAX_HOLDERS + 2).fill({ shared: true }), 0);
 });
 
-test.each(['invoice:42', 'two words', 'café', 'C:\\users', '注文:7', 'हिन्दी', 'ที่นี่', '한글', '🔒'])(
-  '%s is written as it is',
-  (name) => expect(spell(name)).toBe(name),
-);
+test.each([
+  'invoice:42',
+  'two words',
+  'café',
+  'C:\\users',
+  '注文:7',
+  'हिन्दी',
+  'ที่นี่',
+  '한글',
+  '🔒',
+  '❤️',
+  'a 🧑‍💻 b',
+  '1️⃣',
+])('%s is written as it is', (name) => expect(spell(name)).toBe(name));
 
 test.each([
   [' a ', '\\u0020a\\u0020'],
@@ -53,7 +67,9 @@ test.each([
   ['a\u202eb\n', 'a\\u202eb\\u000a'],
   ['a\u3164\u2800', 'a\\u3164\\u2800'],
   ['a\u{e0041}', 'a\\udb40\\udc41'],
-  ['❤\ufe0f', '❤\\ufe0f'],
+  ['❤\ufe0f\ufe0f', '❤\ufe0f\\ufe0f'],
+  ['a\ufe0f', 'a\\ufe0f'],
+  ['🔒\u200d🔒', '🔒\\u200d🔒'],
   ['cafe\u0301', 'cafe\\u0301'],
   ['i\u0307', 'i\\u0307'],
   ['ก\u0e48\u0e48', 'ก\\u0e48\\u0e48'],

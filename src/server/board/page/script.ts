@@ -1,27 +1,28 @@
 /// <reference path="./text-modules.d.ts" />
 import admission from './script/admission.browser.js';
 import api from './script/api.browser.js';
+import dialog from './script/dialog.browser.js';
 import dom from './script/dom.browser.js';
 import feed from './script/feed.browser.js';
 import filter from './script/filter.browser.js';
-import forceDialog from './script/force-dialog.browser.js';
-import forcedRelease from './script/forced-release.browser.js';
 import format from './script/format.browser.js';
 import header from './script/header.browser.js';
 import keyList from './script/key-list.browser.js';
 import keyPanel from './script/key-panel.browser.js';
 import main from './script/main.browser.js';
 import names from './script/names.browser.js';
+import outcomes from './script/outcomes.browser.js';
 import overview from './script/overview.browser.js';
+import questions from './script/questions.browser.js';
 import session from './script/session.browser.js';
 import spelling from './script/spelling.browser.js';
 
 /** Each comes after those that it imports. */
 const modules = [
   dom,
-  format,
   spelling,
   names,
+  format,
   api,
   feed,
   header,
@@ -30,8 +31,9 @@ const modules = [
   keyList,
   admission,
   keyPanel,
-  forceDialog,
-  forcedRelease,
+  questions,
+  dialog,
+  outcomes,
   session,
   main,
 ];

@@ -2,12 +2,17 @@
 
 const TIMEOUT_MS = 10_000;
 
+const isReport = ({ holders, waiters }) => Array.isArray(holders) && Array.isArray(waiters);
+const hasCount = ({ count }) => Number.isInteger(count);
+
 /** What tells each route's success from a proxy's or a login page's answer. */
 const IS_SUCCESS = {
   token: ({ prefix }) => typeof prefix === 'string',
   keys: ({ keys }) => Array.isArray(keys),
-  status: ({ holders, waiters }) => Array.isArray(holders) && Array.isArray(waiters),
-  'force-release': ({ count }) => Number.isInteger(count),
+  status: isReport,
+  'set-limit': isReport,
+  'force-release': hasCount,
+  forget: hasCount,
 };
 
 /** Returns a function that calls a route with this token, and never rejects. */

@@ -1,6 +1,8 @@
 const POLL_MS = 1000;
 /** The longest that data counts as live with no newer answer. The board itself may wait 1.5 s for a slow key. */
 export const LIVE_MS = 2500;
+/** A first answer may take longer, because it wakes keys that were asleep. */
+const LOADING_MS = 8000;
 
 /** The wall clock runs on while a laptop sleeps. If it has been set back, the time still counts as past. */
 export const sinceMs = (atMs) => Math.abs(Date.now() - atMs);
@@ -17,6 +19,7 @@ export class Feed {
   #askedAtMs = 0;
   #answeredAtMs = Date.now();
   #failure;
+  #isLoading = true;
   #isAsking = false;
   #isStopped = false;
   #nextPoll;
@@ -32,12 +35,12 @@ export class Feed {
   /** Why the data is old or missing. It is undefined while all is well, and for a first answer that is not yet late. */
   get problem() {
     if (this.#failure) return this.#failure;
-    if (sinceMs(this.#answeredAtMs) < LIVE_MS) return undefined;
+    if (sinceMs(this.#answeredAtMs) < (this.#isLoading ? LOADING_MS : LIVE_MS)) return undefined;
     return this.#isAsking ? 'The service does not answer.' : 'The page rests while its tab is hidden.';
   }
 
   get isLive() {
-    return this.data !== undefined && !this.problem;
+    return this.data !== undefined && !this.#isLoading && !this.problem;
   }
 
   /** It counts from the question, since the answer may have been held up on its way. */
@@ -56,7 +59,10 @@ export class Feed {
     if (this.#isStopped) return;
 
     const tookMs = sinceMs(askedAtMs);
-    this.#failure = problem ?? (tookMs >= LIVE_MS ? 'The service is slow to answer.' : undefined);
+    const isSlow = tookMs >= LIVE_MS;
+    // A slow first answer is shown, but it takes the next one to tell whether the service is slow.
+    this.#isLoading &&= isSlow && tookMs < LOADING_MS && !this.data;
+    this.#failure = problem ?? (isSlow && !this.#isLoading ? 'The service is slow to answer.' : undefined);
     if (reply) {
       this.data = reply;
       this.#askedAtMs = askedAtMs;

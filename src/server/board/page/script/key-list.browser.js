@@ -1,8 +1,8 @@
 /** The list of busy keys, with its filter. */
 import { byId, setText, showRows } from './dom.browser.js';
 import { describeFilter, readFilter } from './filter.browser.js';
-import { counted, duration } from './format.browser.js';
-import { named, show } from './names.browser.js';
+import { capLabel, counted, duration } from './format.browser.js';
+import { brief, named, show } from './names.browser.js';
 
 /** Twice what the board holds. Past this, the places kept for keys that have left are given up. */
 const MAX_ROWS = 1000;
@@ -13,13 +13,15 @@ export const filterOf = ({ list, rights }) =>
 function fillKeyRow(slots, { id, busy, isChosen }, row) {
   row.className = !busy ? 'left' : busy.stale ? 'silent' : '';
   slots.open.ariaCurrent = isChosen;
-  show(slots.key, named(id));
+  show(slots.key, brief(id));
   if (busy) {
     const more = busy.holding > 1 ? ` and ${busy.holding - 1} more` : '';
-    show(slots.holder, busy.stale ? 'Not answering · ' : '', named(busy.owner), more);
+    const cap = busy.cap ? `${capLabel(busy.cap)} · ` : '';
+    const holder = busy.holding > 0 ? named(busy.owner) : 'no holder';
+    show(slots.holder, busy.stale ? 'Not answering · ' : '', cap, holder, more);
   } else show(slots.holder, 'No longer listed');
   setText(slots.waiting, busy?.waiting ?? '–');
-  setText(slots.held, busy ? duration(busy.heldMs) : '–');
+  setText(slots.held, busy?.holding ? duration(busy.heldMs) : '–');
 }
 
 function warningsOf({ keys = [], full } = {}) {

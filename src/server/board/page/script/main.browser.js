@@ -1,7 +1,10 @@
 /** Signing in and out, and what each click and key does. */
 import { callerWith } from './api.browser.js';
+import { checkReason, settleDialog } from './dialog.browser.js';
 import { byId, setText } from './dom.browser.js';
 import { filterOf } from './key-list.browser.js';
+import { outcomes } from './outcomes.browser.js';
+import { capQuestion, forceQuestion, forgetQuestion, liftQuestion } from './questions.browser.js';
 import { Session } from './session.browser.js';
 
 let session;
@@ -48,9 +51,9 @@ async function signIn(token) {
 /** On a narrow screen the panel takes the list's place, so the browser's Back button must lead to the list. */
 function openKey(key) {
   if (!history.state?.hasKey) history.pushState({ hasKey: true }, '');
-  listScrollY = scrollY;
+  listScrollY = byId('main').scrollTop;
   session.choose(key);
-  if (!byId('list').checkVisibility()) scrollTo(0, 0);
+  if (!byId('list').checkVisibility()) byId('main').scrollTo(0, 0);
   byId('panel').scrollTo(0, 0);
   // This saves tabbing through every other key.
   byId('key-title').focus({ preventScroll: true });
@@ -61,7 +64,7 @@ function closeKey() {
   const wasCovered = !byId('list').checkVisibility();
   const opener = byId('keys').querySelector('[aria-current="true"]');
   session.choose(undefined);
-  if (wasCovered) scrollTo(0, listScrollY);
+  if (wasCovered) byId('main').scrollTo(0, listScrollY);
   (opener?.isConnected ? opener : byId('keys-title')).focus({ preventScroll: true });
 }
 
@@ -71,14 +74,16 @@ byId('sign-in').addEventListener('submit', (event) => {
   event.preventDefault();
   signIn(byId('token').value.trim());
 });
-onClick('sign-out', () => signOut(''));
+onClick('sign-out', () => {
+  for (const outcome of outcomes.values()) outcome.dismiss();
+  signOut('');
+});
 
 document.addEventListener('visibilitychange', () => {
   session?.show();
   session?.poll();
 });
 
-history.scrollRestoration = 'manual';
 // A reload keeps the entry's state, but not the chosen key.
 history.replaceState(null, '');
 addEventListener('popstate', closeKey);
@@ -99,12 +104,17 @@ onClick('open', () => openKey(filterOf(session).name));
 onClick('sort', () => session.sort());
 onClick('keys', ({ target }) => target.closest('tr') && openKey(target.closest('tr').item.id));
 
-onClick('holders', ({ target }) => target.closest('button') && session.askToForce(target.closest('tr').item));
+const ask = (questionOf, about) => session.ask(questionOf(session.chosen.key, about));
+onClick('holders', ({ target }) => target.closest('button') && ask(forceQuestion, target.closest('tr').item));
+onClick('forget', () => ask(forgetQuestion));
+onClick('set-cap', () => ask(capQuestion, session.chosen.feed.data.cap));
+onClick('lift-cap', () => ask(liftQuestion));
 onClick('cancel', () => byId('confirm').close());
-onClick('force', () => {
-  byId('confirm').close();
-  byId('key-title').focus({ preventScroll: true });
-  session.force();
+byId('reason').addEventListener('input', checkReason);
+byId('confirm').addEventListener('pointerdown', () => byId('confirm').matches('.settling') && settleDialog());
+byId('confirm-form').addEventListener('submit', (event) => {
+  event.preventDefault();
+  session.proceed();
 });
 
 byId('token').focus();

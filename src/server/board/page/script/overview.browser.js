@@ -46,7 +46,9 @@ export class Overview {
     setText(byId('total-keys'), keys ? `${keys.length}${orMore}` : '–');
     setText(
       byId('longest-hold'),
-      keys?.length ? duration(Math.max(...keys.map(({ heldMs }) => heldMs))) : '–',
+      keys?.some(({ holding }) => holding > 0)
+        ? duration(Math.max(...keys.map(({ heldMs }) => heldMs)))
+        : '–',
     );
     this.#drawChart(list?.isLive ? waitingIn(keys) : undefined, chosenKey);
   }

@@ -1,10 +1,10 @@
+import { openDialog, readDialog, showDialog } from './dialog.browser.js';
 import { byId } from './dom.browser.js';
 import { Feed } from './feed.browser.js';
-import { showForceDialog } from './force-dialog.browser.js';
-import { ForcedRelease } from './forced-release.browser.js';
 import { clearHeader, showLiveness, showRights } from './header.browser.js';
 import { clearKeyList, KeyList } from './key-list.browser.js';
 import { showKeyPanel } from './key-panel.browser.js';
+import { Outcome, outcomes } from './outcomes.browser.js';
 import { Overview } from './overview.browser.js';
 
 /** Ages and the chart move on even when no answer comes. */
@@ -17,8 +17,7 @@ export class Session {
   /** The chosen key and its feed, as `{ key, feed }`. */
   chosen;
   #call;
-  #leaseInQuestion;
-  #releases = new Map();
+  #question;
   #overview = new Overview();
   #keyList = new KeyList();
   #ticker = setInterval(() => this.show(), TICK_MS);
@@ -33,6 +32,7 @@ export class Session {
         this.show();
       },
     );
+    for (const outcome of outcomes.values()) outcome.useCaller(call);
   }
 
   show() {
@@ -41,11 +41,11 @@ export class Session {
     this.#overview.show(this.list, this.chosen?.key);
     this.#keyList.show(this);
     showKeyPanel(this.chosen, this.rights.admin);
-    showForceDialog(byId('confirm').open ? this.#leaseInQuestion : undefined, this.chosen?.feed);
+    showDialog(byId('confirm').open ? this.#question : undefined, this.chosen?.feed);
   }
 
   poll() {
-    for (const asker of [this.list, this.chosen?.feed, ...this.#releases.values()]) asker?.poll();
+    for (const asker of [this.list, this.chosen?.feed, ...outcomes.values()]) asker?.poll();
   }
 
   sort() {
@@ -62,32 +62,29 @@ export class Session {
     this.show();
   }
 
-  askToForce(holder) {
-    this.#leaseInQuestion = { key: this.chosen.key, ...holder };
-    showForceDialog(this.#leaseInQuestion, this.chosen.feed);
-    byId('confirm').showModal();
+  ask(question) {
+    this.#question = question;
+    openDialog(question, this.chosen.feed);
   }
 
-  async force() {
-    const lease = this.#leaseInQuestion;
-    const name = `${lease.fence} ${lease.key}`;
-    const release = new ForcedRelease(lease, this.#call);
-    // A second try at one lease takes the place of the first one's message.
-    this.#releases.get(name)?.dismiss();
-    this.#releases.set(name, release);
-    await release.send();
+  /** Makes the change that the dialog has asked about. */
+  async proceed() {
+    const change = this.#question.change(readDialog());
+    byId('confirm').close();
+    byId('key-title').focus({ preventScroll: true });
+    await new Outcome(change, this.#call).send();
     this.poll();
   }
 
-  /** Stops asking, and leaves no key or owner in the page. */
+  /** Stops asking, and leaves no key or owner in the page, except in a message whose outcome is still open. */
   end() {
     clearInterval(this.#ticker);
     this.list.stop();
     this.chosen?.feed.stop();
-    for (const release of this.#releases.values()) release.dismiss();
+    for (const outcome of outcomes.values()) outcome.useCaller(undefined);
     clearHeader();
     clearKeyList();
     showKeyPanel(undefined, false);
-    showForceDialog(undefined);
+    showDialog(undefined);
   }
 }

@@ -2,8 +2,13 @@
 
 const ESCAPE = /\\u([0-9a-f]{4})/gi;
 
-const UNSEEN = new RegExp(
+/** The joiners and selectors inside a standard emoji do show: they choose its picture. */
+const EMOJI = /\p{RGI_Emoji}/v;
+const ONE_EMOJI = new RegExp(`^${EMOJI.source}$`, 'v');
+
+const EMOJI_OR_UNSEEN = new RegExp(
   [
+    EMOJI,
     // Characters that draw nothing, or that break or reorder the line. U+2800 is the blank Braille cell.
     /[\p{C}\p{Default_Ignorable_Code_Point}\u2800]/u,
     // Every space but a single plain one between other characters.
@@ -15,17 +20,17 @@ const UNSEEN = new RegExp(
   ]
     .map(({ source }) => source)
     .join('|'),
-  'gu',
+  'gv',
 );
 
-const graphemes = new Intl.Segmenter();
+export const graphemes = new Intl.Segmenter();
 
 const escaped = (text) =>
   text.replace(/./gs, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`);
 
 /** Returns the name with JSON's escapes in place of whatever could make it look like another name. */
 export function spell(name) {
-  const visible = name.replace(UNSEEN, escaped);
+  const visible = name.replace(EMOJI_OR_UNSEEN, (found) => (ONE_EMOJI.test(found) ? found : escaped(found)));
   if (visible === visible.normalize()) return visible;
   // A character that is not in Unicode's normal form is drawn just like the one that is.
   return [...graphemes.segment(visible)]
