@@ -1,11 +1,17 @@
 /** What a caller gets in place of the handler's response. */
 
+export interface Reply {
+  status: number;
+  headers: Record<string, string>;
+  body: string | Uint8Array<ArrayBuffer>;
+}
+
 /** The answer to a request that got no lease. It names no key, because a key may say more than a caller should know. */
-export const REFUSAL = {
+export const REFUSAL: Reply = {
   status: 503,
   headers: { 'content-type': 'text/plain; charset=utf-8', 'retry-after': '1' },
   body: 'This is busy or unavailable. Try again shortly.\n',
-} as const;
+};
 
 /** A response that reports a failure stands even if its lease was lost, as the error of `work` does in `withLock`. */
 export function isFailure(status: number): boolean {

@@ -10,8 +10,8 @@ import type { Locks } from '../../client/locks.ts';
 import { type OptionsFor, optionsReader, type RequestKey } from './options.ts';
 
 /** A request's lease, as the middleware sees it. */
-export interface Hold {
-  readonly lease: Lease | MultiLease;
+export interface Hold<Held = Pick<Lease, 'signal'>> {
+  readonly lease: Held;
   /** Unlike the lease's signal, this does not abort when the client closes, since the key is still held then. */
   readonly lost: Signal;
   /** Why the lease is lost, if it is. It also notices a deadline whose timer has not run yet. */
@@ -21,7 +21,7 @@ export interface Hold {
 }
 
 /** Handles a request, and settles when its key may be released. */
-type Handle = (hold: Hold) => Promise<void>;
+type Handle = (hold: Hold<Lease | MultiLease>) => Promise<void>;
 
 /** It settles after the release, and rejects with `lease_lost` if the lease did not last until then. */
 type Guard<Request> = (
@@ -30,7 +30,7 @@ type Guard<Request> = (
   handle: Handle,
 ) => Promise<'handled' | 'refused' | 'skipped'>;
 
-const DEFAULT_AFTER_HANG_UP_MS = 30_000;
+export const DEFAULT_AFTER_HANG_UP_MS = 30_000;
 
 export function createGuard<Request>(locks: Locks, given: OptionsFor<Request, RequestKey>): Guard<Request> {
   parse(locksField, locks, 'locks');
@@ -57,8 +57,6 @@ export function createGuard<Request>(locks: Locks, given: OptionsFor<Request, Re
 
 async function hold(lease: Lease | MultiLease, afterHangUpMs: number, handle: Handle): Promise<void> {
   const lost = new Abort();
-  const givenUp = new Abort();
-  let cancelCountdown: Cancel | undefined;
   const unlisten = onAbort(lease.signal, (reason) => {
     if (hasCode(reason, 'lease_lost')) lost.abort(reason);
   });
@@ -69,27 +67,40 @@ async function hold(lease: Lease | MultiLease, afterHangUpMs: number, handle: Ha
     return lost.reason;
   }
 
-  function giveUp(): void {
-    const why = `Nobody is waiting for the response, and it did not end within afterHangUpMs, ${duration(afterHangUpMs)}.`;
-    const error = new LockError('lease_lost', why);
+  function giveUp(error: LockError): void {
     (lease as Lease & HasHandle)[handleOf]().giveUp(error);
     lost.abort(error);
-    givenUp.abort();
-  }
-
-  function startCountdown(): void {
-    cancelCountdown ??= systemClock.after(afterHangUpMs, giveUp);
   }
 
   try {
-    await new Promise((resolve, reject) => {
-      onAbort(givenUp, resolve);
-      handle({ lease, lost, loss, startCountdown }).then(resolve, reject);
-    });
+    await withCountdown(afterHangUpMs, giveUp, (startCountdown) =>
+      handle({ lease, lost, loss, startCountdown }),
+    );
   } finally {
     unlisten();
-    cancelCountdown?.();
+  }
+}
+
+/** Settles as `run` does, or calls `giveUp` and resolves when the countdown that `run` has started is over. */
+export async function withCountdown(
+  afterHangUpMs: number,
+  giveUp: (error: LockError) => void,
+  run: (startCountdown: () => void) => Promise<void>,
+): Promise<void> {
+  let cancel: Cancel | undefined;
+  try {
+    await new Promise<void>((resolve, reject) => {
+      run(() => {
+        cancel ??= systemClock.after(afterHangUpMs, () => {
+          const why = `Nobody is waiting for the response, and it did not end within afterHangUpMs, ${duration(afterHangUpMs)}.`;
+          giveUp(new LockError('lease_lost', why));
+          resolve();
+        });
+      }).then(resolve, reject);
+    });
+  } finally {
+    cancel?.();
     // A hang-up that comes after this starts no countdown.
-    cancelCountdown = () => {};
+    cancel = () => {};
   }
 }

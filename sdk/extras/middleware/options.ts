@@ -19,7 +19,7 @@ export type LeaseFor<Key> = unknown extends Key
       ? undefined
       : MultiLease;
 
-type From<Request, T> = (request: Request) => T | PromiseLike<T>;
+export type From<Request, T> = (request: Request) => T | PromiseLike<T>;
 
 interface Settings extends Omit<AcquireOptions, 'signal'> {
   /** How long a response that has begun may go on after a hang-up, before it loses the lease. Default 30,000. */

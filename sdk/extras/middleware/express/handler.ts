@@ -30,6 +30,11 @@ interface LockedRequest {
   leave(loss: unknown): void;
 }
 
+/** Whether Express takes this argument of `next` for a failure. */
+export function isError(passed: unknown): boolean {
+  return !!passed && passed !== 'route' && passed !== 'router';
+}
+
 /** Passes a handler's failure to `next`, as Express 5 does. Returns a promise only if the handler did. */
 export function callHandler(
   handler: Handler,
@@ -88,11 +93,10 @@ export function runHandler(handler: Handler, locked: LockedRequest): Promise<voi
   }
 
   function ownNext(error?: unknown): void {
-    const isError = !!error && error !== 'route' && error !== 'router';
-    if (isError) hasFailed = true;
+    if (isError(error)) hasFailed = true;
     else hasPassedOn = true;
     // Express closes the connection for an error that follows the response, so the response must leave first.
-    if (isError && gate.isEnding) onAbort(gate.opened, () => next(error));
+    if (isError(error) && gate.isEnding) onAbort(gate.opened, () => next(error));
     else next(error);
     review();
   }

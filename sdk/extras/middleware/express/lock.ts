@@ -1,6 +1,6 @@
 import type { NextFunction, Request, Response } from 'express';
 import { callback, parse } from '../../../../src/protocol/schema.ts';
-import type { Lease } from '../../../client/lease.ts';
+import type { Lease, MultiLease } from '../../../client/lease.ts';
 import type { Locks } from '../../../client/locks.ts';
 import { REFUSAL } from '../answers.ts';
 import { createGuard, type Hold } from '../guard.ts';
@@ -8,6 +8,7 @@ import type { LeaseFor, OptionsFor, RequestKey } from '../options.ts';
 import { ResponseGate } from './gate.ts';
 import { callHandler, type Handler, runHandler } from './handler.ts';
 import { hangUpOf } from './hang-up.ts';
+import { send } from './send.ts';
 
 declare global {
   namespace Express {
@@ -19,7 +20,7 @@ declare global {
 }
 
 /** It is generic so that the route's other handlers keep the parameters that Express infers from the path. */
-type Middleware = <Params>(request: Request<Params>, response: Response, next: NextFunction) => void;
+export type Middleware = <Params>(request: Request<Params>, response: Response, next: NextFunction) => void;
 
 type LockedHandler<Params, Key> = (
   request: Request<Params>,
@@ -51,7 +52,7 @@ export function lock(
     const hungUp = hangUpOf(response);
     let leaveGate: ((loss?: unknown) => void) | undefined;
 
-    async function handle(hold: Hold): Promise<void> {
+    async function handle(hold: Hold<Lease | MultiLease>): Promise<void> {
       // Another middleware, such as a timeout, has answered while the request waited.
       if (response.writableEnded) return;
       const gate = ResponseGate.of(response);
@@ -65,8 +66,7 @@ export function lock(
       .then((outcome) => {
         leaveGate?.();
         if (outcome === 'skipped') callHandler(handler, request, response, next);
-        if (outcome === 'refused' && !response.headersSent)
-          response.status(REFUSAL.status).set(REFUSAL.headers).send(REFUSAL.body);
+        if (outcome === 'refused') send(response, REFUSAL);
       })
       .catch((error) => (leaveGate ?? next)(error));
   };

@@ -5,13 +5,14 @@ import { REFUSAL } from '../answers.ts';
 import { createGuard } from '../guard.ts';
 import type { LeaseFor, OptionsFor, RequestKey } from '../options.ts';
 import { type Answer, type Handler, LockedRequest } from './locked-request.ts';
+import { send } from './send.ts';
 
 // biome-ignore lint/suspicious/noExplicitAny: this is Hono's default for a context whose bindings are not declared.
-type Undeclared = any;
+export type Undeclared = any;
 type WithLease<Key> = { Variables: { lease: LeaseFor<Key> } };
 /** The types of the application and of its validators do not reach a handler that is passed to `lock`. */
-type AnyEnv = { Bindings: Undeclared; Variables: Record<string, Undeclared> };
-type AnyInput = { in: Undeclared; out: Record<keyof ValidationTargets, Undeclared> };
+export type AnyEnv = { Bindings: Undeclared; Variables: Record<string, Undeclared> };
+export type AnyInput = { in: Undeclared; out: Record<keyof ValidationTargets, Undeclared> };
 type EnvWithLease<E, Key> = (Env extends E ? AnyEnv : E) & WithLease<Key>;
 
 /**
@@ -44,11 +45,14 @@ export function lock(locks: Locks, options: OptionsFor<Context, RequestKey>, giv
   return (c, next) =>
     new Promise((resolve, reject) => {
       const locked = new LockedRequest(c, resolve);
-      guard(c, locked.hungUp.signal, (hold) => locked.handle(hold, handler, next))
+      guard(c, locked.hungUp.signal, (hold) => {
+        c.set('lease', hold.lease);
+        return locked.handle(hold, handler, next);
+      })
         .then(
           (outcome) => {
             if (outcome === 'skipped') return handler ? handler(c, next) : next();
-            if (outcome === 'refused') return c.body(REFUSAL.body, REFUSAL.status, REFUSAL.headers);
+            if (outcome === 'refused') return send(c, REFUSAL);
             return locked.finish();
           },
           (error) => locked.fail(error),

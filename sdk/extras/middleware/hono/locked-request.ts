@@ -2,6 +2,7 @@ import type { Context, Next } from 'hono';
 import { onAbort, systemClock } from '../../../../src/leasing/runtime.ts';
 import { isFailure } from '../answers.ts';
 import type { Hold } from '../guard.ts';
+import type { Recording } from '../idempotency/recording.ts';
 import { runLaterHandlers } from './later-handlers.ts';
 import { relay } from './relay.ts';
 
@@ -32,9 +33,8 @@ export class LockedRequest {
     this.unlisten = onAbort(c.req.raw.signal, () => this.hungUp.abort());
   }
 
-  async handle(hold: Hold, handler: Handler | undefined, next: Next): Promise<void> {
+  async handle(hold: Hold, handler: Handler | undefined, next: Next, recording?: Recording): Promise<void> {
     const c = this.#c;
-    c.set('lease', hold.lease);
     if (handler) {
       const returned = await handler(c, next);
       // A middleware that returns `next()` returns the context. After an error, the response in it is not the handler's.
@@ -49,7 +49,9 @@ export class LockedRequest {
       this.#response = c.finalized ? c.res : undefined;
     }
     this.#isInContext = c.finalized && this.#response === c.res;
-    if (this.#response?.body && !hold.loss()) await this.#holdForBody(this.#response, hold);
+    if (this.#response) recording?.begin(this.#response.status, this.#response.headers);
+    if (!this.#response?.body) recording?.end('whole');
+    else if (!hold.loss()) await this.#holdForBody(this.#response, hold, recording);
   }
 
   /** The key is free, and was held throughout. */
@@ -69,18 +71,20 @@ export class LockedRequest {
     throw error;
   }
 
-  async #holdForBody(response: Response, hold: Hold): Promise<void> {
+  async #holdForBody(response: Response, hold: Hold, recording?: Recording): Promise<void> {
     const c = this.#c;
     this.#response = undefined;
-    const { body, ended, finish } = relay(response, () => this.hungUp.abort(), hold.lost);
+    const { body, ended, finish } = relay(response, () => this.hungUp.abort(), hold.lost, recording);
     onAbort(this.hungUp.signal, hold.startCountdown);
 
     // A body that was whole from the start is sent as bytes, which keeps its Content-Length.
     if (await within(0, ended)) {
+      recording?.end('whole');
       finish();
       return this.#use(new Response(await bytesOf(body), response));
     }
     if (hold.loss()) return;
+    void ended.then(() => recording?.end('streamed'));
 
     // Hono drops the body of its answer to HEAD, and a response that comes after another, without cancelling it.
     const isHead = c.req.method === 'HEAD';

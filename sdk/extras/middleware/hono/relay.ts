@@ -1,4 +1,5 @@
 import { onAbort, type Signal, sleep, systemClock } from '../../../../src/leasing/runtime.ts';
+import type { Recording } from '../idempotency/recording.ts';
 
 /** Reading this far ahead finds the end of a short body even if nobody ever reads it, as in many tests. */
 const READ_AHEAD_CHUNKS = 16;
@@ -20,7 +21,7 @@ interface Relay {
  * `lease.holdFor`, which cancels the source and releases. Hono's `stream` goes on running its callback after a
  * cancel, so that would free the key under the writer.
  */
-export function relay(response: Response, hangUp: () => void, lost: Signal): Relay {
+export function relay(response: Response, hangUp: () => void, lost: Signal, recording?: Recording): Relay {
   const reader = (response.body as ReadableStream<Uint8Array>).getReader();
   // A caller who knows the body's length needs no end to see that it is complete, so the last chunk waits too.
   let bytesLeft = Number(response.headers.get('content-length') ?? Infinity);
@@ -61,6 +62,7 @@ export function relay(response: Response, hangUp: () => void, lost: Signal): Rel
   async function copy(): Promise<boolean> {
     try {
       for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+        recording?.write(chunk.value);
         bytesLeft -= chunk.value.length;
         // A body that runs past its length, as a decoded one from `fetch` does, is passed on as it comes.
         if (bytesLeft < 0) for (const held of lastChunks.splice(0)) output?.enqueue(held);
@@ -71,6 +73,7 @@ export function relay(response: Response, hangUp: () => void, lost: Signal): Rel
       return output !== undefined;
     } catch (error) {
       failure = { error };
+      recording?.fail();
       return false;
     }
   }
