@@ -25,11 +25,22 @@ const postMany = (count, path) =>
   Promise.all(Array.from({ length: count }, (_, at) => servers[at % 2].post(path)));
 const statuses = async (responses) => (await responses).map(({ status }) => status);
 
-test('a double click on two servers charges once', async () => {
-  const clicks = postMany(2, '/pay/42');
-  await untilWaiting('order:42', 1);
-  (await provider.call('charge', 1)).answer();
-  expect([await statuses(clicks), provider.callsTo('charge').length]).toEqual([[200, 200], 1]);
+test('two coupons for one cart both count', async () => {
+  const coupons = postMany(2, '/coupons/eve/spring');
+  await untilWaiting('cart:eve', 1);
+  for (const number of [1, 2]) (await provider.call('discount', number)).answer('3');
+  expect((await Promise.all((await coupons).map((each) => each.json()))).sort()).toEqual([-3, -6]);
+});
+
+test('a payment is tried again after a failure, and not after a success or with another card', async () => {
+  const clicks = postMany(3, '/pay/42/visa');
+  await untilWaiting('charge:42', 2);
+  (await provider.call('charge', 1)).answer('', 502);
+  (await provider.call('charge', 2)).answer('receipt');
+  expect((await statuses(clicks)).sort()).toEqual([200, 200, 500]);
+  expect(await (await servers[0].post('/pay/42/visa')).json()).toBe('receipt');
+  expect((await servers[0].post('/pay/42/amex')).ok).toBe(false);
+  expect(provider.callsTo('charge')).toHaveLength(2);
 });
 
 test('thirty additions to a cart all count', async () => {
@@ -71,18 +82,52 @@ test('two servers together ask for three quotes at a time', async () => {
   expect(await statuses(quotes)).toEqual(Array(10).fill(200));
 });
 
-test('the report is sent once per tick, even by a host that starts late', async () => {
+test('a report that fails on one host is sent by the next, and not by a host that starts late', async () => {
+  const hosts = [shop.start('report.ts', '7'), shop.start('report.ts', '7')];
+  await untilWaiting('report:7', 1);
+  const first = await provider.call('report', 1);
   provider.answers.report = 'sent';
-  for (const tick of ['7', '7', '8']) expect(await shop.start('report.ts', tick).exited).toBe(0);
-  expect(provider.callsTo('report').map(({ id }) => id)).toEqual(['7', '8']);
+  first.answer('', 502);
+  expect((await Promise.all(hosts.map(({ exited }) => exited))).sort()).toEqual([0, 1]);
+  for (const tick of ['7', '8']) expect(await shop.start('report.ts', tick).exited).toBe(0);
+  expect(provider.callsTo('report').map(({ id }) => id)).toEqual(['7', '7', '8']);
 });
 
-test('a webhook is tried again after a failure, and not after a success', async () => {
-  const copies = postMany(3, '/events/e1');
-  await untilWaiting('event:e1', 2);
-  (await provider.call('ship', 1)).answer('', 502);
-  (await provider.call('ship', 2)).answer('shipped');
-  expect([(await statuses(copies)).sort(), provider.callsTo('ship').length]).toEqual([[200, 200, 500], 2]);
+test("the gateway streams, lets one tenant past another's queue, and settles the tokens", async () => {
+  const ask = (tenant, at = 0, signal?) => servers[at % 2].post(`/model/${tenant}`, { body: 'Why?', signal });
+  const holders = async (key) => (await locks.inspect(key)).holders.length;
+  const busy = [0, 1, 2, 3, 4].map(async (at) => (await ask('a', at)).text());
+  await untilWaiting('model:tenant:a', 2);
+  await provider.call('model', 3);
+
+  const hangUp = new AbortController();
+  const other = ask('b', 0, hangUp.signal);
+  (await provider.call('model', 4)).response.write('{"text":"Well"}\n');
+  const { value } = await (await other).body.getReader().read();
+  expect([Buffer.from(value).toString(), await holders('model:calls')]).toEqual(['Well', 4]);
+  hangUp.abort();
+  await expect.poll(() => holders('model:tenant:b')).toBe(0);
+
+  provider.answers.model = '{"text":"Be"}\n{"text":"cause"}\n{"tokens":7}\n';
+  for (const { answer } of provider.callsTo('model').slice(0, 3)) answer(provider.answers.model);
+  expect(await Promise.all(busy)).toEqual(Array(5).fill('Because'));
+  // The call that was cut off keeps its estimate.
+  expect((await locks.inspect('model:tokens')).rate.spent).toBe(5 * 7 + 1001);
+  expect(await holders('model:calls')).toBe(0);
+});
+
+test("a worker passes a busy customer's jobs by, and they run later", async () => {
+  using db = new DatabaseSync(shop.database, { timeout: 10_000 });
+  db.exec("INSERT INTO jobs (id, customer) VALUES ('a1', 'a'), ('a2', 'a'), ('a3', 'a'), ('b1', 'b')");
+  const workers = [shop.start('worker.ts'), shop.start('worker.ts')];
+  await provider.call('export', 2);
+  const running = provider.callsTo('export');
+  expect(running.map(({ id }) => id[0]).sort()).toEqual(['a', 'b']);
+  provider.answers.export = '';
+  for (const { answer } of running) answer();
+  await expect.poll(() => db.prepare('SELECT id FROM jobs').all()).toEqual([]);
+  expect(provider.callsTo('export')).toHaveLength(4);
+  for (const worker of workers) worker.kill('SIGKILL');
 });
 
 test('a follower sees the lead pass on when the leader stops, and when it loses its lease', async () => {
@@ -109,15 +154,15 @@ test('a follower sees the lead pass on when the leader stops, and when it loses 
 test('at shutdown, a waiting request gets 503 and a running one finishes', async () => {
   const server = await shop.startServer();
   const charges = provider.callsTo('charge').length;
-  const running = server.post('/pay/43');
+  const running = server.post('/pay/43/visa');
   const charge = await provider.call('charge', charges + 1);
-  const waiting = server.post('/pay/43');
-  await untilWaiting('order:43', 1);
+  const waiting = server.post('/pay/43/visa');
+  await untilWaiting('charge:43', 1);
   server.kill('SIGTERM');
   expect((await waiting).status).toBe(503);
   charge.answer();
   expect([(await running).status, await server.exited]).toEqual([200, 0]);
-  expect((await locks.inspect('order:43')).holders).toEqual([]);
+  expect((await locks.inspect('charge:43')).holders).toEqual([]);
 });
 
 test("in an outage, the production client's carts go on and its payments do not", async () => {
@@ -126,9 +171,9 @@ test("in an outage, the production client's carts go on and its payments do not"
   onTestFinished(() => Promise.all([production.close(), proxy.stop()]));
   Object.assign(production.provider.answers, { price: '5', charge: '' });
   const { post, output } = await production.startServer();
-  expect((await post('/pay/1')).status).toBe(200);
+  expect((await post('/pay/1/visa')).status).toBe(200);
   proxy.set('refuse');
-  expect(await statuses(Promise.all([post('/carts/bob/tea'), post('/pay/2')]))).toEqual([200, 503]);
+  expect(await statuses(Promise.all([post('/carts/bob/tea'), post('/pay/2/visa')]))).toEqual([200, 503]);
   await expect.poll(output).toContain('locks: fallback cart:bob');
 });
 

@@ -15,7 +15,7 @@ async function startProvider() {
     const { pathname, searchParams } = new URL(request.url, 'http://provider');
     const action = pathname.slice(1);
     const answer = (text, status = 200) => response.writeHead(status).end(text);
-    calls.push({ action, id: searchParams.get('id'), answer });
+    calls.push({ action, id: searchParams.get('id'), answer, response });
     if (action in answers) answer(answers[action]);
   }).listen(0, '127.0.0.1');
   await once(server, 'listening');
@@ -73,7 +73,7 @@ export async function openShop({ url, token }, version: 'first' | 'last') {
     const server = start('server.ts');
     await vi.waitFor(() => expect(server.output()).toMatch(/port: \d+/), { timeout: 60_000 });
     const origin = `http://127.0.0.1:${/port: (\d+)/.exec(server.output())[1]}`;
-    const send = (method) => (path) => fetch(origin + path, { method });
+    const send = (method) => (path, init?) => fetch(origin + path, { method, ...init });
     return { ...server, get: send('GET'), post: send('POST') };
   }
 

@@ -371,3 +371,31 @@ test('a hold lasts until the stream that it was handed to has ended', async ({ c
   expect(await response.text()).toBe('body');
   expect(sdk.spans('herdlock.hold')).toMatchObject([{ status: { code: SpanStatusCode.UNSET } }]);
 });
+
+test('each attempt of a once is a hold, and a repeat is only a wait', async ({ locks }) => {
+  const sdk = startSdk();
+  await expect(locks.once('charge', () => Promise.reject(new RangeError('No.')))).rejects.toThrow('No.');
+  const charge = () => inSpan('provider', () => {}).then(() => 'receipt');
+  expect([await locks.once('charge', charge), await locks.once('charge', charge)]).toEqual([
+    'receipt',
+    'receipt',
+  ]);
+  const holds = sdk.spans('herdlock.hold');
+  expect(holds.map(({ attributes }) => [attributes['herdlock.attempt'], attributes['error.type']])).toEqual([
+    [1, 'RangeError'],
+    [2, undefined],
+  ]);
+  expect(sdk.spans('provider')[0].parentSpanContext.spanId).toBe(holds[1].spanContext().spanId);
+  expect(sdk.outcomes()).toEqual(['locked', 'locked', 'done']);
+  expect(await locks.forget('charge')).toBe(true);
+});
+
+test('a throttle is a wait, and one that a cap stops is a timeout', async ({ locks }) => {
+  const sdk = startSdk();
+  const terms = { rate: 10, perMs: 600_000, waitMs: 0 };
+  await (await locks.throttle('tokens', terms)).settle(2);
+  await locks.setLimit('tokens', 2);
+  await expect(locks.throttle('tokens', terms)).rejects.toMatchObject({ code: 'timeout' });
+  expect([sdk.outcomes(), sdk.spans('herdlock.hold')]).toEqual([['spent', 'timeout'], []]);
+  expect(await sdk.points('herdlock.timeouts')).toEqual(once);
+});

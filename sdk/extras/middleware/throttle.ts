@@ -4,13 +4,12 @@ import { hasCode, type LockError } from '../../../src/protocol/lock-error.ts';
 import { locksField } from '../../../src/protocol/locks-field.ts';
 import { callback, field, optional, parse, record } from '../../../src/protocol/schema.ts';
 import type { Locks } from '../../client/locks.ts';
-import { acquireFields } from '../../client/options.ts';
+import { waitFields } from '../../client/options.ts';
+import type { ThrottleOptions as CallOptions, Spend } from '../../client/throttle.ts';
 import { REFUSAL, type Reply } from './answers.ts';
 import type { From } from './options.ts';
 
-export type Spend = Awaited<ReturnType<Locks['throttle']>>;
-
-interface Settings extends Omit<Parameters<Locks['throttle']>[1], 'signal'> {
+interface Settings extends Omit<CallOptions, 'signal'> {
   /** How long a request may wait for its turn, before it gets 429. Default 0. */
   waitMs?: number;
 }
@@ -22,8 +21,8 @@ export type ThrottleOptions<Request> =
 
 type Outcome = { spend?: Spend; refusal?: Reply };
 
-const { waitMs, failsafe, minScope } = acquireFields;
-const settingFields = { ...rateFields, waitMs, failsafe, minScope };
+// The only signal is the request's own.
+const { signal: _, ...settingFields } = { ...rateFields, ...waitFields };
 const fixedOptions = record({ key: callback(), ...settingFields });
 const requestOptions = record({ key: optional(field('a key', () => true)), ...settingFields });
 

@@ -5,11 +5,13 @@ import type { Hooks } from '../../client/client.ts';
 import type { SingleflightOptions } from '../../client/flight.ts';
 import type { Lease, MultiLease } from '../../client/lease.ts';
 import type { ForAnyResult, Locks } from '../../client/locks.ts';
+import type { Attempt, OnceOptions } from '../../client/once.ts';
 import type { AcquireOptions } from '../../client/options.ts';
+import type { ThrottleOptions } from '../../client/throttle.ts';
 import type { LockEvent } from '../../layers/events.ts';
 import type { InstrumentOptions } from './attributes.ts';
 import { instruments } from './metrics.ts';
-import { Wait } from './phases.ts';
+import { type Hold, Wait } from './phases.ts';
 
 type AnyLease = Lease | MultiLease;
 type Work = (lease: AnyLease) => unknown;
@@ -39,7 +41,8 @@ export function instrument(locks: Locks, given?: InstrumentOptions): Locks {
   settingsOf.set(locks, settings);
   (locks as Locks & Hooks)['~listeners'].push(countEvent);
 
-  const { acquire, tryAcquire, acquireAll, acquireForAny, resume, withLock, singleflight } = locks;
+  const { acquire, tryAcquire, acquireAll, acquireForAny, resume, withLock, singleflight, once, throttle } =
+    locks;
   return Object.assign(locks, {
     acquire: traceTaking(acquire, settings),
     tryAcquire: traceTaking(tryAcquire, settings),
@@ -50,6 +53,8 @@ export function instrument(locks: Locks, given?: InstrumentOptions): Locks {
       traceTaking(() => resume(ticket, options), settings)(undefined, options),
     withLock: traceWithLock(withLock, settings),
     singleflight: traceSingleflight(singleflight, settings),
+    once: traceOnce(once, settings),
+    throttle: traceThrottle(throttle, settings),
   });
 }
 
@@ -103,6 +108,36 @@ function traceSingleflight(singleflight: Locks['singleflight'], settings: Instru
     const result = await wait.watch(singleflight(key, traceWork(work, wait), given), options?.signal);
     wait.end(outcome);
     return result;
+  };
+}
+
+function traceOnce(once: Locks['once'], settings: InstrumentOptions) {
+  return async (key: string, work: (attempt: Attempt) => unknown, options?: OnceOptions) => {
+    const wait = new Wait(key, settings);
+    let hold: Hold | undefined;
+    const traced = wrap(work, (attempt) => {
+      hold = wait.granted(attempt);
+      return hold.run(() => work(attempt));
+    });
+    try {
+      const result = await wait.watch(once(key, traced, options), options?.signal);
+      wait.end('done');
+      return result;
+    } catch (error) {
+      hold?.fail(error);
+      throw error;
+    } finally {
+      hold?.end();
+    }
+  };
+}
+
+function traceThrottle(throttle: Locks['throttle'], settings: InstrumentOptions) {
+  return async (key: string, options: ThrottleOptions) => {
+    const wait = new Wait(key, settings);
+    const spend = await wait.watch(throttle(key, options), options?.signal);
+    wait.end('spent');
+    return spend;
   };
 }
 

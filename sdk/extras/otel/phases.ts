@@ -4,8 +4,11 @@ import { onAbort } from '../../../src/leasing/runtime.ts';
 import { hasCode, LockError } from '../../../src/protocol/lock-error.ts';
 import { type HasHandle, handleOf } from '../../client/handle-of.ts';
 import type { Lease, MultiLease } from '../../client/lease.ts';
+import type { Attempt } from '../../client/once.ts';
 import { errorType, type InstrumentOptions, keyAttributes, statusMessage } from './attributes.ts';
 import { instruments } from './metrics.ts';
+
+type Held = Lease | MultiLease | Attempt;
 
 class Phase {
   protected readonly span: Span;
@@ -47,7 +50,7 @@ export class Wait extends Phase {
     this.finish({ 'herdlock.outcome': outcome });
   }
 
-  granted(lease: Lease | MultiLease): Hold {
+  granted(lease: Held): Hold {
     this.end('locked');
     return new Hold(lease, this.#parent, this.options);
   }
@@ -68,11 +71,11 @@ export class Wait extends Phase {
 }
 
 export class Hold extends Phase {
-  readonly #lease: Lease | MultiLease;
+  readonly #lease: Held;
   readonly #context: Context;
   #isLost = false;
 
-  constructor(lease: Lease | MultiLease, parent: Context, options: InstrumentOptions) {
+  constructor(lease: Held, parent: Context, options: InstrumentOptions) {
     const about = keyAttributes('keys' in lease ? lease.keys : lease.key, options);
     super(
       'hold',
@@ -81,9 +84,10 @@ export class Hold extends Phase {
       options,
     );
     this.#lease = lease;
+    if ('attempt' in lease) this.span.setAttribute('herdlock.attempt', lease.attempt);
     this.#context = trace.setSpan(parent, this.span);
     onAbort(lease.signal, (reason) => hasCode(reason, 'lease_lost') && this.#lost(reason));
-    this.#endWithLease();
+    if ('detach' in lease) this.#endWithLease(lease);
   }
 
   /** Runs the work, so that its own spans fall under this one. */
@@ -94,6 +98,12 @@ export class Hold extends Phase {
       if (!this.#isLost) this.markFailed(error);
       throw error;
     }
+  }
+
+  /** For a call that fails after its work, as a `once` does whose success could not be stored. */
+  fail(error: unknown): void {
+    if (hasCode(error, 'lease_lost')) this.#lost(error);
+    else if (!this.#isLost) this.markFailed(error);
   }
 
   #lost(error: unknown): void {
@@ -109,13 +119,13 @@ export class Hold extends Phase {
   }
 
   /** The release may come after the call has returned, when a stream or a nested call still uses the lease. */
-  #endWithLease(): void {
-    (this.#lease as Lease & HasHandle)[handleOf]().onEnd((wasHeld) => {
+  #endWithLease(lease: Lease | MultiLease): void {
+    (lease as Lease & HasHandle)[handleOf]().onEnd((wasHeld) => {
       if (!wasHeld) this.#lost('The lease had ended before its release.');
       this.end();
     });
-    const { detach } = this.#lease;
-    this.#lease.detach = () => {
+    const { detach } = lease;
+    lease.detach = () => {
       const ticket = detach();
       this.end();
       return ticket;

@@ -1,8 +1,9 @@
 import type { NextFunction, Request, Response } from 'express';
 import { callback, parse } from '../../../../src/protocol/schema.ts';
 import type { Locks } from '../../../client/locks.ts';
+import type { Attempt } from '../../../client/once.ts';
 import type { Hold } from '../guard.ts';
-import { createIdempotencyGuard, type Idempotency, type IdempotentOptions } from '../idempotency/guard.ts';
+import { createIdempotencyGuard, type IdempotentOptions } from '../idempotency/guard.ts';
 import type { Recording } from '../idempotency/recording.ts';
 import type { RequestView } from '../idempotency/request.ts';
 import { ResponseGate } from './gate.ts';
@@ -17,7 +18,7 @@ declare global {
   namespace Express {
     interface Locals {
       /** The run of a handler under `idempotent`. A request without the header has none. */
-      idempotency?: Idempotency;
+      idempotency?: Attempt;
     }
   }
 }
@@ -39,7 +40,7 @@ export function idempotent(locks: Locks, options: IdempotentOptions<Request>, gi
     const hungUp = hangUpOf(response);
     let leaveGate: ((error?: unknown) => void) | undefined;
 
-    async function handle(hold: Hold<Idempotency>, recording: Recording): Promise<void> {
+    async function handle(hold: Hold<Attempt>, recording: Recording): Promise<void> {
       // Another middleware, such as a timeout, has answered while the request waited.
       if (response.writableEnded) return;
       const gate = ResponseGate.of(response);

@@ -1,6 +1,7 @@
 import type { NextFunction, Request, Response } from 'express';
 import type { Locks } from '../../../client/locks.ts';
-import { createThrottle, type Spend, type ThrottleOptions } from '../throttle.ts';
+import type { Spend } from '../../../client/throttle.ts';
+import { createThrottle, type ThrottleOptions } from '../throttle.ts';
 import { hangUpOf } from './hang-up.ts';
 import type { Middleware } from './lock.ts';
 import { send } from './send.ts';

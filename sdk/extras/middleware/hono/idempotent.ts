@@ -1,13 +1,14 @@
 import type { Context, Env, Next } from 'hono';
 import { callback, parse } from '../../../../src/protocol/schema.ts';
 import type { Locks } from '../../../client/locks.ts';
-import { createIdempotencyGuard, type Idempotency, type IdempotentOptions } from '../idempotency/guard.ts';
+import type { Attempt } from '../../../client/once.ts';
+import { createIdempotencyGuard, type IdempotentOptions } from '../idempotency/guard.ts';
 import type { RequestView } from '../idempotency/request.ts';
 import type { AnyEnv, AnyInput, Undeclared } from './lock.ts';
 import { type Answer, type Handler, LockedRequest } from './locked-request.ts';
 import { send } from './send.ts';
 
-type EnvWithRun<E> = (Env extends E ? AnyEnv : E) & { Variables: { idempotency: Idempotency | undefined } };
+type EnvWithRun<E> = (Env extends E ? AnyEnv : E) & { Variables: { idempotency: Attempt | undefined } };
 
 /**
  * Runs `handler` until it has succeeded once for a caller's `Idempotency-Key`, and replays that response to every

@@ -1,6 +1,7 @@
 import type { Context, Env, MiddlewareHandler } from 'hono';
 import type { Locks } from '../../../client/locks.ts';
-import { createThrottle, type Spend, type ThrottleOptions } from '../throttle.ts';
+import type { Spend } from '../../../client/throttle.ts';
+import { createThrottle, type ThrottleOptions } from '../throttle.ts';
 import type { Undeclared } from './lock.ts';
 import { send } from './send.ts';
 

@@ -5,6 +5,7 @@ import { hasCode } from '../../../../src/protocol/lock-error.ts';
 import { locksField } from '../../../../src/protocol/locks-field.ts';
 import { callback, field, list, optional, parse, record } from '../../../../src/protocol/schema.ts';
 import type { Locks } from '../../../client/locks.ts';
+import type { Attempt } from '../../../client/once.ts';
 import { type AcquireOptions, acquireFields } from '../../../client/options.ts';
 import { REFUSAL, type Reply } from '../answers.ts';
 import { DEFAULT_AFTER_HANG_UP_MS, type Hold, withCountdown } from '../guard.ts';
@@ -31,22 +32,11 @@ export interface IdempotentOptions<Request>
   afterHangUpMs?: number;
 }
 
-/** What a handler is told of its run. */
-export interface Idempotency {
-  /** The key that `once` runs under. It includes the caller, so it can be passed on to a provider. */
-  readonly key: string;
-  /** Counts from 1. An earlier attempt may have done part of the work. */
-  readonly attempt: number;
-  readonly fence: number | null;
-  /** Aborts if the lease is lost. */
-  readonly signal: AbortSignal;
-}
-
 type Guard<Request> = (
   request: Request,
   view: RequestView,
   hungUp: AbortSignal,
-  handle: (hold: Hold<Idempotency>, recording: Recording) => Promise<void>,
+  handle: (hold: Hold<Attempt>, recording: Recording) => Promise<void>,
 ) => Promise<'handled' | 'skipped' | Reply>;
 
 const { ttlMs, maxHoldMs, maxQueue, minScope, owner, waitMs } = acquireFields;
@@ -89,10 +79,9 @@ export function createIdempotencyGuard<Request>(
     const fingerprint = await fingerprintOf(view, body);
     let handling: Promise<void> | undefined;
 
-    async function work({ attempt, fence, signal }: Omit<Idempotency, 'key'>): Promise<StoredResponse> {
+    async function work(lease: Attempt): Promise<StoredResponse> {
       const recording = new Recording(hungUp, headers);
       const lost = new Abort();
-      const lease = { key, attempt, fence, signal };
       // A lost lease spoils no response here. The work has been done, and an error would make the caller repeat it.
       handling = withCountdown(
         afterHangUpMs,

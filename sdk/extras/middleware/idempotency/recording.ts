@@ -62,11 +62,10 @@ export class Recording {
     const status = this.#status;
     if (status === undefined || invitesRetry(status) || this.#ending === 'failed') return undefined;
     const whole = { status, headers: this.#headers, body: btoa(this.#body) };
-    // The client stores a value inside an object like this one.
-    if (this.#ending === 'complete' && isSendable({ result: whole })) return whole;
+    if (this.#ending === 'complete' && isSendable(whole)) return whole;
     const { location } = this.#headers;
     const brief = { status, headers: location ? { location } : ({} as Reply['headers']) };
-    return isSendable({ result: brief }) ? brief : { status, headers: {} };
+    return isSendable(brief) ? brief : { status, headers: {} };
   }
 }
 
