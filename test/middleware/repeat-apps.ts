@@ -45,6 +45,7 @@ export function honoRepeatApp({ idempotent, throttle }, locks, { note, notes, op
     return c.text('slow');
   };
   route('/slow', {}, slow);
+  route('/brief', { ttlMs: 1000 }, slow);
   route('/patient', { waitMs: 600_000 }, slow);
   route('/stream', {}, (c) =>
     stream(c, async (out) => {
@@ -114,6 +115,7 @@ export function expressRepeatApp(express, { idempotent, throttle }, locks, stage
     res.send('slow');
   };
   route('/slow', {}, slow);
+  route('/brief', { ttlMs: 1000 }, slow);
   route('/patient', { waitMs: 600_000 }, slow);
   route('/stream', {}, async (req, res) => {
     noteHangUp(req, res);

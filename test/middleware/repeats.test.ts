@@ -315,12 +315,11 @@ test.for(Object.keys(inNode))('in an outage, %s runs nothing new, and sends what
   const backend = testBackend();
   const url = await inNode[name](createLocks({ backend }));
   const [early, late] = [callerOf(url), callerOf(url)];
-  const running = early.dial('slow');
+  const running = early.dial('brief');
   await expect.poll(early.notes).toEqual([1]);
   backend.setReachable(false);
   expect([await status(late.post('order')), await status(late.get('limited'))]).toEqual([503, 503]);
   expect(await late.notes()).toEqual([]);
-  backend.setReachable(true);
   const answered = once(running, 'response');
   await early.get('open');
   expect((await answered)[0].statusCode).toBe(200);
@@ -356,14 +355,34 @@ describe('with other Express middleware', () => {
     for (const mark of [null, 'true']) expect(await summary(post('', json))).toEqual([200, json.body, mark]);
   });
 
-  test('a body that earlier middleware has taken away is an error', async () => {
-    const app = express()
+  test.for([express, express4])('a body that earlier middleware has taken away is an error', async (each) => {
+    const app = each()
       .use(
+        each.json(),
         (req, _, next) => req.resume().on('end', next),
         guard((_, res) => res.send('ran')),
       )
       .use((error, _req, res, _next) => res.status(500).send(error.code));
-    expect(await summary(callerOf(await listen(app)).post('', json))).toEqual([500, 'invalid', null]);
+    expect(await summary(callerOf(await listen(app)).post('', { body: 'text' }))).toEqual([
+      500,
+      'invalid',
+      null,
+    ]);
+  });
+
+  test('a file for a caller who has gone counts as run', async () => {
+    let runs = 0;
+    const handler = (_, res) => {
+      runs++;
+      res.on('close', () => res.sendFile(import.meta.filename, { dotfiles: 'allow' }));
+    };
+    const guarded = forExpress.idempotent(locks, { caller: () => 'ann', afterHangUpMs: 0 }, handler);
+    const { post, dial, untilFree } = callerOf(await listen(express().use(guarded)));
+    const call = dial('');
+    await expect.poll(() => runs).toBe(1);
+    hangUp(call);
+    await untilFree();
+    expect([await status(post('')), runs]).toEqual([410, 1]);
   });
 });
 

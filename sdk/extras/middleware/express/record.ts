@@ -26,6 +26,13 @@ export function recordResponse(response: Response, recording: Recording): void {
       );
   }
 
+  /** A stream to a caller who has gone writes nothing, and the response has begun all the same. */
+  function noteStream(): void {
+    isStreamed = true;
+    if (response.destroyed) begin();
+    else response.once('close', () => begin());
+  }
+
   before('writeHead', (status, ...rest) =>
     begin(
       status,
@@ -40,12 +47,8 @@ export function recordResponse(response: Response, recording: Recording): void {
     write(chunk, encoding);
     recording.end(isStreamed ? 'streamed' : 'whole');
   });
-  // A pipe to a caller who has gone writes nothing, and the response has begun all the same.
-  response.on('pipe', () => {
-    isStreamed = true;
-    if (response.destroyed) begin();
-    else response.once('close', () => response.errored || begin());
-  });
+  response.on('pipe', noteStream);
+  before('sendFile', noteStream);
   // `pipeline` destroys the response with the error of its source, which a hang-up does not.
   before('destroy', (error) => error && !response.destroyed && recording.fail(true));
 }

@@ -10,9 +10,14 @@ export async function bodyOf(request: Request, maxBytes: number): Promise<Blob |
   if (!request.readableDidRead && !request.readableEnded) return peek(request, length, maxBytes);
 
   const { body } = request;
-  if (body instanceof Uint8Array) return new Blob([body as Uint8Array<ArrayBuffer>]);
+  if (body instanceof Uint8Array || typeof body === 'string')
+    return new Blob([body as Uint8Array<ArrayBuffer> | string]);
+  // Express 4's parsers leave `{}` for a type that they pass by.
+  const isParsed = request.is(['json', '+json', 'urlencoded'])
+    ? body !== undefined
+    : Object.keys(body ?? {}).length > 0;
   // A form's parser keeps the files elsewhere, so two different uploads would look the same.
-  if (body === undefined || request.is('multipart')) {
+  if (!isParsed || request.is('multipart')) {
     throw new LockError(
       'invalid',
       'Earlier middleware has read the body, and req.body does not hold all of it. Run that middleware inside the handler of idempotent.',
