@@ -13,8 +13,8 @@ function project(folder: string) {
   writeFileSync(join(folder, 'package.json'), '{ "type": "module" }');
   mkdirSync(join(folder, 'node_modules'));
   symlinkSync(ROOT, join(folder, 'node_modules/herdlock'));
-  for (const types of ['@types', '@cloudflare']) {
-    symlinkSync(join(ROOT, 'node_modules', types), join(folder, 'node_modules', types));
+  for (const name of ['@types', '@cloudflare', 'express', 'hono', 'mysql2']) {
+    symlinkSync(join(ROOT, 'node_modules', name), join(folder, 'node_modules', name));
   }
 
   function run(program: string, ...args: string[]) {
@@ -51,6 +51,13 @@ describe('the program that follows the docs of the last release', () => {
     // The service's log goes to the same output.
     expect(node('node.js')).toMatch(/^finished$/m);
     expect(node('commonjs.cjs')).toBe('finished\n');
+  });
+
+  test('compiles and runs with the integrations', ({ folder }) => {
+    const { compile, node } = project(folder);
+    // Hono's own types need those of the DOM.
+    compile(['integrations.ts'], { lib: ['es2023', 'dom'] });
+    expect(node('integrations.js')).toBe('finished\n');
   });
 
   test('compiles for Workers', ({ folder }) => {

@@ -30,6 +30,7 @@ import {
   type TestBackend,
   testBackend,
 } from 'herdlock/testing';
+import { useClient } from './client.js';
 import {
   acquireOptions,
   eventCounts,
@@ -73,7 +74,7 @@ async function useLeases(locks: Locks, scope: Scope) {
   let waiters: KeyStatus['waiters'] = [];
   while (waiters.length === 0) ({ waiters } = await locks.inspect('one'));
   for (const { owner, mode, weight, waitedMs } of waiters) {
-    assert.deepEqual([typed<string | null>()(owner), typed<'me' | 'any'>()(mode)], ['waiter', 'any']);
+    assert.deepEqual([typed<string | null>()(owner), string(mode)], ['waiter', 'any']);
     assert.ok(number(weight) === 1 && number(waitedMs) >= 0);
   }
   assert.equal(boolean(await lease.complete(value)), true);
@@ -170,7 +171,7 @@ try {
   const url = string(service.url);
   const edges: EdgeOptions[] = [
     { ...common, url, transport: 'auto', name: 'main' },
-    { ...common, url: new URL(url), transport: 'websocket' },
+    { ...common, url: new URL(url), transport: 'websocket', token: async () => service.token },
     { ...common, url, transport: 'http', fetch },
     { ...common, url, fetch: { fetch: (to: string, init: RequestInit) => fetch(to, init) } },
   ];
@@ -188,6 +189,7 @@ try {
     await useLeases(locks, scope);
     await useCallbacks(locks);
     await locks.close();
+    await useClient(backend, `${at}:`);
   }
 
   await using majority = createLocks({ backend: quorum([member] as const) });
