@@ -102,6 +102,7 @@ export class Acquisition implements Sender, LinkUser, Routed {
     return routes ? routes.choose(request, this) : { link: this.ownLink() };
   }
 
+  /** A link that no other acquisition shares. For the service, that means HTTP. */
   ownLink(): KeyLink {
     if (!this.#ownLink) {
       this.#ownLink = new KeyLink(this.client, this.context.connector, 'own');
@@ -116,7 +117,10 @@ export class Acquisition implements Sender, LinkUser, Routed {
     return socket;
   }
 
+  /** The key has tied this id to the link, so its other sockets can be left. */
   confirmed(link: KeyLink): void {
+    // A late reply can come on a socket that it has left since. It is no user of that one, and must not leave it twice.
+    if (link.isSocket && !this.#sockets.includes(link)) return;
     if (this.#sockets.length === (link.isSocket ? 1 : 0)) return;
     const left = this.#sockets.filter((socket) => socket !== link);
     this.#sockets = link.isSocket ? [link] : [];

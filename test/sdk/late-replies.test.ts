@@ -1,0 +1,56 @@
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { BackendClient } from '../../src/leasing/backend-client.ts';
+import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
+
+/** A connector whose requests the test answers, in the order that it chooses. */
+function byHand(link = {}) {
+  const sent = [];
+  const connect = (_key, events) => ({
+    longestWaitMs: 60_000,
+    ...link,
+    send(ref, request) {
+      const answer = (reply) => events.onMessage({ id: request.id, ...reply }, ref);
+      sent.push({ ...request, events, answer });
+    },
+    close() {},
+  });
+  return { sent, connect };
+}
+
+test('a late reply on a socket that its lease has left does not cut off another lease on that socket', async () => {
+  vi.useFakeTimers();
+  onTestFinished(() => void vi.useRealTimers());
+  const [http, socket] = [byHand({ onlyReplies: true }), byHand()];
+  const client = new BackendClient(
+    {
+      scope: 'global',
+      connector: http,
+      sockets: { connector: socket, shared: () => undefined, isPreferred: true },
+    },
+    { clock: systemClock, randomBytes: systemRandomBytes, keepAlive() {}, sharesIo: true },
+  );
+  const held = (status, fence, ttlMs) => ({ status, fence, ttlMs, validForMs: ttlMs });
+  async function acquire(fence, ttlMs) {
+    const request = { key: 'k', mode: 'me', terms: { limit: 2, ttlMs } };
+    const granted = client.acquire(request, { deadlineMs: 0 });
+    const asked = socket.sent.at(-1);
+    asked.answer(held('locked', fence, ttlMs));
+    return { grant: await granted, id: asked.id, events: asked.events };
+  }
+  const mover = await acquire(1, 10_000);
+  const neighbour = await acquire(2, 600_000);
+
+  // The socket is slow, so the renewal in the background is repeated over HTTP, which moves the lease there.
+  const renewing = mover.grant.renew();
+  const slow = socket.sent.at(-1);
+  await vi.advanceTimersByTimeAsync(8000);
+  http.sent[0].answer(held('renewed', 1, 10_000));
+  slow.answer(held('renewed', 1, 10_000));
+  await renewing;
+  const releasing = mover.grant.release();
+  [...http.sent, ...socket.sent].find(({ op }) => op === 'release').answer({ status: 'released' });
+  expect(await releasing).toBe(true);
+
+  neighbour.events.onMessage({ status: 'lost', id: neighbour.id, reason: 'forced' });
+  expect(neighbour.grant.lost.reason).toMatchObject({ code: 'lease_lost', cause: 'forced' });
+});
