@@ -11,7 +11,7 @@ export interface Copy {
   readonly request: CopyListener;
   /** On the real clock, from which a lease's validity counts. */
   readonly sentAtMs: number;
-  /** In listening time. It is absent once the copy waits in the key's queue, since no reply is due then. */
+  /** On the clock of `Liveness`. It is absent once the copy waits in the key's queue, since no reply is due then. */
   dueSinceMs: number | undefined;
   /** Whether it only asks if the key is there and busy, ahead of a wait on a link that cannot say `queued`. */
   readonly isTrial: boolean;
@@ -57,7 +57,7 @@ export class KeyLink implements LinkEvents {
   readonly isSocket: boolean;
   readonly users: LinkUser[] = [];
   isClosed = false;
-  /** When it last brought a message, in listening time. A pong is none: the runtime sends it even for a stuck key. */
+  /** When it last brought a message, on the clock of `Liveness`. A pong does not count: even a stuck key's runtime sends one. */
   heardAtMs = -Infinity;
   idleSinceMs = 0;
   readonly #owner: LinkOwner;
@@ -95,6 +95,7 @@ export class KeyLink implements LinkEvents {
     return !this.#hasFailed && this.users.some((user) => user.hasGrace);
   }
 
+  /** Whether closing it would cost its users nothing but prompt news of a forced release. */
   get isSpare(): boolean {
     return this.hasAnswered && this.#copies.length === 0 && !this.hasGrace;
   }

@@ -11,7 +11,7 @@ const POLL_MS = 1000;
 export class Overflow {
   readonly #runtime: Runtime;
   readonly #waiting = new Set<PendingAcquire>();
-  /** The first in the line, while it is trying the key or looking for a connection. */
+  /** The first of those that wait, while it is trying the key or looking for a connection. */
   #awake: PendingAcquire | undefined;
   #pollAtMs = 0;
 

@@ -21,7 +21,7 @@ export function onlyOnce({ timeoutMs }: Pick<BackendContext, 'timeoutMs'>): Send
   return { onlyOnceMs: UNANSWERED_TIMEOUTS * timeoutMs || Infinity };
 }
 
-/** How long one request has been in trouble, and what that means. Its times are in listening time. */
+/** Decides when one request gives up. Its times are in listening time, which stops while our own event loop is blocked. */
 export class Patience {
   /** How long to go on after failures. */
   readonly ms: number;

@@ -35,7 +35,7 @@ export interface Sender {
 }
 
 /**
- * One request, from its first sending to its last word. It goes through the window to a link. If it fails, it waits in
+ * One request, from its first sending to its final reply. It goes through the window to a link. If it fails, it waits in
  * the back-off. If it seems lost, another copy is sent, which the id in it makes safe.
  */
 export class PendingRequest implements CopyListener, Admitted, Retried {

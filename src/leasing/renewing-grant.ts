@@ -128,7 +128,7 @@ export class RenewingGrant implements Grant, NoticeListener, Renewable {
   }
 
   onUnlinked(): void {
-    // With a grace, the key has started to count. So this does not wait for sockets to have had their rest.
+    // With a grace, the key has started to count. So this ignores the pause that follows a failed socket.
     if (this.acquisition.hasGrace && !this.#renewal && this.isHeld()) void this.#renewInBackground();
     else this.#linkAtMs = -Infinity;
     this.plan();

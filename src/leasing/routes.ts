@@ -72,6 +72,7 @@ export class Routes implements LinkOwner {
     return { link: this.#socketFor(request, user, need) ?? user.ownLink() };
   }
 
+  /** Once a key's first try has been answered or has failed, the calls behind it may go. */
   movedOn(request: PendingRequest): void {
     if (request.isOver) this.#overflow?.delete(request as PendingAcquire);
     if (request !== this.#firstTry?.request) return;

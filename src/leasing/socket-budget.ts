@@ -31,7 +31,7 @@ export interface SocketSource {
   restUntilMs: number;
 }
 
-/** Keeps a client's lasting connections within a budget, and rests from opening sockets while they do not work. */
+/** Keeps a client's lasting connections within a budget, and pauses between new sockets while they do not work. */
 export class SocketBudget {
   readonly source: SocketSource;
   readonly #runtime: Runtime;

@@ -45,7 +45,8 @@ export async function takeGrant<G extends Grant = RenewingGrant>(
       { wait },
     ).answer;
 
-    // The renewal below holds up the whole queue for a round trip. A later start for the count may spare it.
+    // The renewal below holds up the whole queue for a round trip. If the link knows that the key granted the lease
+    // long after the request was sent, validity counts from then, and the renewal may not be needed.
     // A lease with a grace can end long before its TTL, and then that renewal is what finds out.
     if (autoRenew && !acquisition.hasGrace) sentAtMs = Math.max(sentAtMs, acquisition.grantedAfterMs);
     if (isHeld(reply) && leftMs(sentAtMs, reply) < reply.ttlMs / 2 && !wait.signal?.aborted) {

@@ -53,7 +53,7 @@ export async function pushOrPoll(
   }
 }
 
-/** Passes on what the key pushes, until the link closes or falls silent. It returns the key's last word, if any. */
+/** Passes on what the key pushes, until the link closes or falls silent. It returns the key's refusal, if any. */
 async function listen(
   { connector, sockets, liveness }: BackendContext,
   key: string,

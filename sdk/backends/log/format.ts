@@ -35,7 +35,7 @@ export interface Entry {
   from: string;
   /** The author knows its own line by this. */
   serial: number;
-  /** Which of the author's bells is open, counted from 1. It is 0 while the author polls. */
+  /** Which of the author's wake-up connections is open, counted from 1. It is 0 while the author polls. */
   bell: number;
   /** An entry with no command shows that its author is alive, and lets deadlines pass. */
   run: Command[];
@@ -43,7 +43,7 @@ export interface Entry {
   key?: string;
 }
 
-/** When a session last wrote, as a position, and which bell it had. */
+/** When a session last wrote, as a position, and which wake-up connection it had. */
 export interface Presence {
   heardAt: number;
   bell: number;

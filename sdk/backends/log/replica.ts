@@ -83,14 +83,14 @@ export class Replica {
 
   /** Plays the line that follows `position`, and returns what the key says to everyone. */
   apply({ position, dead, entry, bytes, leadMs }: Line): Send[] {
-    // This waits for the line after a mark, since the mark's author may still have to ring those who just left.
+    // This waits for the entry after a mark, since the mark's author may still have to notify those who just left.
     if (this.isAtMark) this.sessions = new Map(this.#presentSessions());
     this.position = position;
     this.format = Math.max(this.format, entry.format);
     this.leadMs = leadMs;
     this.key ??= entry.key;
     this.sessions.set(entry.from, { heardAt: position, bell: entry.bell });
-    // A bell that its session has since replaced or given up says nothing about that session.
+    // A wake-up connection that its session has since replaced or given up says nothing about that session.
     const isDead = (session: string) => dead.length > 0 && dead.includes(this.wakeUpOf(session) ?? '');
     const world: World = {
       nowMs: position / 1000,

@@ -1,7 +1,7 @@
 /**
  * One thread's use of one database, shared by all of its clients: one connection, one watcher, one timer.
  *
- * The commands of a tick go into one write. Between writes the session only reads, when its doorbell rings
+ * The commands of a tick go into one write. Between writes the session only reads, when it is woken
  * or its timer fires, and it writes unasked only if that shows a key due, a peer dead or a heartbeat owed.
  */
 

@@ -6,7 +6,7 @@ import { NAME, TABLES, TEXT } from './tables.ts';
  */
 export const VERSION = 2;
 export const SWEEP_BATCH = 200;
-/** A bell looks for rings this often unprompted, in case the ringer's user may not interrupt it. */
+/** A wake-up connection looks for wake-ups this often unprompted, in case the sender's user may not interrupt it. */
 const BELL_WAIT_SECONDS = 1;
 
 export const NOW_US = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
@@ -39,7 +39,7 @@ const FINALLY = 'AND NO CHAIN NO RELEASE';
 /** Under `sql_safe_updates`, a `DELETE` with no limit is refused whenever the server would rather scan a small table. */
 const ALL = 'LIMIT 1000000000';
 
-/** MySQL has no notifications. A listener that is interrupted looks for its rings. */
+/** MySQL has no notifications. A listener that is interrupted looks for its wake-ups. */
 const INTERRUPT_LISTENERS = `SET i = 0;
   WHILE i < JSON_LENGTH(ring) DO
     SET listener = IS_USED_LOCK(CONCAT(JSON_UNQUOTE(JSON_EXTRACT(ring, CONCAT('$[', i, '].bell'))), '.listener'));

@@ -1,6 +1,6 @@
 import { MAX_NOTIFY_BYTES } from '../store.ts';
 
-/** A notification holds under 8,000 bytes, so a ring is sent as several, each of whole lines. */
+/** A notification holds under 8,000 bytes, so a wake-up is sent as several, each of whole lines. */
 const RING_PART_BYTES = 4000;
 const LONGEST_RUNG_LINE = 3900;
 export const SWEEP_BATCH = 500;

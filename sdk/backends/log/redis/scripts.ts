@@ -67,7 +67,7 @@ return page(not hasLine(since))`);
 /** The messages that may be in a write's flags. */
 export const FLAGS = { acquires: 'a', isFirstWrite: 'f', isNewScript: 'n' };
 
-/** The page, how long the entry is postponed for, and 1 if the client's bell is on some other server. */
+/** The page, how long the entry is postponed for, and 1 if the client's wake-up connection is on some other server. */
 export type UnusualReply = [page: unknown, quietMs: number, isWakeUpElsewhere: number];
 
 /**
