@@ -21,9 +21,20 @@ function lease(call, fence, from, to, { claim = {}, ...asked } = {}) {
 function ending(settled = {}) {
   return [
     { at: 90_000, type: 'calm', clients: ['last'] },
-    ...JOBS.flatMap((job) => lease(job, 1, 90_001, 90_005, { client: 'last', job, claim: { key: job } })),
+    ...JOBS.flatMap((job) =>
+      edited(lease(job, 1, 90_001, 90_005, { client: 'last', job, claim: { key: job } }), 'granted', {
+        attempt: 1,
+      }),
+    ),
     { at: 91_000, type: 'exited', client: 'last', status: 0, killed: false, stderr: '' },
-    { at: 92_000, type: 'settled', cells: {}, busyKeys: [], ...settled },
+    {
+      at: 92_000,
+      type: 'settled',
+      cells: {},
+      busyKeys: [],
+      ...settled,
+      successes: { once: 'once', ...settled.successes },
+    },
   ];
 }
 
@@ -193,4 +204,56 @@ test.each([
   expect(fired([lease('a', 1, 0, 10, keeper), visitor, lease('b', fence, atMs, atMs + 5, keeper)])).toEqual(
     checks,
   );
+});
+
+const attemptAt = (call, attempt, from, ended = {}) =>
+  edited(
+    edited(lease(call, attempt, from, from + 5, { job: 'once' }), 'granted', { attempt }),
+    'ended',
+    ended,
+  );
+const replay = (call, from, result) =>
+  attemptAt(call, 0, from, { result }).filter(({ type }) => type === 'asked' || type === 'ended');
+const aboutOnce = (stored, ...lines) =>
+  judge(lines, ending({ successes: { k: stored } })).map(({ message }) => message);
+
+test('a key of once has one success, and every caller gets that', () => {
+  const threw = attemptAt('a', 1, 0, { outcome: 'threw' });
+  expect(aboutOnce('b', threw, attemptAt('b', 2, 10), replay('c', 20, 'b'))).toEqual([]);
+  expect(aboutOnce('b', attemptAt('a', 1, 0), attemptAt('b', 2, 10))).toEqual([
+    'A caller of k got a, but it holds b.',
+  ]);
+  expect(aboutOnce('b', threw, attemptAt('b', 2, 10), replay('c', 20, 'a'))).toEqual([
+    'A caller of k got a, but it holds b.',
+  ]);
+  expect(aboutOnce(undefined, attemptAt('a', 1, 0))).toEqual(['A caller of k got a, but it holds nothing.']);
+  expect(aboutOnce('x', threw)).toEqual(['k holds the success of x, which no finished work had made.']);
+});
+
+test('the work of once never follows its success, and its attempts are counted', () => {
+  const threw = { outcome: 'threw' };
+  expect(aboutOnce('a', attemptAt('a', 1, 0), attemptAt('b', 2, 10, threw))).toEqual([
+    'The work of k ran again after its success.',
+  ]);
+  const uncounted = edited(attemptAt('b', 2, 10), 'granted', { attempt: 1 });
+  expect(aboutOnce('b', attemptAt('a', 1, 0, threw), uncounted)).toEqual([
+    'An attempt at k was not counted.',
+  ]);
+});
+
+test('a caller of once may be left in doubt about its success, but not misled', () => {
+  expect(aboutOnce('a', attemptAt('a', 1, 0, { outcome: 'unavailable' }))).toEqual([]);
+  expect(aboutOnce('a', attemptAt('a', 1, 0, { outcome: 'lease_lost', at: 2000 }))).toEqual([
+    'a was told that its success was not stored, but it was.',
+  ]);
+});
+
+test('queue_full needs a fault that could have held the call up', () => {
+  const call = edited(lease('a', 1, 10_000, 11_000, { seat: 1 }), 'ended', { outcome: 'queue_full' });
+  const fault = (at, target) => ({ at, type: 'fault', kind: 'silent', target });
+  expect(fired([call, fault(10_100, 'seat 1')])).toEqual([]);
+  expect(fired([call, { at: 10_900, type: 'stalled', client: 'a', since: 10_100 }])).toEqual([]);
+  expect(fired([call, fault(10_100, 'seat 2'), fault(100, 'seat 1'), fault(11_100, 'seat 1')])).toEqual([
+    'clients',
+  ]);
 });

@@ -1,7 +1,8 @@
 import { callsOf, type Holding, holdingsByKey } from './calls.ts';
 import { type Entry, only } from './history.ts';
 import { lateGrants } from './keepers.ts';
-import { outageBefore, SHORTEST_OUTAGE_MS } from './outages.ts';
+import { outageBefore, SHORTEST_OUTAGE_MS, wasDisturbed } from './outages.ts';
+import { successesAreSingle } from './successes.ts';
 import { JOBS, TIMEOUT_MS } from './workload.ts';
 
 /**
@@ -10,9 +11,9 @@ import { JOBS, TIMEOUT_MS } from './workload.ts';
  * last try meets `timeoutMs` of silence.
  */
 export const ALLOWANCE_MS = 250 + 250 + 2 * 2 * TIMEOUT_MS;
-const EXPECTED_OUTCOMES = ['ok', 'timeout', 'unavailable', 'lease_lost'];
+const EXPECTED_OUTCOMES = ['ok', 'threw', 'timeout', 'unavailable', 'lease_lost'];
 
-type Finding = [message: string, ...lines: (Entry | undefined)[]];
+export type Finding = [message: string, ...lines: (Entry | undefined)[]];
 type Check = (history: Entry[]) => Iterable<Finding>;
 
 /** Each update names the one that it replaced, so those that survive form a chain back from the final cell. */
@@ -163,7 +164,11 @@ function* flightsShareRealResults(history: Entry[]): Iterable<Finding> {
 }
 
 function* clientsStayWell(history: Entry[]): Iterable<Finding> {
+  const calls = callsOf(history);
   for (const ended of only(history, 'ended')) {
+    // A wait ends so if the key was not found busy: a reply was overdue, or a grant ran out before it could be used.
+    const asked = calls.get(ended.call)?.asked;
+    if (ended.outcome === 'queue_full' && asked && wasDisturbed(history, asked, ended.at)) continue;
     if (!EXPECTED_OUTCOMES.includes(ended.outcome))
       yield ['A call failed in a way that no fault explains.', ended];
   }
@@ -202,6 +207,7 @@ const CHECKS: Record<string, Check> = {
   outages: onlyOutagesCount,
   fairness: keepersGiveWay,
   flights: flightsShareRealResults,
+  once: successesAreSingle,
   clients: clientsStayWell,
   recovery: everythingRecovers,
 };

@@ -1,6 +1,6 @@
 // One client process. It uses the built package as an application would, and reaches the store over IPC.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createLocks, type Lease, LockError, type MultiLease } from 'herdlock';
+import { type Attempt, createLocks, type Lease, LockError, type MultiLease } from 'herdlock';
 import { backendAt } from './backend-at.ts';
 import { type Dice, dice } from './dice.ts';
 import { now, recorder } from './history.ts';
@@ -9,7 +9,8 @@ import { JOBS, type Job, type Plan, planFor, TIMEOUT_MS } from './workload.ts';
 
 const LOOK_EVERY_MS = 20;
 const STALL_MS = 150;
-const SHORT_JOBS = JOBS.filter((job) => !['leader', 'keeper', 'visitor'].includes(job));
+const SHORT_JOBS = JOBS.filter((job) => !['leader', 'keeper', 'visitor', 'once'].includes(job));
+const PLANNED = new Error('The work failed, as planned.');
 
 const { client, seat, seed, historyFile, url, transport, graceMs } = JSON.parse(process.argv[2] as string);
 const record = recorder(historyFile);
@@ -46,10 +47,14 @@ function askStore(request: StoreRequest) {
   }).finally(() => awaited.delete(request.call));
 }
 
-async function work(call: string, { claims, amounts, holdMs }: Plan, lease: Lease | MultiLease) {
+async function work(
+  call: string,
+  { claims, amounts, holdMs, throws }: Plan,
+  lease: Lease | MultiLease | Attempt,
+) {
   const fenceOf = (key: string) => ('fenceOf' in lease ? lease.fenceOf(key) : lease.fence) as number;
   const fences = Object.fromEntries(claims.map(({ key }) => [key, fenceOf(key)]));
-  record({ type: 'granted', call, fences });
+  record({ type: 'granted', call, fences, attempt: 'attempt' in lease ? lease.attempt : undefined });
   function isLost() {
     const before = now();
     const { aborted } = lease.signal;
@@ -70,6 +75,7 @@ async function work(call: string, { claims, amounts, holdMs }: Plan, lease: Leas
     await askStore({ call, fences, write: Object.fromEntries(changes) });
     isLost();
   }
+  if (throws) throw PLANNED;
   record({ type: 'worked', call });
   return call;
 }
@@ -82,23 +88,25 @@ async function attempt(job: Job, choices: Dice) {
   const { key, ...share } = claims[0] as Plan['claims'][0];
   // A single flight always has a grace, so the history must state one.
   const options = { waitMs, ttlMs, keepMs, graceMs: graceMs ?? (job === 'singleflight' ? ttlMs : undefined) };
-  const run = (lease: Lease | MultiLease) => work(call, plan, lease);
+  const run = (lease: Lease | MultiLease | Attempt) => work(call, plan, lease);
 
   const onQueued = job === 'visitor' ? () => record({ type: 'queued', call }) : undefined;
 
-  record({ type: 'asked', client, call, job, claims, ...options });
+  record({ type: 'asked', client, seat, call, job, claims, ...options });
   try {
     let result: string | undefined;
     if (job === 'singleflight') result = await locks.singleflight(key, run, options);
+    else if (job === 'once') result = await locks.once(key, run, { waitMs, ttlMs, graceMs });
     else if (claims.length > 1) await locks.withLock(claims, run, options);
     else await locks.withLock(key, run, { ...options, ...share, onQueued });
     record({ type: 'ended', call, outcome: 'ok', result });
     return true;
   } catch (error) {
+    const known = error === PLANNED ? 'threw' : error instanceof LockError && error.code;
     record({
       type: 'ended',
       call,
-      outcome: error instanceof LockError ? error.code : `${(error as Error).stack}`,
+      outcome: known || `${(error as Error).stack}`,
       message: (error as Error).message,
     });
     await sleep(choices.between(20, 150));
@@ -132,7 +140,7 @@ async function keepAndVisit() {
 }
 
 await Promise.all([
-  ...[SHORT_JOBS, SHORT_JOBS, SHORT_JOBS, ['leader'] as const].map(keepBusy),
+  ...[SHORT_JOBS, SHORT_JOBS, SHORT_JOBS, ['leader'] as const, ['once'] as const].map(keepBusy),
   keepAndVisit(),
 ]);
 

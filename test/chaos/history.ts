@@ -14,6 +14,7 @@ export type Event =
   | {
       type: 'asked';
       client: string;
+      seat: number;
       call: string;
       job: Job;
       claims: Claim[];
@@ -24,11 +25,11 @@ export type Event =
     }
   /** The key has told a visitor its place in the queue. */
   | { type: 'queued'; call: string }
-  | { type: 'granted'; call: string; fences: Record<string, number> }
+  | { type: 'granted'; call: string; fences: Record<string, number>; attempt?: number }
   /** A look at `lease.signal`. What it found was true at `at`, even if the process was paused while it looked. */
   | { type: 'looked'; call: string; aborted: boolean }
   | { type: 'worked'; call: string }
-  /** `outcome` is `ok`, a LockError's code, or the text of another error. `result` names a single flight's run. */
+  /** `outcome` is `ok`, `threw` as planned, a LockError's code, or another error's text. `result` names the run that made it. */
   | { type: 'ended'; call: string; outcome: string; message?: string; result?: string }
   /** The process did not run from `since` until now, because it was paused or the machine was busy. */
   | { type: 'stalled'; client: string; since: number }
@@ -46,7 +47,8 @@ export type Event =
   | { type: 'slow'; since: number }
   | { type: 'stuck'; waitingFor: string }
   | { type: 'calm'; clients: string[] }
-  | { type: 'settled'; cells: Record<string, Cell>; busyKeys: string[] };
+  /** `successes` has the value that each key of a `once` holds, if it holds one. */
+  | { type: 'settled'; cells: Record<string, Cell>; busyKeys: string[]; successes: Record<string, string> };
 
 export type Entry = Event & { at: number };
 export type EntryOf<T extends Event['type']> = Extract<Entry, { type: T }>;

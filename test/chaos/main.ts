@@ -12,6 +12,9 @@
 // One key is taken in bursts with `keepMs`, and by plain calls between them. The checker cannot see when a recall
 // arrives, so it allows a keeper a TTL and 50 ms from when a waiter queued.
 //
+// The clients also meet on a series of keys with `once`. Each value that a caller got must be the one that its key holds
+// at the end, and no work may start after that success.
+//
 // The seed fixes the schedule of faults, but not how the processes interleave. SIGKILL does not test a power cut.
 import { randomInt } from 'node:crypto';
 import { mkdtempSync, rmSync } from 'node:fs';

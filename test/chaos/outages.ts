@@ -11,6 +11,22 @@ export const SHORTEST_OUTAGE_MS = 0.7 * TIMEOUT_MS;
 /** A call may fail for up to two timeouts, and the probe that follows it for two more. */
 const LOOK_BACK_MS = 4 * TIMEOUT_MS;
 
+/** Whether anything hit this call's client, its connections or the service, during the call or shortly before. */
+export function wasDisturbed(
+  history: Entry[],
+  { client, seat, at }: EntryOf<'asked'>,
+  endedAt: number,
+): boolean {
+  const targets = ['service', `seat ${seat}`, client];
+  return history.some((entry) => {
+    const isHit =
+      entry.type === 'slow' ||
+      (entry.type === 'stalled' && entry.client === client) ||
+      ('target' in entry && targets.includes(entry.target));
+    return isHit && entry.at > at - LOOK_BACK_MS && ('since' in entry ? entry.since : entry.at) < endedAt;
+  });
+}
+
 /** The longest stretch, shortly before the client gave up, in which the service was out of its reach. */
 export function outageBefore(history: Entry[], left: EntryOf<'left'>): number {
   const heals = only(history, 'healed');

@@ -3,6 +3,7 @@ import { ALLOWANCE_MS, overlaps, overruns, type violationsIn } from './checker.t
 import { type Entry, only } from './history.ts';
 import { keptLeases } from './keepers.ts';
 import { FAULT_KINDS } from './schedule.ts';
+import { onceCalls } from './successes.ts';
 
 const SHOWN_PER_CHECK = 3;
 
@@ -13,6 +14,9 @@ export function summary(history: Entry[]): string {
   const restarts = only(history, 'started').filter(({ name }) => name === 'service');
   const count = <T>(items: Iterable<T>, matches: (item: T) => unknown) => [...items].filter(matches).length;
   const failed = (outcome: string) => count(calls, ({ ended }) => ended?.outcome === outcome);
+  const onces = [...onceCalls(history).values()].flat();
+  const replays = onces.filter(({ ended }) => ended?.result && ended.result !== ended.call);
+  const workedAt = new Map(only(history, 'worked').map(({ call, at }) => [call, at]));
   const latestMs = [...overruns(history)].reduce((most, { lateMs }) => Math.max(most, lateMs), 0);
 
   const rows: [string, number][] = [
@@ -20,6 +24,14 @@ export function summary(history: Entry[]): string {
     ['grants', count(calls, ({ granted }) => granted)],
     ['grants from a kept lease', keptLeases(history).flatMap((lease) => lease.slice(1)).length],
     ['results shared', count(calls, ({ ended }) => ended?.result && ended.result !== ended.call)],
+    ['successes of once', Object.keys(only(history, 'settled')[0]?.successes ?? {}).length],
+    ['later attempts of once', count(onces, ({ granted }) => (granted?.attempt ?? 0) > 1)],
+    [
+      'successes read after a restart',
+      count(replays, ({ asked, ended }) =>
+        restarts.some(({ at }) => (workedAt.get(ended?.result ?? '') ?? Infinity) < at && at < asked.at),
+      ),
+    ],
     ...FAULT_KINDS.map((kind): [string, number] => [
       `fault ${kind}`,
       count(faults, (fault) => fault.kind === kind),
@@ -27,6 +39,7 @@ export function summary(history: Entry[]): string {
     ['stale writes refused', count(only(history, 'refused'), ({ op }) => op === 'write')],
     ['stale reads refused', count(only(history, 'refused'), ({ op }) => op === 'read')],
     ['calls timed out', failed('timeout')],
+    ['calls ended as queue_full', failed('queue_full')],
     ['calls unavailable', failed('unavailable')],
     ['times a client gave up', only(history, 'left').length],
     ['leases lost', failed('lease_lost')],

@@ -46,6 +46,7 @@ test(
     for (const label of [
       'updates',
       'grants',
+      'successes of once',
       'stale writes refused',
       ...FAULT_KINDS.map((kind) => `fault ${kind}`),
     ]) {
@@ -61,7 +62,7 @@ test.skipIf(!hasServers).for(['postgres', 'redis'])(
   async (database) => {
     const { code, output } = await chaos('--seconds', '0', '--seed', '1', '--database', database).ended;
     expect(code, output).toBe(0);
-    for (const label of ['updates', 'stale writes refused', 'fault kill-service']) {
+    for (const label of ['updates', 'successes of once', 'stale writes refused', 'fault kill-service']) {
       expect(countIn(output, label), label).toBeGreaterThan(0);
     }
   },

@@ -4,11 +4,12 @@ import { createLocks } from 'herdlock';
 import { backendAt } from './backend-at.ts';
 import { inflict, type Stage } from './faults.ts';
 import { startFleet } from './fleet.ts';
-import { now, recorder } from './history.ts';
+import { now, readHistory, recorder } from './history.ts';
 import { LANES, type Lane, rounds } from './schedule.ts';
 import type { Database } from './servers.ts';
 import { type Site, startSite } from './site.ts';
 import { fencedStore } from './store.ts';
+import { onceCalls } from './successes.ts';
 import { KEYS } from './workload.ts';
 
 /** It only ends a run that hangs, so it is far above what a busy machine needs. */
@@ -60,8 +61,21 @@ export async function runChaos({ seed, seconds, fencing, database, dataDir, hist
   for (const client of fleet.clients) client.calm();
   await Promise.all(fleet.clients.map(({ name, exited }) => patiently(`${name} to finish`, exited)));
   await Promise.all(fleet.clients.map((client) => client.kill()));
-  record({ type: 'settled', busyKeys: await keysThatStayBusy(site), cells: store.cells });
+  const busyKeys = await keysThatStayBusy(site);
+  const successes = await successesOf(site, onceCalls(readHistory(historyFile)).keys());
+  record({ type: 'settled', busyKeys, successes, cells: store.cells });
   await site.stop();
+}
+
+/** A new client asks each key for its value. Its own work runs only where there is none, and stores an empty one. */
+async function successesOf({ url, token }: Site, keys: Iterable<string>) {
+  await using locks = createLocks({ backend: backendAt(url, { token, timeoutMs: PATIENCE_MS }) });
+  const successes: Record<string, string> = {};
+  for (const key of keys) {
+    const value = await locks.once(key, () => '', { waitMs: PATIENCE_MS });
+    if (value) successes[key] = value;
+  }
+  return successes;
 }
 
 /** A lease whose holder died, or whose release was lost, takes its TTL to go. */

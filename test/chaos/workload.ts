@@ -1,8 +1,11 @@
 import type { Dice } from './dice.ts';
+import { now } from './history.ts';
 
 export const TTL_MS = 1000;
 export const TIMEOUT_MS = 1000;
 const KEEP_MS = 1000;
+/** How often the clients move on to a new key for `once`. */
+const TICK_MS = 200;
 
 export const CLIENTS = [
   { transport: 'auto' },
@@ -26,6 +29,7 @@ export const JOBS = [
   'leader',
   'keeper',
   'visitor',
+  'once',
 ] as const;
 export type Job = (typeof JOBS)[number];
 
@@ -44,6 +48,8 @@ export interface Plan {
   ttlMs: number;
   holdMs: number;
   keepMs?: number;
+  /** The work throws at its end. */
+  throws?: boolean;
 }
 
 export function planFor(job: Job, { between, pick, shuffle }: Dice): Plan {
@@ -76,6 +82,16 @@ export function planFor(job: Job, { between, pick, shuffle }: Dice): Plan {
     }
     case 'singleflight':
       return { ...usual, claims: [{ key: 'page' }], holdMs: holdMs + 50 };
+    case 'once': {
+      // Most calls meet on the newest key. The others go back, some to before the last restart.
+      const tick = Math.floor(now() / TICK_MS) - pick([0, 0, 0, between(1, 10), between(10, 50)]);
+      return {
+        ...usual,
+        claims: [{ key: `once:${tick}` }],
+        holdMs: holdMs + 50,
+        throws: between(1, 3) === 1,
+      };
+    }
     case 'leader':
       // Long enough to outlive a restart: a service that forgot the lease would end it early, or elect a second leader.
       return { claims: [{ key: 'leader' }], waitMs: 0, ttlMs: 6000, holdMs: between(2000, 4000) };
