@@ -23,6 +23,8 @@
 // - `floor-alarm`: the same, which also sets one alarm to erase itself.
 // - `proper-lockfile`: that package, polling every 10 ms.
 // - `async-mutex`: that package's `Mutex`, which has no leases, fences or deadlines to keep.
+// - `bottleneck`: that package on one Redis, with `minTime` set to space the calls evenly.
+// - `rate-limiter-flexible`: its `RateLimiterRedis`, a fixed window, behind a `RateLimiterQueue` in each client.
 // - `eight-keys-20ms`: The same eight keys each time, so that Herdlock has its sockets; `eight-new-keys-20ms` has
 //   none. Redlock takes them in one script, etcd one after another.
 // - `alternating-20ms`: Each client asks only when the other's release has been acknowledged, which is the worst case
@@ -62,7 +64,7 @@ const USAGE = `Usage: npm run bench -- [options]
   --rounds N     how often each is measured (default 3)
   --seconds S    the length of a round (default: each workload's own)
   --json         print the figures as JSON
-  --write        put the figures into docs/performance.md and redraw its chart`;
+  --write        run what the docs show, and put the figures into docs/performance.md, its chart and README.md`;
 
 function pick(flag: string, list: string | undefined, known: string[]): string[] {
   const names = list?.split(',').map((name) => name.trim()) ?? known;
@@ -89,7 +91,10 @@ function readFlags() {
   const picked = pick('--systems', values.systems, systemNames);
   const plan: Plan = {
     workloads: workloads.filter(
-      (each) => only.includes(each.name) && each.systems.some((name) => picked.includes(name)),
+      (each) =>
+        only.includes(each.name) &&
+        !(values.write && each.unpublished) &&
+        each.systems.some((name) => picked.includes(name)),
     ),
     systems: picked,
     cost: only.includes('cost') && picked.includes('herdlock'),

@@ -13,6 +13,14 @@ export interface Figures {
   nextGrantMs?: number;
   firstAnswerMs?: number;
   memoryMiB?: number;
+  callsPerSecond?: number;
+  shareOfRate?: number;
+  mostInWindow?: number;
+  plainMs?: number;
+  firstMs?: number;
+  repeatMs?: number;
+  /** The share of repeats during which the service committed anything. */
+  writingRepeats?: number;
 }
 
 export type Metric = keyof Figures;

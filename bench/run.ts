@@ -7,6 +7,7 @@ import { ROOT, TOOLS } from './rig/programs.ts';
 import { type Server, type ServerName, startServer } from './rig/servers.ts';
 import { inRound, runWorkload } from './rounds.ts';
 import { systemNamed } from './systems/index.ts';
+import { limiterSystems } from './systems/limiters.ts';
 import type { Endpoint } from './systems/system.ts';
 import { measureCost } from './workloads/cost.ts';
 import { alone } from './workloads/loops.ts';
@@ -31,6 +32,8 @@ const PACKAGES = [
   'memcache',
   'redis-semaphore',
   '@sesamecare-oss/redlock',
+  'bottleneck',
+  'rate-limiter-flexible',
   'proper-lockfile',
   'async-mutex',
 ];
@@ -93,7 +96,9 @@ export async function runPlan(plan: Plan, progress: (text: string) => void): Pro
       results.skipped.push(`${system}: ${messageOf(error)}`);
     });
     if (!endpoint) continue;
-    await inRound({ system, endpoint, seconds: warmUpSeconds(system) }, alone(1, 'same')).then(
+    // A rate limiter takes no locks, and warms up within its round.
+    const warmUp = limiterSystems.includes(systemNamed(system)) ? async () => ({}) : alone(1, 'same');
+    await inRound({ system, endpoint, seconds: warmUpSeconds(system) }, warmUp).then(
       () => endpoints.set(system, endpoint),
       (error) => fail(`${system}, warming up`, error),
     );

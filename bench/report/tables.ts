@@ -6,6 +6,9 @@ import { judge } from './targets.ts';
 
 const HEADINGS: Record<Metric, string> = {
   cyclesPerSecond: 'Cycles/s',
+  callsPerSecond: 'Calls/s',
+  shareOfRate: 'Share of the rate',
+  mostInWindow: 'Most in a window',
   medianWaitMs: 'Median wait, ms',
   p99WaitMs: 'p99 wait, ms',
   fairness: 'Fairness',
@@ -16,6 +19,10 @@ const HEADINGS: Record<Metric, string> = {
   nextGrantMs: 'Next grant, ms',
   firstAnswerMs: 'First answer after a kill, ms',
   memoryMiB: 'Memory, MiB',
+  plainMs: 'Plain cycle, ms',
+  firstMs: 'First call, ms',
+  repeatMs: 'Repeat, ms',
+  writingRepeats: 'Writes per repeat',
 };
 
 export function figure(value: number): string {
@@ -59,9 +66,38 @@ export function resultTables({ date, hardware, versions, rounds, workloads }: Re
   return [
     `Measured on ${date}, on ${hardware}, with ${software.join(', ')}.`,
     "Herdlock's service is `herdlock serve`, in Node, except for `herdlock-workerd`, which is what Cloudflare runs.",
-    `Each figure is the median of ${rounds} ${rounds === 1 ? 'round' : 'rounds'}, with the lowest and the highest in brackets.`,
+    rounds === 1
+      ? 'Each figure is from one round, so small differences are noise.'
+      : `Each figure is the median of ${rounds} rounds, with the lowest and the highest in brackets.`,
     ...workloads.map(workloadTable),
   ].join('\n\n');
+}
+
+/** The few figures that the README shows. */
+export function summaryTable({ workloads }: Results): string {
+  const systems = {
+    Herdlock: 'herdlock',
+    redlock: 'redlock',
+    'redis-semaphore': 'redis-semaphore',
+    'The same, with fsync': 'redis-semaphore-fsync',
+    etcd: 'etcd',
+    PoolCounter: 'poolcounterd',
+  };
+  const row = (label: string, name: string, metric: Metric) => [
+    label,
+    ...Object.values(systems).map((system) => {
+      const measured = workloads.find((each) => each.name === name)?.systems[system]?.[metric];
+      return measured ? figure(measured.median) : '';
+    }),
+  ];
+  return table(
+    ['', ...Object.keys(systems)],
+    [
+      row('Contended, cycles a second', 'contended-20ms', 'cyclesPerSecond'),
+      row('Contended, p99 wait in ms', 'contended-20ms', 'p99WaitMs'),
+      row('Alone, cycles a second', 'alone', 'cyclesPerSecond'),
+    ],
+  );
 }
 
 export function targetTable(results: Results): string {

@@ -1,4 +1,5 @@
 import type { Metric, Results } from '../results.ts';
+import { RATE } from '../systems/system.ts';
 import { dollarsFor } from './prices.ts';
 
 const comparisons = {
@@ -33,8 +34,10 @@ function targets({ workloads, cost }: Results): Target[] {
     of(name, 'cyclesPerSecond', own) / Math.max(...peers.map((peer) => of(name, 'cyclesPerSecond', peer)));
   const p99 = (name: string, peers: string[], own?: string) =>
     of(name, 'p99WaitMs', own) / Math.min(...peers.map((peer) => of(name, 'p99WaitMs', peer)));
-  const roundTrips = (name: string) => of(name, 'medianWaitMs') / (named(name)?.roundTripMs?.median ?? NaN);
+  const roundTrips = (name: string, metric: Metric = 'medianWaitMs') =>
+    of(name, metric) / (named(name)?.roundTripMs?.median ?? NaN);
   const computations = named('herd')?.systems.herdlock?.computations?.max ?? NaN;
+  const busiest = named('throttle-20ms')?.systems.herdlock?.mostInWindow?.max ?? NaN;
   const herdTime = of('herd', 'allAnsweredMs', ON_WORKERD) / of('herd', 'allAnsweredMs', 'floor');
   const inDatabase = (own: string, peer: string, share: number, p99Share?: number): Target[] => {
     const [name, long] = ['databases-2ms', 'databases-queue-2ms'];
@@ -85,6 +88,12 @@ function targets({ workloads, cost }: Results): Target[] {
     ['held-100k', 'first answer after a kill, ms', of('held-100k', 'firstAnswerMs'), 'under', 2000],
     ['held-100k', 'time to take them ÷ that for 10,000', growth('allAnsweredMs'), 'at most', 10],
     ['held-100k', 'memory ÷ that for 10,000', growth('memoryMiB'), 'at most', 10],
+    ['once', 'a first call ÷ a plain cycle', of('once', 'firstMs') / of('once', 'plainMs'), 'at most', 1.5],
+    // The service may happen to clean up another key during a repeat.
+    ['once', 'writes per repeat', of('once', 'writingRepeats'), 'under', 0.01],
+    ['once-20ms', 'a repeat ÷ the round trip', roundTrips('once-20ms', 'repeatMs'), 'under', 1.5],
+    ['throttle-20ms', 'share of the rate used', of('throttle-20ms', 'shareOfRate'), 'at least', 0.98],
+    ['throttle-20ms', 'most in a window, in the worst round', busiest, 'at most', RATE.rate],
     ['contended-20ms', "throughput ÷ the best peer's", rate('contended-20ms', PEERS), 'at least', 0.95],
     ['contended-20ms', "p99 wait ÷ the best Redis lock's", p99('contended-20ms', REDIS), 'at most', 0.4],
     ['contended-20ms', "p99 wait ÷ etcd's", p99('contended-20ms', ['etcd']), 'at most', 1],

@@ -30,6 +30,8 @@ export function clientOf(
       };
     },
     withLock: (key, work) => locks.withLock(key, work),
+    once: (key, work) => locks.once(key, work),
+    throttle: async (key, rate) => () => locks.throttle(key, rate),
     herd: {
       async share(key, compute) {
         const result = await locks.singleflight(key, () => compute().then(() => key));

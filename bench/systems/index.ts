@@ -2,6 +2,7 @@ import { databaseSystems } from './databases.ts';
 import { etcd } from './etcd.ts';
 import { floorSystems } from './floor.ts';
 import { herdlockSystems } from './herdlock.ts';
+import { limiterSystems } from './limiters.ts';
 import { asyncMutex, properLockfile } from './local.ts';
 import { poolcounterd } from './poolcounterd.ts';
 import { redisSystems } from './redis.ts';
@@ -11,6 +12,7 @@ export const systems: readonly System[] = [
   ...herdlockSystems,
   ...redisSystems,
   ...databaseSystems,
+  ...limiterSystems,
   etcd,
   poolcounterd,
   ...floorSystems,

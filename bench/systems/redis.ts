@@ -1,7 +1,13 @@
 import { Redlock } from '@sesamecare-oss/redlock';
 import { Redis } from 'ioredis';
 import { Mutex, Semaphore } from 'redis-semaphore';
-import { type Client, keyByKey, POLL_MS, type System, TTL_MS, WAIT_MS } from './system.ts';
+import { type Client, type Endpoint, keyByKey, POLL_MS, type System, TTL_MS, WAIT_MS } from './system.ts';
+
+export async function connectRedis({ host, port }: Endpoint): Promise<Redis> {
+  const redis = new Redis({ host, port, lazyConnect: true, retryStrategy: null });
+  await redis.connect();
+  return redis;
+}
 
 function redisSemaphore(redis: Redis, ttlMs: number): Client['acquire'] {
   const options = { lockTimeout: ttlMs, acquireTimeout: WAIT_MS, retryInterval: POLL_MS };
@@ -26,9 +32,8 @@ function redlock(redis: Redis, ttlMs: number): Client['acquire'] {
 
 export const redisSystems = Object.entries({ 'redis-semaphore': redisSemaphore, redlock }).flatMap(
   ([name, lock]) => {
-    const connect: System['connect'] = async ({ host, port }, { ttlMs = TTL_MS }) => {
-      const redis = new Redis({ host, port, lazyConnect: true, retryStrategy: null });
-      await redis.connect();
+    const connect: System['connect'] = async (endpoint, { ttlMs = TTL_MS }) => {
+      const redis = await connectRedis(endpoint);
       return { acquire: lock(redis, ttlMs), close: () => redis.disconnect() };
     };
     return [

@@ -15,10 +15,18 @@ export interface Herd {
   waiting(key: string): Promise<number>;
 }
 
+export interface Rate {
+  rate: number;
+  perMs: number;
+}
+
 export interface Client {
   acquire(keys: readonly string[], limit: number): Promise<Release>;
   /** One whole cycle around `work`, for a lock that has such a call. */
   withLock?(key: string, work: () => unknown): Promise<unknown>;
+  once?(key: string, work: () => unknown): Promise<unknown>;
+  /** Returns a function that resolves when one more call may be made. */
+  throttle?(key: string, rate: Rate): Promise<() => Promise<unknown>>;
   herd?: Herd;
   close(): unknown;
 }
@@ -43,6 +51,7 @@ export const TTL_MS = 10_000;
 export const KEEP_MS = 1000;
 export const WAIT_MS = 120_000;
 export const POLL_MS = 10;
+export const RATE: Rate = { rate: 100, perMs: 1000 };
 
 /** For a lock that takes one key at a time: in order, as deadlock demands, but released all at once. */
 export function keyByKey(acquire: (key: string, limit: number) => Promise<Release>): Client['acquire'] {

@@ -1,14 +1,17 @@
 import { redisSystems } from '../systems/redis.ts';
+import { RATE } from '../systems/system.ts';
 import { heldLeases } from './capacity.ts';
 import { cpuPerCycle } from './cpu.ts';
 import { herd } from './herd.ts';
 import { alone, alternating, contended, longQueue, newKeys, parallel, queued } from './loops.ts';
+import { firstAndRepeat } from './once.ts';
 import { acrossProcesses, killedHolder } from './processes.ts';
+import { throttled } from './throttle.ts';
 import type { Workload } from './workload.ts';
 
 const locks = ['herdlock', 'redis-semaphore', 'redlock', 'etcd', 'poolcounterd'];
 const withFsync = ['herdlock', ...redisSystems.map(({ name }) => name), 'etcd', 'poolcounterd'];
-const manyKeys = [...withFsync, 'herdlock-workerd'];
+const manyKeys = ['herdlock', 'redis-semaphore', 'redis-semaphore-fsync', 'etcd', 'herdlock-workerd'];
 const delayMs = 20;
 
 /** Herdlock in each database, and then the usual lock on the same server. */
@@ -65,11 +68,12 @@ export const workloads: readonly Workload[] = [
     title: 'Two clients by turns on one key, 20 ms away',
     systems: ['herdlock', 'herdlock-keep'],
     delayMs,
-    seconds: 4,
+    seconds: 2,
     run: alternating,
   },
   {
     name: 'semaphore-20ms',
+    unpublished: true,
     title: '32 contenders on a semaphore of 8, 20 ms away',
     systems: ['herdlock', 'redis-semaphore', 'redis-semaphore-fsync', 'poolcounterd'],
     delayMs,
@@ -85,7 +89,31 @@ export const workloads: readonly Workload[] = [
     run: alone(8, 'same'),
   },
   {
+    name: 'throttle-20ms',
+    title: `32 clients on a rate of ${RATE.rate} a second, 20 ms away`,
+    systems: ['herdlock', 'bottleneck', 'rate-limiter-flexible'],
+    delayMs,
+    seconds: 5,
+    run: throttled(32, RATE),
+  },
+  {
+    name: 'once-20ms',
+    title: 'One caller of `once`, 20 ms away',
+    systems: ['herdlock'],
+    delayMs,
+    seconds: 1.5,
+    run: firstAndRepeat,
+  },
+  {
+    name: 'once',
+    title: 'One caller of `once`, loopback',
+    systems: ['herdlock'],
+    seconds: 3,
+    run: firstAndRepeat,
+  },
+  {
     name: 'crash',
+    unpublished: true,
     title: "From a holder's SIGKILL to the next grant, with a TTL of 2 s",
     systems: ['herdlock', 'herdlock-grace-0', 'redis-semaphore', 'redlock', 'etcd', 'poolcounterd'],
     run: killedHolder(2000),
@@ -99,6 +127,7 @@ export const workloads: readonly Workload[] = [
   },
   {
     name: 'memory',
+    unpublished: true,
     title: '32 contenders on one key, in one process',
     systems: ['herdlock-memory', 'async-mutex'],
     seconds: 0.3,
@@ -129,6 +158,7 @@ export const workloads: readonly Workload[] = [
   },
   {
     name: 'databases',
+    unpublished: true,
     title: '32 contenders on one key in a database, loopback',
     systems: databases,
     seconds: 2,
@@ -136,6 +166,7 @@ export const workloads: readonly Workload[] = [
   },
   {
     name: 'databases-alone-2ms',
+    unpublished: true,
     title: 'One client of a database, 2 ms away',
     systems: databases,
     delayMs: 2,
@@ -144,6 +175,7 @@ export const workloads: readonly Workload[] = [
   },
   {
     name: 'databases-alone',
+    unpublished: true,
     title: 'One client of a database, loopback',
     systems: databases,
     seconds: 1,
@@ -165,6 +197,7 @@ export const workloads: readonly Workload[] = [
   },
   {
     name: 'eight-new-keys-20ms',
+    unpublished: true,
     title: 'Eight new keys at once, 20 ms away',
     systems: ['herdlock', 'redlock', 'redlock-fsync', 'etcd'],
     delayMs,

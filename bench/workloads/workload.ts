@@ -22,6 +22,8 @@ export interface Workload {
   delayMs?: number;
   /** The length of a round, for a workload that runs for a time. */
   seconds?: number;
+  /** No table, chart or target in the docs comes from it, so `--write` leaves it out. */
+  unpublished?: boolean;
   run(round: Round): Promise<Figures>;
 }
 

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { drawChart } from '../../bench/report/chart.ts';
 import { replaceBetweenMarkers } from '../../bench/report/docs.ts';
-import { costTable } from '../../bench/report/tables.ts';
+import { costTable, summaryTable } from '../../bench/report/tables.ts';
 import { judge } from '../../bench/report/targets.ts';
 
 const steady = (value) => ({ median: value, min: value, max: value });
@@ -54,4 +54,11 @@ test('new figures replace the old and nothing else', () => {
     expect(twice.match(/^## .*/gm)).toEqual(page.match(/^## .*/gm));
   }
   expect(() => replaceBetweenMarkers('no markers', 'cost', '')).toThrow('lacks');
+});
+
+test('the README has a place for its figures', () => {
+  const page = readFileSync(new URL('../../README.md', import.meta.url), 'utf8');
+  const workloads = [{ name: 'alone', systems: { herdlock: { cyclesPerSecond: steady(1234) } } }];
+  const rewritten = replaceBetweenMarkers(page, 'summary', summaryTable({ workloads }));
+  expect(rewritten.match(/^\| Alone, cycles a second +\| \S+/gm)).toEqual([expect.stringMatching(/1,234$/)]);
 });
