@@ -143,7 +143,6 @@ const sections = json
       ...results.skipped.map((text) => `Not measured: ${text}`),
       ...results.failures.map((text) => `FAILED: ${text}`),
     ];
-if (write && failed) console.error('The docs are left as they were, since a round failed.');
-else if (write) writeDocs(results);
+if (write) writeDocs(results);
 // A failed round may leave clients behind that would keep the process alive.
 process.stdout.write(`${sections.filter(Boolean).join('\n\n')}\n`, () => process.exit(failed ? 1 : 0));

@@ -34,7 +34,7 @@ function rewrite(path: string, sections: Record<string, string>): void {
 }
 
 export function writeDocs(results: Results): void {
-  const skipped = results.skipped.map((text) => `Not measured: ${text}`);
+  const skipped = [...results.skipped, ...results.failures].map((text) => `Not measured: ${text}`);
   const workloads = results.workloads.filter(({ name }) => MAIN_WORKLOADS.includes(name));
   rewrite(join(ROOT, 'docs', 'performance.md'), {
     results: [CHART, resultTables({ ...results, workloads }), ...skipped].join('\n\n'),

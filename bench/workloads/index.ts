@@ -11,7 +11,7 @@ import type { Workload } from './workload.ts';
 
 const locks = ['herdlock', 'redis-semaphore', 'redlock', 'etcd', 'poolcounterd'];
 const withFsync = ['herdlock', ...redisSystems.map(({ name }) => name), 'etcd', 'poolcounterd'];
-const manyKeys = ['herdlock', 'redis-semaphore', 'redis-semaphore-fsync', 'etcd', 'herdlock-workerd'];
+const manyKeys = ['herdlock', 'redis-semaphore', 'redis-semaphore-fsync', 'etcd'];
 const delayMs = 20;
 
 /** Herdlock in each database, and then the usual lock on the same server. */
@@ -207,21 +207,21 @@ export const workloads: readonly Workload[] = [
   {
     name: 'new-key',
     title: 'A new key each time, loopback',
-    systems: [...manyKeys, 'floor', 'floor-alarm'],
+    systems: [...manyKeys, 'herdlock-workerd', 'floor', 'floor-alarm'],
     seconds: 1.5,
     run: alone(1, 'new'),
   },
   {
     name: 'new-keys',
     title: '64 callers of one client, a new key each time, loopback',
-    systems: manyKeys,
+    systems: [...manyKeys, 'herdlock-workerd'],
     seconds: 3,
     run: newKeys(64),
   },
   {
     name: 'parallel',
     title: '1,000 keys in parallel from one client, loopback',
-    systems: [...manyKeys, 'floor'],
+    systems: manyKeys,
     seconds: 4,
     run: parallel(1000),
   },
