@@ -1,4 +1,4 @@
-import type { Send } from '../../src/core/turn.ts';
+import type { Send } from '../../src/core/moves.ts';
 import type { Link, LinkEvents } from '../../src/leasing/connector.ts';
 import { MAX_DURATION_MS } from '../../src/protocol/limits.ts';
 import type { Failure, KeyRequest, Ref } from '../../src/protocol/messages.ts';

@@ -2,8 +2,8 @@
 import { KEEP_IDLE_KEY_MS } from '../protocol/limits.ts';
 import type { Message, ReleaseRequest } from '../protocol/messages.ts';
 import type { Holder, KeyState, OnceTerms } from './key-state.ts';
+import type { Moves } from './moves.ts';
 import { mismatch } from './refusals.ts';
-import type { Turn } from './turn.ts';
 
 /** Returns the answer to a caller who must not run the work: its result, or that it is other work. */
 export function verdictOn(state: KeyState, { fingerprint }: OnceTerms): Message | undefined {
@@ -17,7 +17,7 @@ export function verdictOn(state: KeyState, { fingerprint }: OnceTerms): Message 
 }
 
 /** Follows every grant, since any new holder ends the last attempt's right to store a late success. */
-export function noteGrant(turn: Turn, id: string, terms: OnceTerms | undefined): void {
+export function noteGrant(turn: Moves, id: string, terms: OnceTerms | undefined): void {
   const record = turn.state.records?.once;
   if (terms) {
     turn.record('once', { ...terms, attempts: (record?.attempts ?? 0) + 1, id, untilMs: 0 });
@@ -26,7 +26,7 @@ export function noteGrant(turn: Turn, id: string, terms: OnceTerms | undefined):
 }
 
 /** Keeps the record for longer than its attempt's lease, and returns what the holder is told of it. */
-export function extendAttempt(turn: Turn, { id, expiresAtMs }: Holder): { attempt: number } | undefined {
+export function extendAttempt(turn: Moves, { id, expiresAtMs }: Holder): { attempt: number } | undefined {
   const record = turn.state.records?.once;
   if (record?.id !== id) return undefined;
   turn.record('once', { ...record, untilMs: expiresAtMs + Math.max(record.retainMs, KEEP_IDLE_KEY_MS) });
@@ -34,7 +34,7 @@ export function extendAttempt(turn: Turn, { id, expiresAtMs }: Holder): { attemp
 }
 
 /** Applies a release to the attempt that it ends, if any. Returns whether that attempt's success is now stored. */
-export function endAttempt(turn: Turn, { id, done, value, omitted, unused }: ReleaseRequest): boolean {
+export function endAttempt(turn: Moves, { id, done, value, omitted, unused }: ReleaseRequest): boolean {
   const record = turn.state.records?.once;
   if (record?.id !== id) return false;
   if (record.success) return !!done;
@@ -51,13 +51,13 @@ export function endAttempt(turn: Turn, { id, done, value, omitted, unused }: Rel
 }
 
 /** Returns how many successes it forgot. An attempt that is under way is left alone. */
-export function forget(turn: Turn): number {
+export function forget(turn: Moves): number {
   if (!turn.state.records?.once?.success) return 0;
   turn.record('once', undefined);
   return 1;
 }
 
-function answerWaiters(turn: Turn): void {
+function answerWaiters(turn: Moves): void {
   for (const waiter of turn.state.herd) {
     const verdict = waiter.once && verdictOn(turn.state, waiter.once);
     if (!verdict) continue;

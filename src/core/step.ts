@@ -27,11 +27,12 @@ import {
 import { mayHaveFence, noteFence } from './delegation.ts';
 import type { EndReason } from './ended-ids.ts';
 import { type Address, type Claim, type Holder, isHolder, type KeyState, type Waiter } from './key-state.ts';
+import type { Effects, World } from './moves.ts';
 import { endAttempt, forget, verdictOn } from './once.ts';
 import { notHeld, otherMode, queueFull, socketFull, superseded, timedOut } from './refusals.ts';
 import { report } from './report.ts';
 import { confirmSpend, settleSpend, takeBack } from './throttle.ts';
-import { type Effects, Turn, type World } from './turn.ts';
+import { Turn } from './turn.ts';
 import { passes } from './wait-queue.ts';
 
 export type Command =

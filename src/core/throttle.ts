@@ -1,16 +1,16 @@
 /** The rules of `throttle`. A spend is no lease: it holds nothing, and time alone gives its capacity back. */
 import type { SettleRequest } from '../protocol/messages.ts';
 import type { Address, KeyState, RateClaim } from './key-state.ts';
+import type { Moves } from './moves.ts';
 import { readyAtMs, withRefund, withSpend } from './spends.ts';
-import type { Turn } from './turn.ts';
 
-export function spend(turn: Turn, { id, weight: cost, perMs }: RateClaim, to: Address): void {
+export function spend(turn: Moves, { id, weight: cost, perMs }: RateClaim, to: Address): void {
   turn.record('rate', withSpend(turn.state.records?.rate, { id, cost, perMs }, turn.world.nowMs));
   confirmSpend(turn, id, perMs, to);
 }
 
 /** Tells a caller that its cost is spent, if it lately was. Like a lease's confirmation, this comes with a write. */
-export function confirmSpend(turn: Turn, id: string, perMs: number, to: Address): boolean {
+export function confirmSpend(turn: Moves, id: string, perMs: number, to: Address): boolean {
   const spent = recentSpend(turn.state, id);
   if (!spent) return false;
   turn.effects.recordsChanged = true;
@@ -19,7 +19,7 @@ export function confirmSpend(turn: Turn, id: string, perMs: number, to: Address)
 }
 
 /** Takes back a spend whose caller had given up. Returns whether there was one. */
-export function takeBack(turn: Turn, id: string): boolean {
+export function takeBack(turn: Moves, id: string): boolean {
   const record = turn.state.records?.rate;
   const spent = recentSpend(turn.state, id);
   if (record && spent) turn.record('rate', withRefund(record, ...spent));
@@ -27,7 +27,7 @@ export function takeBack(turn: Turn, id: string): boolean {
 }
 
 /** What was not used goes back to where it was spent. What was used beyond the estimate is spent now. */
-export function settleSpend(turn: Turn, { id, atMs, cost, perMs, actual }: SettleRequest): void {
+export function settleSpend(turn: Moves, { id, atMs, cost, perMs, actual }: SettleRequest): void {
   const { state, world } = turn;
   if (state.endedIds.get(id) || state.find(id)) return;
   state.endedIds.add(id, 'released');

@@ -1,4 +1,4 @@
-import type { Held, LossReason, Message, Ref } from '../protocol/messages.ts';
+import type { Held } from '../protocol/messages.ts';
 import { delegate, extendDelegation } from './delegation.ts';
 import type { EndReason } from './ended-ids.ts';
 import {
@@ -7,73 +7,21 @@ import {
   type Holder,
   isHolder,
   isRateClaim,
-  type KeyState,
   minHoldEndMs,
   type Waiter,
 } from './key-state.ts';
+import { type Change, Moves } from './moves.ts';
 import { extendAttempt, noteGrant } from './once.ts';
-import { endOfRecord, type Records } from './records.ts';
 import { passedOver, timedOut } from './refusals.ts';
 import { spend } from './throttle.ts';
 import type { WaitQueue } from './wait-queue.ts';
 
-/** All that a step knows of the outside. */
-export interface World {
-  nowMs: number;
-  /** Whether a grant sent there would reach anyone. */
-  isLive(to: Address): boolean;
-  /** How many waits and leases one socket may carry. Default: any number. */
-  maxIdsPerSocket?: number;
-}
-
-export interface Change<T> {
-  kind: 'put' | 'drop';
-  item: T;
-}
-
-export interface Send {
-  socket: string | null;
-  /** Absent on a notice, which answers no request. */
-  ref?: Ref;
-  message: Message;
-}
-
-/** What the shell must do after a step, in this order: store the changes, send, then wake the key in time. */
-export interface Effects {
-  holders: Change<Holder>[];
-  waiters: Change<Waiter>[];
-  /** Whether `state.records` must be stored, in the same write as the holders. */
-  recordsChanged: boolean;
-  sends: Send[];
-  wakeAtMs: number | null;
-  /** The leases that ended against their holders' will, for the log. */
-  losses: { holder: Holder; reason: LossReason }[];
-}
-
-/** The moves that the rules are made of. Each changes the state and records its effects together. */
-export class Turn {
-  readonly state: KeyState;
-  readonly world: World;
-  readonly effects: Effects = {
-    holders: [],
-    waiters: [],
-    recordsChanged: false,
-    sends: [],
-    wakeAtMs: null,
-    losses: [],
-  };
-
-  constructor(state: KeyState, world: World) {
-    this.state = state;
-    this.world = world;
-  }
-
+/** One step's work on a key: what time brings, and how a lease or a wait begins and ends. */
+export class Turn extends Moves {
   /** Ends what is overdue, then admits. Every path that frees capacity ends here. */
   settle(): void {
     const { state, world } = this;
-    // A record that has ended needs no write: whoever reads it again finds it ended too.
-    for (const [name, record] of state.records ? Object.entries(state.records) : [])
-      if (endOfRecord(record) <= world.nowMs) this.#replace(name as keyof Records, undefined);
+    this.dropEndedRecords();
     for (let due = state.deadlines.first; due && due.atMs <= world.nowMs; due = state.deadlines.first) {
       const claim = due.item;
       if (!isHolder(claim)) this.timeOut(claim);
@@ -91,22 +39,6 @@ export class Turn {
       if (world.isLive(waiter.to)) this.grant(waiter, waiter.to);
       else this.reply(waiter.to, passedOver());
     }
-  }
-
-  /** Sets one of the key's records, or deletes it. */
-  record<Name extends keyof Records>(name: Name, record: Records[Name]): void {
-    this.effects.recordsChanged ||= !!(record ?? this.state.records?.[name]);
-    this.#replace(name, record);
-  }
-
-  #replace<Name extends keyof Records>(name: Name, record: Records[Name]): void {
-    const records = { ...this.state.records, [name]: record };
-    if (!record) delete records[name];
-    this.state.records = Object.keys(records).length > 0 ? records : undefined;
-  }
-
-  reply(to: Address, message: Message): void {
-    this.effects.sends.push({ ...to, message });
   }
 
   grant(claim: Claim, to: Address): void {
@@ -171,11 +103,6 @@ export class Turn {
     // A call with no socket takes one reply, which must be the last.
     if (waiter.to.socket === null) return;
     this.reply(waiter.to, { status: 'queued', position: this.state.queueOf(waiter).positionOf(waiter.id) });
-  }
-
-  dequeue(waiter: Waiter): void {
-    this.state.removeWaiter(waiter);
-    this.effects.waiters.push({ kind: 'drop', item: waiter });
   }
 
   timeOut(waiter: Waiter): void {

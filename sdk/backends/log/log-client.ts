@@ -16,9 +16,9 @@
 // taken for dead: its waits go to the back of the queue, and a lease with `graceMs` lasts only if it is renewed
 // within that grace.
 
+import type { Send } from '../../../src/core/moves.ts';
 import { endOfRecord } from '../../../src/core/records.ts';
 import { report } from '../../../src/core/report.ts';
-import type { Send } from '../../../src/core/turn.ts';
 import { CLOSED, type LinkEvents, unreachable } from '../../../src/leasing/connector.ts';
 import { type Cancel, type Clock, sleep } from '../../../src/leasing/runtime.ts';
 import { DEFAULT_TTL_MS, MAX_DURATION_MS } from '../../../src/protocol/limits.ts';

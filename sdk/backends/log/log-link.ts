@@ -1,4 +1,4 @@
-import type { Send } from '../../../src/core/turn.ts';
+import type { Send } from '../../../src/core/moves.ts';
 import type { LinkEvents } from '../../../src/leasing/connector.ts';
 import { isAcquire, isHeld, type KeyRequest, type Ref, type Reply } from '../../../src/protocol/messages.ts';
 import { LocalLink } from '../local-link.ts';

@@ -1,5 +1,5 @@
 import { Deadlines } from '../../../src/core/deadlines.ts';
-import type { Send } from '../../../src/core/turn.ts';
+import type { Send } from '../../../src/core/moves.ts';
 import type { Failure } from '../../../src/protocol/messages.ts';
 import type { LogLink } from './log-link.ts';
 import type { Replica } from './replica.ts';

@@ -3,7 +3,7 @@
  * None of this is a rule. A wrong guess costs a round trip or a late hand-over, and never changes who holds.
  */
 import type { Waiter } from '../../../src/core/key-state.ts';
-import type { Send } from '../../../src/core/turn.ts';
+import type { Send } from '../../../src/core/moves.ts';
 import { isAcquire, type KeyRequest } from '../../../src/protocol/messages.ts';
 import { sessionOf } from './format.ts';
 import type { Replica } from './replica.ts';

@@ -1,6 +1,6 @@
 import { KeyState } from '../../../src/core/key-state.ts';
+import type { Send, World } from '../../../src/core/moves.ts';
 import { step } from '../../../src/core/step.ts';
-import type { Send, World } from '../../../src/core/turn.ts';
 import { MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
 import type { KeyRequest } from '../../../src/protocol/messages.ts';
 import {

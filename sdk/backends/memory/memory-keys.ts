@@ -1,7 +1,7 @@
 import { KeyState } from '../../../src/core/key-state.ts';
+import type { Send } from '../../../src/core/moves.ts';
 import { report } from '../../../src/core/report.ts';
 import { type Command, step } from '../../../src/core/step.ts';
-import type { Send } from '../../../src/core/turn.ts';
 import type { ReportListener } from '../../../src/leasing/locker.ts';
 import type { Cancel, Clock } from '../../../src/leasing/runtime.ts';
 import { KEEP_IDLE_KEY_MS } from '../../../src/protocol/limits.ts';

@@ -7,8 +7,8 @@
  */
 import type { EndReason } from '../../../src/core/ended-ids.ts';
 import { type Holder, isHolder, KeyState, type Waiter } from '../../../src/core/key-state.ts';
+import type { Send, World } from '../../../src/core/moves.ts';
 import { type Command, step } from '../../../src/core/step.ts';
-import type { Send, World } from '../../../src/core/turn.ts';
 import { REMEMBERED_IDS } from '../../../src/protocol/limits.ts';
 import { needsFormat2 } from '../../../src/protocol/messages.ts';
 import type { Connection } from './connection.ts';

@@ -1,5 +1,5 @@
+import type { Send } from '../../../src/core/moves.ts';
 import type { Command } from '../../../src/core/step.ts';
-import type { Send } from '../../../src/core/turn.ts';
 import { unreachable } from '../../../src/leasing/connector.ts';
 import type { Clock } from '../../../src/leasing/runtime.ts';
 import { DEFAULT_WAIT_MS, MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';

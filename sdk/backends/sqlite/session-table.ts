@@ -1,6 +1,6 @@
 /** Who uses the file, and the mail that waits for them. A socket is named after its session. */
 
-import type { Send } from '../../../src/core/turn.ts';
+import type { Send } from '../../../src/core/moves.ts';
 import type { Json } from '../../../src/protocol/messages.ts';
 import type { Connection } from './connection.ts';
 import type { Thread } from './threads.ts';

@@ -5,8 +5,8 @@
  * or its timer fires, and it writes unasked only if that shows a key due, a peer dead or a heartbeat owed.
  */
 
+import type { Send } from '../../../src/core/moves.ts';
 import type { Command } from '../../../src/core/step.ts';
-import type { Send } from '../../../src/core/turn.ts';
 import { CLOSED, type Link, type LinkEvents } from '../../../src/leasing/connector.ts';
 import { backOffMs, type Cancel, newId, type Runtime, sleep } from '../../../src/leasing/runtime.ts';
 import type { Failure, KeyRequest } from '../../../src/protocol/messages.ts';

@@ -1,7 +1,7 @@
 /** One session's two transactions: `look`, which only reads, and `write`, which steps keys and posts the news. */
 
+import type { Send, World } from '../../../src/core/moves.ts';
 import type { Command } from '../../../src/core/step.ts';
-import type { Send, World } from '../../../src/core/turn.ts';
 import type { Clock } from '../../../src/leasing/runtime.ts';
 import { KEEP_IDLE_KEY_MS, MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
 import type { Connection } from './connection.ts';

@@ -1,6 +1,6 @@
 import type { Holder, StoredKey } from '../../core/key-state.ts';
+import type { Change } from '../../core/moves.ts';
 import type { Records } from '../../core/records.ts';
-import type { Change } from '../../core/turn.ts';
 
 /** The part of a Durable Object's synchronous storage that the table uses. */
 export interface Rows {

@@ -1,4 +1,4 @@
-import type { Effects } from '../../core/turn.ts';
+import type { Effects } from '../../core/moves.ts';
 import type { Failure } from '../../protocol/messages.ts';
 import { type log, rationed } from '../log.ts';
 

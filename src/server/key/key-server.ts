@@ -1,6 +1,6 @@
 import { type Address, KeyState, type StoredKey } from '../../core/key-state.ts';
+import type { Effects, Send } from '../../core/moves.ts';
 import { type Command, step } from '../../core/step.ts';
-import type { Effects, Send } from '../../core/turn.ts';
 import { type Cancel, newId, onAbort } from '../../leasing/runtime.ts';
 import { type FrameData, readFrame } from '../../protocol/frames.ts';
 import { DEFAULT_WAIT_MS, MAX_IDS_PER_SOCKET } from '../../protocol/limits.ts';

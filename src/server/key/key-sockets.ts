@@ -1,5 +1,5 @@
 import type { Waiter } from '../../core/key-state.ts';
-import type { Change, Send } from '../../core/turn.ts';
+import type { Change, Send } from '../../core/moves.ts';
 import { MAX_SILENCE_MS } from '../../protocol/limits.ts';
 import { type Failure, type Message, withKey } from '../../protocol/messages.ts';
 import type { SocketRights } from '../token.ts';

@@ -1,6 +1,6 @@
 import type { KeyState } from '../../core/key-state.ts';
+import type { Effects } from '../../core/moves.ts';
 import { report } from '../../core/report.ts';
-import type { Effects } from '../../core/turn.ts';
 import type { Clock } from '../../leasing/runtime.ts';
 import { MAX_SILENCE_MS, MAX_WATCHES } from '../../protocol/limits.ts';
 import type { Failure } from '../../protocol/messages.ts';

@@ -1,7 +1,7 @@
 import { Deadlines } from '../../core/deadlines.ts';
 import { deadlineOf, type Holder, type KeyState } from '../../core/key-state.ts';
+import type { Effects } from '../../core/moves.ts';
 import type { Records } from '../../core/records.ts';
-import type { Effects } from '../../core/turn.ts';
 import { newId, type Runtime, Timer } from '../../leasing/runtime.ts';
 import type { FrameData } from '../../protocol/frames.ts';
 import type { Failure, KeyRequest, Reply } from '../../protocol/messages.ts';

@@ -1,5 +1,5 @@
 /** What a table counts, in Prometheus's text format. No key is a label, and no text of a caller's is printed. */
-import type { Effects } from '../../core/turn.ts';
+import type { Effects } from '../../core/moves.ts';
 import { type Failure, isFailure } from '../../protocol/messages.ts';
 import type { TableKey } from './table-key.ts';
 

@@ -1,6 +1,6 @@
 import type { Holder, KeyState } from '../../core/key-state.ts';
+import type { Effects } from '../../core/moves.ts';
 import type { Records } from '../../core/records.ts';
-import type { Effects } from '../../core/turn.ts';
 import type { Cancel } from '../../leasing/runtime.ts';
 import type { Failure } from '../../protocol/messages.ts';
 import { type KeyHost, KeyServer, type KeyStorage, type KeyWatcher } from '../key/key-server.ts';

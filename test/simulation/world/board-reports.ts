@@ -1,5 +1,5 @@
 import type { KeyState } from '../../../src/core/key-state.ts';
-import type { Effects } from '../../../src/core/turn.ts';
+import type { Effects } from '../../../src/core/moves.ts';
 import type { Cancel } from '../../../src/leasing/runtime.ts';
 import { Reporter } from '../../../src/server/board/reporter.ts';
 import type { KeyWatcher } from '../../../src/server/key/key-server.ts';
