@@ -6,6 +6,7 @@ import type { Json, OnceFields, ReleaseOptions } from '../../src/protocol/messag
 import { type Field, record } from '../../src/protocol/schema.ts';
 import { acquireKey } from './acquire.ts';
 import type { ClientContext } from './context.ts';
+import { handleOf } from './handle-of.ts';
 import type { Lease } from './lease.ts';
 import { type DefaultOptions, onceCallFields } from './options.ts';
 import {
@@ -65,6 +66,7 @@ export async function once<T>(
       get signal() {
         return handle.signal();
       },
+      [handleOf]: () => handle,
     });
     await grant.succeed(await toStore(client, key, value, share)).catch((error) => {
       throw Object.assign(aboutKey(key, error) as LockError, { value });
