@@ -18,9 +18,9 @@ export function describeBusyKeys({ keys, full, unnamed }: Listing): string {
     each.waiting,
     each.waiting > 0 ? shortDuration(each.waitedMs) : '-',
     each.holding,
-    shortDuration(each.heldMs),
+    each.holding > 0 ? shortDuration(each.heldMs) : '-',
     each.owner ?? '-',
-    `${quoted(each.key)}${each.stale ? ' (not answering)' : ''}`,
+    `${quoted(each.key)}${each.cap ? ` (capped at ${each.cap.limit})` : ''}${each.stale ? ' (not answering)' : ''}`,
   ]);
   const list =
     rows.length > 0

@@ -46,7 +46,7 @@ export async function listOnService(service: Service, { prefix, start, owner }: 
     keys.map(
       async (busy) =>
         busy.owner?.startsWith(owner) ||
-        (busy.holding + busy.waiting > 1 && hasOwner(await locks.inspect(busy.key), owner)),
+        ((busy.holding > 1 || busy.waiting > 0) && hasOwner(await locks.inspect(busy.key), owner)),
     ),
   ).finally(() => locks.close());
   return { keys: keys.filter((_, index) => matches[index]), full };

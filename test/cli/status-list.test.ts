@@ -43,6 +43,12 @@ async function listsBusyKeys(locks, args, env = {}) {
   expect(await names('--owner', 'cron:1')).toEqual(['short']);
   const { stdout } = await herdlock(['status', ...args], { env: { ...env, HERDLOCK_PREFIX: 'sho' } }).ended;
   expect(stdout).toMatch(/^WAITING.*\n1 .* web:1 +"rt"\n$/);
+
+  await locks.setLimit('paused', 0);
+  expect((await status('--prefix', 'paused')).stdout).toMatch(/\n0 +- +0 +- +- +"paused" \(capped at 0\)\n$/);
+  await queue('paused', 'mail:1');
+  expect(await names('--owner', 'mail:')).toEqual(['paused']);
+  await locks.setLimit('paused', null);
 }
 
 const NONE = { code: 0, stdout: 'No key is busy.\n', stderr: '' };
