@@ -98,8 +98,8 @@ withServer('redis', (server, at) => {
   });
 
   test('a log of a newer format is refused by name, and is no outage', async ({ open, later, key }) => {
-    await clientFor(later).zadd(`herdlock:${logName(key)}`, 5, '[5,0,[],{"format":2}]');
-    await failsWith(open(at(), { failsafe: 'grant' }).acquire(key), 'invalid', 'has format 2');
+    await clientFor(later).zadd(`herdlock:${logName(key)}`, 5, '[5,0,[],{"format":3}]');
+    await failsWith(open(at(), { failsafe: 'grant' }).acquire(key), 'invalid', 'has format 3');
   });
 
   test('a database number that the server lacks is refused', async ({ open, key }) => {
