@@ -9,6 +9,11 @@
 // In about half of the seeds, some clients also take keys in bursts with `keepMs`. Each grant that a client makes
 // itself is held against the frames that have reached it: its fence, the bound above, and the limit on silence.
 //
+// In about a third, callers also use `once`, `throttle`, caps and head starts. No key may record two successes, nor hand
+// out a value that it did not store. No window may hold more than its rate, no grant may pass a cap, and nobody may pass
+// a waiter by more than its head start. Every 25th seed is a crowd that keeps several semaphores full, with callers that
+// know no gates among them, and no call may deadlock or starve.
+//
 // Storage, the output gate, alarms and sockets are a model, built from Cloudflare's documentation and from runs on
 // workerd. SQLite, scoped tokens, the pool and the command line are not simulated; they have tests on real processes.
 

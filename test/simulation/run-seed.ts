@@ -2,6 +2,8 @@ import { hasCode } from '../../src/protocol/lock-error.ts';
 import { burst } from './workload/burst.ts';
 import { Call, type Stage } from './workload/call.ts';
 import { Cast, type Client, STEADY_TTL_MS, TIMEOUTS_MS } from './workload/cast.ts';
+import { crowd } from './workload/crowd.ts';
+import { Flow } from './workload/flow.ts';
 import { acquireAllByHand } from './workload/plain-http.ts';
 import { mildStrikes, strikeMachines } from './workload/storm.ts';
 import { FAULT_RATES, MILD_FAULT_RATES } from './world/faults.ts';
@@ -15,6 +17,8 @@ export interface Run {
   failure?: Error;
 }
 
+/** These seeds are a crowd on several semaphores, in place of a storm. */
+const CROWD_EVERY = 25;
 const STORM_SECONDS = 12;
 /** By then every late message and alarm has come, and every half-open socket has been noticed. */
 const AFTERMATH_MS = 130_000;
@@ -29,7 +33,7 @@ export async function runSeed(seed: number, traced = false): Promise<Run> {
   console.log = (line) => timeline.note?.('log', line.replace(/"time":".*?",/, ''));
   process.on('unhandledRejection', timeline.crash);
   try {
-    await play(world);
+    await (seed % CROWD_EVERY === 0 ? crowd(world) : play(world));
   } catch (error) {
     run.failure = error as Error;
   } finally {
@@ -52,14 +56,16 @@ async function play(world: World): Promise<void> {
   const stage: Stage = { world, cast, isCalm, hasOutages: !isCalm && !isMild, results: new Set() };
 
   const busy = new Set<{ client: Client }>();
+  const follow = (client: Client, calls: Promise<void>) => {
+    const caller = { client };
+    busy.add(caller);
+    void calls.then(() => busy.delete(caller), timeline.crash);
+  };
+  const flow = cast.hasFlow ? new Flow(stage) : undefined;
   for (const client of cast.clients) {
     for (let count = chance.whole(1, 2); count > 0; count--) {
-      const caller = { client };
-      busy.add(caller);
-      void keepCalling(stage, client, `${client.name}.${count}`).then(
-        () => busy.delete(caller),
-        timeline.crash,
-      );
+      follow(client, keepCalling(stage, client, `${client.name}.${count}`));
+      if (flow) follow(client, flow.keepCalling(client, `${client.name}.f${count}`, STORM_SECONDS * 1000));
     }
   }
   for (let second = 0; second < STORM_SECONDS; second++) {
@@ -76,6 +82,7 @@ async function play(world: World): Promise<void> {
   if (stuck().length > 0) timeline.violate('drains', `calls of ${stuck().join(', ')} never ended`);
   await timeline.pass(AFTERMATH_MS);
 
+  flow?.checkCharges();
   await checkKeysAreFree(stage);
   await world.checkNothingIsLeft();
 

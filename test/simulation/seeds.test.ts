@@ -8,7 +8,7 @@ const SEEDS = 500;
 /** Seeds that never reach these would pass and prove little. */
 const MUST_OCCUR = {
   fault: Object.keys({ ...FAULT_RATES, ...MILD_FAULT_RATES }),
-  layout: ['single', 'failover', 'quorum', 'no faults', 'no outage'],
+  layout: ['single', 'failover', 'quorum', 'no faults', 'no outage', 'crowd'],
   client: ['auto', 'websocket', 'http', 'in a Worker'],
   call: [
     'acquire',
@@ -21,7 +21,11 @@ const MUST_OCCUR = {
     'forceRelease',
     'close',
     'acquire-all by hand',
+    ...['once', 'forget', 'throttle', 'settle', 'setLimit'],
   ],
+  crowd: ['alone', 'together', 'in the old order', 'through the router', 'a gate was used'],
+  once: ['stored', 'stored after its lease', 'forgotten', 'ran', 'replayed', 'ran again', 'mismatch'],
+  rate: ['spent', 'spent under a cap', 'taken back'],
   caller: ['held together'],
   event: ['down', 'up', 'fallback', 'failsafe', 'lost'],
   object: ['woke from hibernation', 'stale instance stopped by a write', 'reported to the board'],
@@ -35,6 +39,9 @@ const MUST_OCCUR = {
     'wait taken over',
     'kept',
     'request parked',
+    'passed by a head start',
+    'admitted under a cap',
+    'held back by a cap',
   ],
   keeper: ['granted locally', 'granted in the last batch'],
   outcome: [

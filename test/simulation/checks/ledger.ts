@@ -12,7 +12,10 @@ import type {
   ReleaseRequest,
 } from '../../../src/protocol/messages.ts';
 import type { Timeline } from '../world/timeline.ts';
+import { join, type Place, placeOf } from './line.ts';
+import { OnceBook } from './once-book.ts';
 import { exceedsLimit, type Portion, portionOf } from './portions.ts';
+import { RateBook } from './rate-book.ts';
 import { type Input, type Replies, repliesOf, type Turn } from './turn.ts';
 
 export interface LedgerNews {
@@ -24,9 +27,8 @@ export interface LedgerNews {
   cutShort(key: string, by: 'force' | 'grace'): void;
 }
 
-interface Wait extends Portion {
+interface Wait extends Portion, Place {
   request: AcquireRequest;
-  from: string;
   socket: string | undefined;
   deadlineMs: number;
 }
@@ -53,7 +55,11 @@ interface Entry extends Portion {
 const SILENT_AFTER_MS = 30_000;
 const KEEPS_FENCE_MS = 300_000;
 
+const NO_CAP = { limit: Infinity, untilMs: Infinity };
+
 export class Ledger {
+  readonly once: OnceBook;
+  readonly rate: RateBook;
   readonly #timeline: Timeline;
   readonly #key: string;
   readonly #news: LedgerNews;
@@ -62,11 +68,16 @@ export class Ledger {
   #lastFence = 0;
   #heldAtMs = -Infinity;
   #nowMs = 0;
+  #cap = NO_CAP;
+  /** The turn that lowers a cap may first serve overdue waiters under the old one. */
+  #widestCap = Infinity;
 
   constructor(timeline: Timeline, key: string, news: LedgerNews) {
     this.#timeline = timeline;
     this.#key = key;
     this.#news = news;
+    this.once = new OnceBook(timeline, this.#violate.bind(this));
+    this.rate = new RateBook(timeline, this.#violate.bind(this));
   }
 
   get holders(): number {
@@ -82,7 +93,7 @@ export class Ledger {
   }
 
   restarted(): void {
-    this.#queue = [];
+    this.#drop(() => true);
     for (const lease of this.#leases) lease.isRecalled = true;
   }
 
@@ -91,10 +102,10 @@ export class Ledger {
     if (input.type === 'opened' || input.type === 'parked') return;
     this.#nowMs = turn.nowMs;
     const replies = repliesOf(turn);
-    if (input.type === 'hung-up') this.#queue = this.#queue.filter((wait) => wait.from !== input.from);
+    if (input.type === 'hung-up') this.#drop((wait) => wait.from === input.from);
     if (input.type === 'closed') this.#closed(input.socket, turn.threw);
     if (turn.threw) {
-      this.#queue = this.#queue.filter((wait) => !replies.has(wait.from));
+      this.#drop((wait) => replies.has(wait.from));
       return;
     }
     if (this.#leases.length > 0) this.#heldAtMs = turn.nowMs;
@@ -105,6 +116,9 @@ export class Ledger {
     const asked = input.type === 'request' ? input : undefined;
     const reply = asked && replies.get(asked.from)?.message;
     if (reply?.status === 'invalid') this.#violate('no crash', `refused a request: ${reply.message}`);
+    this.#followCap(asked?.request);
+    this.rate.record(turn, replies, this.#widestCap);
+    this.once.record(turn, replies, (id) => this.#leases.some((lease) => lease.request.id === id));
     if (asked) this.#enqueue(asked, replies);
     const lastFence = this.#lastFence;
     const endIfNamed = this.#ender(asked?.request, reply);
@@ -118,8 +132,23 @@ export class Ledger {
     if (this.#lastFence !== lastFence) this.#news.granted(this.#key);
   }
 
+  #drop(isGone: (wait: Pick<Wait, 'from' | 'socket'>) => boolean): void {
+    this.#queue = this.#queue.filter((wait) => !isGone(wait));
+    this.rate.drop(isGone);
+  }
+
+  #followCap(request: KeyRequest | undefined): void {
+    if (this.#cap.untilMs <= this.#nowMs) this.#cap = NO_CAP;
+    const before = this.#cap.limit;
+    if (request?.op === 'set-limit') {
+      const { limit, forMs = Infinity } = request;
+      this.#cap = limit === null ? NO_CAP : { limit, untilMs: this.#nowMs + forMs };
+    }
+    this.#widestCap = Math.max(before, this.#cap.limit);
+  }
+
   #closed(socket: string, threw = false): void {
-    this.#queue = this.#queue.filter((wait) => wait.socket !== socket);
+    this.#drop((wait) => wait.socket === socket);
     for (const lease of this.#leases) {
       if (lease.socket === socket) lease.isRecalled = true;
       const graceEndMs = this.#nowMs + (lease.request.graceMs ?? Infinity);
@@ -131,14 +160,20 @@ export class Ledger {
   }
 
   #enqueue({ request, from, socket }: Input & { type: 'request' }, replies: Replies): void {
-    if (request.op !== 'acquire-for-me' && request.op !== 'acquire-for-any') return;
+    if (request.op !== 'acquire-for-me' && request.op !== 'acquire-for-any' && request.op !== 'acquire-once')
+      return;
     const address = { from, socket, deadlineMs: this.#nowMs + (request.waitMs ?? 30_000) };
     const earlier = this.#queue.find((wait) => wait.request.id === request.id);
     const told = earlier && replies.get(earlier.from)?.message;
     if (earlier && told?.status === 'timeout' && told.message === superseded().message) {
       this.#timeline.count('key: wait taken over');
       Object.assign(earlier, address);
-    } else this.#queue.push({ request, ...portionOf(request), ...address });
+      return;
+    }
+    const fenceAt = (to: string) => (replies.get(to)?.message as Held | undefined)?.fence ?? Infinity;
+    const wait = { request, ...portionOf(request), ...address, ...placeOf(from, this.#nowMs, request) };
+    join(this.#queue, wait, replies, (other) => fenceAt(other.from) < fenceAt(from));
+    if (this.#queue.at(-1) !== wait) this.#timeline.count('key: passed by a head start');
   }
 
   /** An overdue waiter may be granted first, in the same turn, and then the request ends that lease too. */
@@ -181,6 +216,8 @@ export class Ledger {
         if (known) this.#confirmed(known, message, wait.socket);
         else if (staying[0]) this.#violate('served in order', `${id} passed ${staying[0].request.id}`);
         else endIfNamed(this.#admit(wait, message));
+      } else if (wait.request.op === 'acquire-once' && ['done', 'mismatch'].includes(message.status)) {
+        this.once.answered(wait.request, message);
       } else if (message.status === 'done') {
         if (!isDone || wait.request.op !== 'acquire-for-any') this.#violate('done means done', `told ${id}`);
       } else if (message.status === 'timeout' && silentMs >= SILENT_AFTER_MS) {
@@ -196,10 +233,14 @@ export class Ledger {
 
   #admit(wait: Wait, held: Held): Entry {
     const { id, ttlMs = 10_000, minHoldMs } = wait.request;
-    if (!this.#fits(wait)) {
+    if (!this.#fits(wait, Infinity)) {
       const holders = this.#leases.map((lease) => lease.request.id).join(', ');
       this.#violate('within the limit', `${id} was granted beside ${holders}`);
     }
+    if (!this.#fits(wait, this.#widestCap))
+      this.#violate('within the cap', `${id} passed ${this.#widestCap}`);
+    if (this.#cap !== NO_CAP) this.#timeline.count('key: admitted under a cap');
+    if (wait.request.op === 'acquire-once') this.once.granted(wait.request);
     if (!(held.fence > this.#lastFence && Number.isSafeInteger(held.fence))) {
       this.#violate('fences rise', `${held.fence} came after ${this.#lastFence}`);
     }
@@ -288,7 +329,9 @@ export class Ledger {
     const [first] = this.#queue;
     if (!first) return;
     if (this.#fits(first)) this.#violate('no idle capacity', `${first.request.id} fits, but still waits`);
+    if (this.#fits(first, Infinity)) this.#timeline.count('key: held back by a cap');
     const dueAtMs = Math.min(
+      this.#cap.untilMs,
       ...this.#queue.map((wait) => wait.deadlineMs),
       ...this.#leases.map((lease) => (lease.over ? lease.minHoldEndMs : lease.endMs)),
     );
@@ -298,8 +341,8 @@ export class Ledger {
     }
   }
 
-  #fits(wait: Wait): boolean {
-    return !exceedsLimit([wait, ...this.#leases]);
+  #fits(wait: Wait, cap = this.#cap.limit): boolean {
+    return !exceedsLimit([wait, ...this.#leases, { weight: 0, limit: cap }]);
   }
 
   #violate(check: string, detail: string): void {

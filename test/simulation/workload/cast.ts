@@ -35,6 +35,8 @@ export class Cast {
   readonly clients: Client[] = [];
   /** How many of the clients use `keepMs`, and of the holds are brief. Long holds leave no key to keep. */
   readonly keeperShare: number;
+  /** Whether its callers also use `once`, `throttle`, caps and head starts. */
+  readonly hasFlow: boolean;
   readonly #world: World;
   readonly #kinds = new Map<string, string>();
 
@@ -44,6 +46,7 @@ export class Cast {
     this.#world = world;
     this.layout = chance.pick(['single', 'single', 'single', 'single', 'failover', 'quorum']);
     timeline.count(`layout: ${this.layout}`);
+    this.hasFlow = this.layout !== 'quorum' && chance.hits(0.4);
     world.latencyMs = chance.pick([1, 5, 20, 60]);
     for (let count = this.layout === 'single' ? 1 : 3; count > 0; count--) world.addService();
     this.keys = ['a', 'b', 'c'].slice(0, chance.whole(1, 3));
@@ -75,6 +78,7 @@ export class Cast {
       maxQueue: chance.maybe(0.1, chance.whole(0, 2)),
       maxHoldMs: chance.maybe(0.05, chance.span(50, 3000)),
       autoRenew: chance.maybe(ttlMs === STEADY_TTL_MS ? 0 : 0.1, false),
+      headStartMs: chance.maybe(this.hasFlow ? 0.3 : 0, chance.span(10, 60_000)),
       failsafe: chance.maybe(0.15, 'grant'),
       minScope: chance.maybe(0.15, 'global'),
     };

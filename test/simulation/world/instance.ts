@@ -182,7 +182,7 @@ export class Instance {
     const { status } = output.message;
     timeline.note?.(this.name, `-> ${output.to} ${show(output.message)}`);
     // The gate holds a message only for the writes that came before it.
-    if ((status === 'locked' || status === 'renewed') && !this.#turn.rows) {
+    if (['locked', 'renewed', 'spent'].includes(status) && !this.#turn.rows) {
       timeline.violate('stored before heard', `${this.name} said "${status}" with no write before it`);
     }
     this.#turn.outputs.push(output);
