@@ -176,3 +176,28 @@ test('a reentrant call does not queue at the gate of a key that it holds', async
   await s.finish(Promise.all([all.release(), call]));
   expect([...s.service.objects.keys()].sort()).toEqual(['global', 'tenant:a']);
 });
+
+test('a paused tenant holds no global place, and each of its callers is told why', async () => {
+  const s = scene();
+  const { locks } = s.client();
+  await s.finish(locks.setLimit('tenant:a', 0, { reason: 'unpaid bill' }));
+  const calls = Array.from({ length: 30 }, () => locks.acquireAll(keysOf('a'), { waitMs: 5000 }).catch(String));
+  await s.timeline.pass(2000);
+  expect(s.ledger('global').holders).toBe(0);
+  for (const error of await s.finish(Promise.all(calls))) expect(error).toMatch(/"tenant:a".*unpaid bill/);
+});
+
+test('a head start counts at a gate', async () => {
+  const s = scene();
+  const { locks } = s.client();
+  const first = await s.finish(locks.acquire('tenant:a'));
+  const order = [];
+  const calls = [];
+  for (const headStartMs of [1, 2, 3, 5000]) {
+    calls.push(locks.withLock(keysOf('a', 'global', 1), () => order.push(headStartMs), { headStartMs }));
+    await s.timeline.pass(100);
+  }
+  await s.finish(Promise.all([first.release(), ...calls]));
+  // The first was through the gate already.
+  expect(order).toEqual([1, 5000, 2, 3]);
+});
