@@ -49,14 +49,13 @@ export class Flow {
     const { world, cast } = this.#stage;
     const { chance, timeline } = world;
     const key = this.#onceKey();
-    const { waitMs, ttlMs, graceMs, headStartMs, failsafe } = cast.options();
+    const { waitMs, ttlMs, graceMs, headStartMs } = cast.options();
     const fingerprint = chance.hits(0.1) ? 'other' : 'usual';
     const options = {
       waitMs,
       ttlMs,
       graceMs,
       headStartMs,
-      failsafe,
       fingerprint,
       retainMs: chance.pick([3000, 200_000]),
     };
