@@ -100,6 +100,7 @@ export class Ledger {
   record(turn: Turn): void {
     const { input } = turn;
     if (input.type === 'opened' || input.type === 'parked') return;
+    if (input.type === 'delay' && turn.outputs.length === 0) return;
     this.#nowMs = turn.nowMs;
     const replies = repliesOf(turn);
     if (input.type === 'hung-up') this.#drop((wait) => wait.from === input.from);

@@ -5,6 +5,8 @@ export type Input =
   | { type: 'hung-up'; from: string }
   | { type: 'closed'; socket: string }
   | { type: 'alarm' | 'timer' }
+  /** A timer of the object's own ran. The rules took a step only if it answered somebody. */
+  | { type: 'delay' }
   /** The rules took no step. A parked request comes again, in the turn that serves it. */
   | { type: 'opened' | 'parked' };
 

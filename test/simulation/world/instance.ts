@@ -207,7 +207,7 @@ export class Instance {
     };
     this.#timers++;
     this.#object.world.timeline.after(ms, () => {
-      if (isSet) this.#run({ type: 'parked' }, run);
+      if (isSet) this.#run({ type: 'delay' }, run);
       unset();
     });
     return unset;

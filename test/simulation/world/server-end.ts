@@ -1,3 +1,4 @@
+import { deserialize, serialize } from 'node:v8';
 import type { ServerSocket } from '../../../src/server/key/key-sockets.ts';
 
 export const [OPEN, CLOSED] = [1, 3];
@@ -16,7 +17,7 @@ export class ServerEnd implements ServerSocket {
   readonly transmit: (text: string) => void;
   /** Closes it with no event at this end. */
   readonly drop: () => void;
-  #attachment = 'null';
+  #attachment = serialize(null);
 
   constructor(name: string, transmit: (text: string) => void, hangUp: () => void) {
     this.name = name;
@@ -28,12 +29,12 @@ export class ServerEnd implements ServerSocket {
   }
 
   serializeAttachment(attachment: unknown): void {
-    const text = JSON.stringify(attachment);
-    if (text.length > MAX_ATTACHMENT_BYTES) throw new Error('The attachment is too large');
-    this.#attachment = text;
+    const bytes = serialize(attachment);
+    if (bytes.length > MAX_ATTACHMENT_BYTES) throw new Error('The attachment is too large');
+    this.#attachment = bytes;
   }
 
   deserializeAttachment(): unknown {
-    return JSON.parse(this.#attachment);
+    return deserialize(this.#attachment);
   }
 }
