@@ -181,7 +181,9 @@ test('a paused tenant holds no global place, and each of its callers is told why
   const s = scene();
   const { locks } = s.client();
   await s.finish(locks.setLimit('tenant:a', 0, { reason: 'unpaid bill' }));
-  const calls = Array.from({ length: 30 }, () => locks.acquireAll(keysOf('a'), { waitMs: 5000 }).catch(String));
+  const calls = Array.from({ length: 30 }, () =>
+    locks.acquireAll(keysOf('a'), { waitMs: 5000 }).catch(String),
+  );
   await s.timeline.pass(2000);
   expect(s.ledger('global').holders).toBe(0);
   for (const error of await s.finish(Promise.all(calls))) expect(error).toMatch(/"tenant:a".*unpaid bill/);

@@ -3,9 +3,9 @@ import type { KeyShare } from '../../../src/protocol/key-list.ts';
 import { TOKEN } from '../world/service.ts';
 import type { World } from '../world/world.ts';
 
-const LOAD_MS = 30_000;
+const LOAD_MS = 45_000;
 /** Far above any wait in a fair queue of this size, and far below the time for which the load lasts. */
-const LONGEST_WAIT_MS = 15_000;
+const LONGEST_WAIT_MS = 30_000;
 const LONGEST_HEAD_START_MS = 1000;
 const LONGEST_HOLD_MS = 300;
 

@@ -1,0 +1,28 @@
+import { expect, test } from 'vitest';
+import { scene } from './scene.ts';
+
+const RATE = { rate: 10, perMs: 60_000, waitMs: 0 };
+
+test('a refund that reaches the key again after a restart counts once', async () => {
+  const s = scene('http');
+  const object = s.service.object('api');
+  const call = (request) => s.finish(object.instance.call(request, undefined));
+  const { status: _, ...spent } = await call({ op: 'throttle', id: 'first', cost: 10, ...RATE });
+  await call({ ...spent, op: 'settle', actual: 7 });
+  object.restart();
+  await call({ ...spent, op: 'settle', actual: 7 });
+  expect((await call({ op: 'status' })).rate.spent).toBe(7);
+});
+
+test.each([
+  ['a refund is sent once', 2, 1],
+  ['an excess is sent again', 8, 0],
+])('when the reply to a settle is lost, %s', async (_, actual, degraded) => {
+  const s = scene('http');
+  const { locks, events } = s.client();
+  const spend = await s.finish(locks.throttle('api', { ...RATE, cost: 5 }));
+  s.faults.plan('lost reply', /settle/);
+  await s.finish(spend.settle(actual));
+  expect(events.filter((type) => type === 'degraded')).toHaveLength(degraded);
+  expect((await s.finish(locks.inspect('api'))).rate.spent).toBe(actual);
+});
