@@ -31,6 +31,8 @@ export interface RateRecord {
   droppedUntilMs: number;
   /** The latest spends by id, so that a repeat is not charged again, and one that came too late is taken back. */
   recent: [id: string, atMs: number, cost: number][];
+  /** The latest spends that were corrected, so that a repeat is ignored even after a restart. */
+  settled?: string[];
   untilMs: number;
 }
 

@@ -46,7 +46,11 @@ export function withSpend(
   spends.push([atMs, cost + (joins ? last[1] : 0)]);
   const recent = before?.recent.slice(1 - RECENT_IDS) ?? [];
   if (id !== undefined) recent.push([id, atMs, cost]);
-  return { perMs, perUntilMs, spends, droppedUntilMs, recent, untilMs: atMs + perMs };
+  return { ...before, perMs, perUntilMs, spends, droppedUntilMs, recent, untilMs: atMs + perMs };
+}
+
+export function withSettled(record: RateRecord, id: string): RateRecord {
+  return { ...record, settled: [...(record.settled?.slice(1 - RECENT_IDS) ?? []), id] };
 }
 
 /** Returns the record less `cost` of the spend that was made at `atMs`, unless that no longer counts anyway. */

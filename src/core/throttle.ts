@@ -2,7 +2,7 @@
 import type { SettleRequest } from '../protocol/messages.ts';
 import type { Address, KeyState, RateClaim } from './key-state.ts';
 import type { Moves } from './moves.ts';
-import { readyAtMs, withRefund, withSpend } from './spends.ts';
+import { readyAtMs, withRefund, withSettled, withSpend } from './spends.ts';
 
 export function spend(turn: Moves, { id, weight: cost, perMs }: RateClaim, to: Address): void {
   turn.record('rate', withSpend(turn.state.records?.rate, { id, cost, perMs }, turn.world.nowMs));
@@ -29,14 +29,12 @@ export function takeBack(turn: Moves, id: string): boolean {
 /** What was not used goes back to where it was spent. What was used beyond the estimate is spent now. */
 export function settleSpend(turn: Moves, { id, atMs, cost, perMs, actual }: SettleRequest): void {
   const { state, world } = turn;
-  if (state.endedIds.get(id) || state.find(id)) return;
-  state.endedIds.add(id, 'released');
   const before = state.records?.rate;
+  if (before?.settled?.includes(id) || state.endedIds.get(id) || state.find(id)) return;
+  state.endedIds.add(id, 'released');
   const record = before && withRefund(before, id, atMs, Math.max(0, cost - actual));
-  turn.record(
-    'rate',
-    actual > cost ? withSpend(record, { cost: actual - cost, perMs }, world.nowMs) : record,
-  );
+  const after = actual > cost ? withSpend(record, { cost: actual - cost, perMs }, world.nowMs) : record;
+  turn.record('rate', after && withSettled(after, id));
 }
 
 /** How long a caller would wait if it came now, behind all who are waiting, and nothing else changed. */
