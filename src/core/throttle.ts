@@ -12,7 +12,8 @@ export function spend(turn: Moves, { id, weight: cost, perMs }: RateClaim, to: A
 /** Tells a caller that its cost is spent, if it lately was. Like a lease's confirmation, this comes with a write. */
 export function confirmSpend(turn: Moves, id: string, perMs: number, to: Address): boolean {
   const spent = recentSpend(turn.state, id);
-  if (!spent) return false;
+  // A caller that went ahead on a spend from before the window would be counted nowhere.
+  if (!spent || spent[1] + perMs <= turn.world.nowMs) return false;
   turn.effects.recordsChanged = true;
   turn.reply(to, { status: 'spent', id, atMs: spent[1], cost: spent[2], perMs });
   return true;
@@ -48,5 +49,5 @@ export function retryAfterMs(state: KeyState, { weight, limit, perMs }: RateClai
 }
 
 function recentSpend(state: KeyState, id: string): [id: string, atMs: number, cost: number] | undefined {
-  return state.records?.rate?.recent.find(([each]) => each === id);
+  return state.records?.rate?.recent.findLast(([each]) => each === id);
 }

@@ -121,6 +121,20 @@ describe('throttle', () => {
     expect([key.heard.b.status, key.ask('status').rate.spent]).toEqual(['spent', 10]);
   });
 
+  test('a repeat that comes after its spend has left the window is charged again', () => {
+    const key = storedKey();
+    key.ask('throttle', 'a', { ...terms, cost: 5 });
+    key.pass(500);
+    key.ask('throttle', 'b', { ...terms, cost: 5 });
+    key.pass(500);
+    key.ask('throttle', 'c', { ...terms, cost: 5 });
+    expect(key.ask('throttle', 'a', { ...terms, cost: 5 }).status).toBe('queued');
+    key.pass(500);
+    const spent = key.heard.a;
+    expect(spent).toMatchObject({ status: 'spent', atMs: key.nowMs });
+    expect(key.ask('throttle', 'a', { ...terms, cost: 5 })).toEqual(spent);
+  });
+
   test('settle corrects once, either way, and never takes from a later spend', () => {
     const key = storedKey();
     const [a, b, c] = ['a', 'b', 'c'].map((id) => key.ask('throttle', id, { ...terms, cost: 3 }));
