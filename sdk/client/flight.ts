@@ -42,15 +42,22 @@ export async function lookUp<T>(lookup: Lookup<T> | undefined): Promise<Found<T>
   return result === null || result === undefined ? undefined : { result };
 }
 
+/** What `onWaiting` last said of a flight. */
+export interface Waiting {
+  /** Whether it waits for a reply, and has not found the key busy. */
+  mayBeFree?: boolean;
+  note?: string;
+}
+
 /** Starts a call's own deadline. That applies only once its flight is known to wait, so it always gets one try. */
 export function onDeadline<T>(
   { host: { clock }, lifetime }: ClientContext,
   { key, options, deadlineMs }: Call<T>,
-  flight: { mayBeFree?: boolean },
+  flight: Waiting,
   refuse: (error: unknown) => void,
 ): Cancel {
   return clock.after(deadlineMs - clock.nowMs(), () =>
-    refuse(lifetime.explain([key], aboutKey(key, waitRanOut(options.waitMs, flight.mayBeFree)))),
+    refuse(lifetime.explain([key], aboutKey(key, waitRanOut(options.waitMs, flight.mayBeFree, flight.note)))),
   );
 }
 
@@ -59,10 +66,10 @@ export function runUnshared<T>(client: ClientContext, call: Call<T>): Promise<Ou
   const stop = new Abort();
   const unlisten = onAbort(call.options.signal, (reason) => stop.abort(reason));
   let cancelDeadline: Cancel | undefined;
-  const flight: { mayBeFree?: boolean } = {};
+  const flight: Waiting = {};
   const wait = {
-    onWaiting(mayBeFree?: boolean) {
-      flight.mayBeFree = mayBeFree;
+    onWaiting(mayBeFree?: boolean, note?: string) {
+      Object.assign(flight, { mayBeFree, note });
       cancelDeadline ??= onDeadline(client, call, flight, (error) => stop.abort(error));
     },
   };

@@ -9,7 +9,7 @@ import { type Done, isDone } from '../../src/leasing/locker.ts';
 import { Abort, type Cancel, onAbort, type Signal, waitBriefly } from '../../src/leasing/runtime.ts';
 import { hasCode } from '../../src/protocol/lock-error.ts';
 import type { ClientContext } from './context.ts';
-import { type Call, fly, type Outcome, onDeadline, resultOf } from './flight.ts';
+import { type Call, fly, type Outcome, onDeadline, resultOf, type Waiting } from './flight.ts';
 import type { LeaseHandle } from './lease-handle.ts';
 import { tell, termsOf } from './options.ts';
 import { type Found, reportUnshared, unpack } from './shared-result.ts';
@@ -27,15 +27,13 @@ interface Caller<T> {
   finish(ending: Ending<T>): void;
 }
 
-interface Flight<T> {
+interface Flight<T> extends Waiting {
   name: string;
   callers: Set<Caller<T>>;
   /** The first caller, unless that one aborts before its turn. */
   leader: Caller<T>;
   abandon: Abort;
   isWaiting?: boolean;
-  /** Whether it waits for a reply, and has not found the key busy. */
-  mayBeFree?: boolean;
   /** The signal of the lease, once the work is running. */
   working?: Signal;
   position?: number;
@@ -149,8 +147,8 @@ class SharedFlights {
   }
 
   #fly<T>(flight: Flight<T>): Promise<Outcome<T>> {
-    const onWaiting = (mayBeFree?: boolean) => {
-      Object.assign(flight, { isWaiting: true, mayBeFree, position: undefined });
+    const onWaiting = (mayBeFree?: boolean, note?: string) => {
+      Object.assign(flight, { isWaiting: true, mayBeFree, note, position: undefined });
       for (const caller of flight.callers) caller.waiting();
     };
     const onQueued = (position: number) => {

@@ -13,22 +13,33 @@ function crowd({ holders, waiting }: KeyState): string {
   return `${held}, ${waiting} waiting`;
 }
 
-function capNote({ records }: KeyState): string | undefined {
+function capNote({ records }: KeyState, has: 'has' | 'had' = 'has'): string | undefined {
   if (!records?.cap) return undefined;
   const { limit, reason } = records.cap;
-  return `An operator has ${limit === 0 ? 'paused it' : `capped it at ${limit}`}${reason ? `: ${quote(reason)}` : ''}.`;
+  return `An operator ${has} ${limit === 0 ? 'paused it' : `capped it at ${limit}`}${reason ? `: ${quote(reason)}` : ''}.`;
+}
+
+/** For a client that waits on and then ends the wait itself, and so never hears the key's last word. */
+export function noteOfCap(state: KeyState): { note: string } | undefined {
+  const note = capNote(state, 'had');
+  return note ? { note } : undefined;
 }
 
 export function timedOut(state: KeyState, claim: Claim, nowMs: number, waitedMs = 0): Failure {
   const what = waitedMs > 0 ? `Timed out after ${duration(waitedMs)}` : 'The key is busy';
   if (!isRateClaim(claim)) {
     const advice = capNote(state) ?? 'Raise waitMs or shorten the work.';
-    return { status: 'timeout', message: `${what} (${crowd(state)}). ${advice}` };
+    return { status: 'timeout', message: `${what} (${crowd(state)}). ${advice}`, ...noteOfCap(state) };
   }
   const afterMs = retryAfterMs(state, claim, nowMs);
   const advice = capNote(state) ?? `Try again in ${duration(afterMs)}, or raise waitMs.`;
   const rate = `${claim.limit} per ${duration(claim.perMs)}, ${state.rateQueue.size} waiting`;
-  return { status: 'timeout', message: `${what} (${rate}). ${advice}`, retryAfterMs: afterMs };
+  return {
+    status: 'timeout',
+    message: `${what} (${rate}). ${advice}`,
+    retryAfterMs: afterMs,
+    ...noteOfCap(state),
+  };
 }
 
 export function mismatch(hasSucceeded: boolean): Failure {

@@ -12,7 +12,7 @@ import {
 } from './key-state.ts';
 import { type Change, Moves } from './moves.ts';
 import { extendAttempt, noteGrant } from './once.ts';
-import { passedOver, timedOut } from './refusals.ts';
+import { noteOfCap, passedOver, timedOut } from './refusals.ts';
 import { spend } from './throttle.ts';
 import type { WaitQueue } from './wait-queue.ts';
 
@@ -102,7 +102,8 @@ export class Turn extends Moves {
     this.effects.waiters.push({ kind: 'put', item: waiter });
     // A call with no socket takes one reply, which must be the last.
     if (waiter.to.socket === null) return;
-    this.reply(waiter.to, { status: 'queued', position: this.state.queueOf(waiter).positionOf(waiter.id) });
+    const position = this.state.queueOf(waiter).positionOf(waiter.id);
+    this.reply(waiter.to, { status: 'queued', position, ...noteOfCap(this.state) });
   }
 
   timeOut(waiter: Waiter): void {

@@ -17,12 +17,12 @@ export function errorOf(reply: Reply): LockError {
 }
 
 /** A wait in which the key was never found busy is no `timeout`. */
-export function waitRanOut(waitedMs: number, mayBeFree?: boolean): LockError {
+export function waitRanOut(waitedMs: number, mayBeFree?: boolean, note?: string): LockError {
   const after = `Timed out after ${duration(waitedMs)}`;
   return mayBeFree
     ? new LockError(
         'queue_full',
         `${after} in this client's backlog, or on an overloaded backend. Start fewer calls at once.`,
       )
-    : new LockError('timeout', `${after}. Raise waitMs or shorten the work.`);
+    : new LockError('timeout', `${after}. ${note ?? 'Raise waitMs or shorten the work.'}`);
 }

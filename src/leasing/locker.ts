@@ -54,9 +54,9 @@ export interface WaitOptions {
   signal?: Signal;
   /**
    * Called whenever the request is known to be waiting. With `mayBeFree` it waits for a reply or for an outage to
-   * end, and the key has not been found busy.
+   * end, and the key has not been found busy. `note` tells of an operator's cap.
    */
-  onWaiting?: (mayBeFree?: boolean) => void;
+  onWaiting?: (mayBeFree?: boolean, note?: string) => void;
   /** Called after `onWaiting`, if the request's place in the queue is known. */
   onQueued?: (position: number) => void;
   /** Whether the call waits for an outage to end, where it would otherwise fail. */

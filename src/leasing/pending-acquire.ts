@@ -22,6 +22,8 @@ export class PendingAcquire extends PendingRequest {
   /** Whether it may have a place in the key's queue. */
   hasPlace = false;
   #needsTrial = true;
+  /** What the key last said of its cap. */
+  #note: string | undefined;
   #cancelDeadline: Cancel | undefined;
   #cancelExtension: Cancel | undefined;
 
@@ -43,9 +45,9 @@ export class PendingAcquire extends PendingRequest {
     this.patience.restart();
     // The key's own timeout names the holder, so it gets a moment to arrive. But its alarm may be a minute late.
     this.#cancelDeadline ??= this.context.runtime.clock.after(this.#leftMs() + FINAL_REPLY_MS, () =>
-      this.runOut(false),
+      this.runOut(false, this.#note),
     );
-    this.options.wait?.onWaiting?.(false);
+    this.options.wait?.onWaiting?.(false, this.#note);
   }
 
   /** Asks whether the key has come free, for a call that has no connection to wait on. */
@@ -75,6 +77,7 @@ export class PendingAcquire extends PendingRequest {
       message.status === 'timeout'
         ? hasTimeLeft
         : message.status === 'not_held' && copy.isTrial && this.hasPlace;
+    if (message.status === 'queued' || message.status === 'timeout') this.#note = message.note;
     if (message.status === 'queued') {
       if (!isLatest) return;
       this.sender.confirmed(copy.link);

@@ -215,8 +215,12 @@ export class PendingRequest implements CopyListener, Admitted, Retried {
     else wait.onWaiting?.(true);
   }
 
-  protected runOut(mayBeFree: boolean): void {
-    const { code, message } = waitRanOut(this.context.runtime.clock.nowMs() - this.startedAtMs, mayBeFree);
+  protected runOut(mayBeFree: boolean, note?: string): void {
+    const { code, message } = waitRanOut(
+      this.context.runtime.clock.nowMs() - this.startedAtMs,
+      mayBeFree,
+      note,
+    );
     const cause = mayBeFree && this.patience.failure ? ` ${this.patience.failure.message}` : '';
     this.end({ status: code, message: message + cause } as Failure);
   }

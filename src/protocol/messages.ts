@@ -181,6 +181,8 @@ export interface Failure {
   message: string;
   reason?: LossReason;
   retryAfterMs?: number;
+  /** On a `timeout`, a sentence about the key's cap. */
+  note?: string;
 }
 
 /** The last word on a request. */
@@ -196,7 +198,7 @@ export type Reply =
 
 export type Message =
   | Reply
-  | { status: 'queued'; position: number }
+  | { status: 'queued'; position: number; note?: string }
   | { status: 'lost'; id: string; reason: LossReason }
   | { status: 'recall'; id: string; stop: boolean };
 

@@ -74,6 +74,12 @@ onEveryBackend((test, { records, caps }) => {
     await waiter;
   });
 
+  test('a single flight, which keeps its own deadline, is told of a cap too', async ({ locks, key }) => {
+    await locks.setLimit(key, 0, { reason: 'incident 7' });
+    const flight = locks.singleflight(key, () => 'ran', { waitMs: 1 });
+    await failsWith(flight, 'timeout', 'incident 7');
+  });
+
   test('a cap never widens a mutex', async ({ locks, rival, key }) => {
     await rival.setLimit(key, 5);
     await locks.acquire(key);

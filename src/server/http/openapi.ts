@@ -59,7 +59,7 @@ const busyKeys = reply('ok', { keys: { type: 'array', items: busyKey }, full: { 
 
 const failure = object(
   { status: { enum: Object.keys(HTTP_CODES) }, message: { type: 'string' } },
-  { reason: { enum: ['expired', 'forced'] }, retryAfterMs: whole },
+  { reason: { enum: ['expired', 'forced'] }, retryAfterMs: whole, note: { type: 'string' } },
 );
 
 interface Route {
