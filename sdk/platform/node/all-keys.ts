@@ -16,8 +16,8 @@ type Received = (Message | { status: 'closed' }) & { link: number; ref?: Ref };
 /** One connection, and the links that it carries. The messages of one turn go in one frame. */
 class SharedSocket implements TextEvents {
   readonly socket: TextSocket;
-  /** When it last brought a message. */
-  heardAtMs = -Infinity;
+  /** When it last brought a message, or else was opened: the links that leave a dead socket must not each replace the new one. */
+  heardAtMs: number;
   hasAnswered = false;
   /** Set once it takes no new links. It closes when the last has gone. */
   isRetired = false;
@@ -30,6 +30,7 @@ class SharedSocket implements TextEvents {
 
   constructor(open: OpenTextSocket, clock: Clock) {
     this.#clock = clock;
+    this.heardAtMs = clock.nowMs();
     this.#idleTimer = new Timer(clock, () => this.#closeIfIdle());
     this.#idleTimer.runWithin(IDLE_MS);
     this.socket = open(this);
