@@ -53,7 +53,7 @@ function open({ limits = {}, folder = scratchFolder() } = {}) {
     endTurn();
   }
   const listed = (prefix = '') => busyKeys(table.keys, prefix, Date.now());
-  return { table, folder, connect, pass, listed, keysInUse: () => [...table.keys].length };
+  return { table, storage, folder, connect, pass, listed, keysInUse: () => [...table.keys].length };
 }
 
 test.for([
@@ -92,6 +92,18 @@ test('nothing is left of keys and links, however they fall idle', () => {
   leaver.socket.closed();
   pass(1000);
   expect([keysInUse(), client.socket.links.size]).toEqual([0, 0]);
+});
+
+test('an imported lease runs out although the first request for its key was refused', () => {
+  const earlier = open();
+  earlier.connect().take(1, 'k', { ttlMs: 1000 });
+  const [{ rows }] = earlier.table.keys;
+  const { storage, connect, pass, keysInUse } = open();
+  vi.spyOn(storage, 'importedHolders').mockReturnValue([{ ...rows[0].holder }]);
+  expect(connect().ask(1, 'k', 'renew')).toMatchObject({ status: 'invalid' });
+  expect(keysInUse()).toBe(1);
+  pass(2000);
+  expect(keysInUse()).toBe(0);
 });
 
 test('a key that is never idle forgets the links that fell out of use', () => {

@@ -224,7 +224,11 @@ export class KeyTable {
       const imported = isAdopted ? undefined : this.#use(() => this.#host.storage.importedHolders(key));
       if (this.failure) return this.failure;
       record = this.#addKey(key);
-      if (imported) this.journal.change(false).adopted.add(key);
+      if (imported) {
+        this.journal.change(false).adopted.add(key);
+        // A request that is refused takes no step, and so would leave these leases without a deadline.
+        this.#deadlines.set(record, this.nowMs());
+      }
       for (const holder of imported ?? []) this.#put(record, holder);
     }
     return this.#activate(record);
