@@ -24,6 +24,8 @@ export interface Plan {
 /** Longer where the server is JavaScript too, which is compiled only once it has run for a while. */
 const warmUpSeconds = (system: string) =>
   ['herdlock', 'herdlock-workerd', 'floor', 'floor-alarm'].includes(system) ? 3 : 0.5;
+/** About how long counting the costs takes. The limit on a round comes on top. */
+const COST_SECONDS = 70;
 const PACKAGES = [
   'workerd',
   'ioredis',
@@ -116,7 +118,7 @@ export async function runPlan(plan: Plan, progress: (text: string) => void): Pro
     progress('cost');
     try {
       results.cost = await inRound(
-        { system: 'herdlock', endpoint: await endpointOf('counting'), seconds: 0 },
+        { system: 'herdlock', endpoint: await endpointOf('counting'), seconds: COST_SECONDS },
         measureCost,
       );
     } catch (error) {
