@@ -10,16 +10,16 @@ import type { Clock } from '../../src/leasing/runtime.ts';
 export const pass = (ms: number) => vi.advanceTimersByTimeAsync(ms);
 
 /** Pretend processes on fake timers, each with a connection of its own to one real file. */
-export function fakeMachine(path: string, { hasBells = true } = {}) {
+export function fakeMachine(path: string, { canWatch = true } = {}) {
   vi.useFakeTimers();
   const handles: DatabaseSync[] = [];
   onTestFinished(() => {
     vi.useRealTimers();
     for (const handle of handles) if (handle.isOpen) handle.close();
   });
-  const bells = new Map<string, () => void>();
+  const watches = new Map<string, () => void>();
   const dead = new Set<number>();
-  const counts = { writes: 0, rowsRead: 0, rings: 0, syncs: 0 };
+  const counts = { writes: 0, rowsRead: 0, notifications: 0, syncs: 0 };
   let boots = 0;
   let bootedAtMs = -3_600_000;
   let lastPid = 0;
@@ -57,14 +57,14 @@ export function fakeMachine(path: string, { hasBells = true } = {}) {
       uptimeMs: () => performance.now() - bootedAtMs,
       hasEnded: (thread) => dead.has(thread.pid),
       soon: (work) => void Promise.resolve().then(whenRunning(work)),
-      doorbells: () => ({
-        listen: (name, onRing) =>
-          hasBells ? bells.set(name, onRing) && (() => bells.delete(name)) : undefined,
-        ring(name) {
-          counts.rings++;
-          bells.get(name)?.();
+      wakeUpFiles: () => ({
+        listen: (name, onNotified) =>
+          canWatch ? watches.set(name, onNotified) && (() => watches.delete(name)) : undefined,
+        notify(name) {
+          counts.notifications++;
+          watches.get(name)?.();
         },
-        remove: (name) => bells.delete(name),
+        remove: (name) => watches.delete(name),
       }),
     };
     const backend = sqliteBackend(fileSource(path, CountingDatabase), 'host', () => host);
@@ -94,7 +94,7 @@ export function fakeMachine(path: string, { hasBells = true } = {}) {
     bootedAtMs = performance.now();
   }
 
-  return { start, reboot, counts, bells };
+  return { start, reboot, counts, watches };
 }
 
 /** A call whose `outcome` can be read without waiting: absent while it is pending. */

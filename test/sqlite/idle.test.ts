@@ -21,7 +21,7 @@ test('100,000 cycles over 10,000 keys leave no row, watcher or timer after ten i
 
   await pass(600_000);
   expect(['keys', 'claims', 'mail'].map((table) => rowsIn(path, table))).toEqual([0, 0, 0]);
-  expect([machine.bells.size, vi.getTimerCount()]).toEqual([0, 0]);
+  expect([machine.watches.size, vi.getTimerCount()]).toEqual([0, 0]);
   await Promise.all(processes.map(({ locks }) => locks.close()));
   expect(rowsIn(path, 'sessions')).toBe(0);
 }, 180_000);

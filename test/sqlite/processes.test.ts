@@ -111,7 +111,11 @@ test('a process that only holds exits by itself, and one that waits does not', a
   expect(await waiter.exited).toBe(0);
 });
 
-test('the doorbell alone wakes a process, with every timer stopped', async ({ path, launch, connect }) => {
+test('the wake-up file alone wakes a process, with every timer stopped', async ({
+  path,
+  launch,
+  connect,
+}) => {
   const locks = connect({ backend: sqlite({ path }) });
   const held = await locks.acquire('k', { ttlMs: HOUR_MS });
   const waiter = launch(

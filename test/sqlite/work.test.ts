@@ -10,7 +10,7 @@ test('a thousand calls from ten clients of a process take one write and one watc
   machine.counts.writes = 0;
   for (let call = 0; call < 1000; call++) watched(clients[call % 10].acquire('k'));
   await pass(0);
-  expect([machine.counts.writes, machine.bells.size]).toEqual([1, 1]);
+  expect([machine.counts.writes, machine.watches.size]).toEqual([1, 1]);
   expect(await locks.inspect('k')).toMatchObject({ waiting: 1000 });
 });
 
@@ -19,12 +19,12 @@ test('waiting processes do not write, and a release wakes only the one that it a
   const held = await machine.start().locks.acquire('k');
   const waiters = Array.from({ length: 20 }, () => watched(machine.start().locks.acquire('k')));
   await pass(0);
-  Object.assign(machine.counts, { writes: 0, rings: 0 });
+  Object.assign(machine.counts, { writes: 0, notifications: 0 });
   await pass(2000);
   await held.release();
   await pass(0);
   expect(waiters.filter(({ outcome }) => outcome)).toEqual([waiters[0]]);
-  expect(machine.counts).toMatchObject({ writes: 1, rings: 1 });
+  expect(machine.counts).toMatchObject({ writes: 1, notifications: 1 });
 });
 
 test('an expiry that twenty processes wait for takes one write', async ({ path }) => {
@@ -39,7 +39,7 @@ test('an expiry that twenty processes wait for takes one write', async ({ path }
 });
 
 test('a waiter that can get no watcher is served all the same', async ({ path }) => {
-  const machine = fakeMachine(path, { hasBells: false });
+  const machine = fakeMachine(path, { canWatch: false });
   const held = await machine.start().locks.acquire('k');
   const waiter = watched(machine.start().locks.acquire('k'));
   await pass(1);

@@ -109,7 +109,7 @@ for (const product of PRODUCTS) {
         await untilCrowd(locks, key, { waiting: 1 });
         const [last] = await lineUp(locks, key, () => locks.acquire(key, { waitMs: 50_000 }));
         await waiter.kill();
-        // Forcing a fence that nobody has writes a line, which spares the wait for a heartbeat.
+        // Forcing a fence that nobody has writes an entry, which spares the wait for a heartbeat.
         await eventually(async () => {
           await locks.forceRelease(key, 1);
           expect(await crowd(locks, key)).toEqual({ holding: 1, waiting: 1 });

@@ -84,7 +84,7 @@ test('a key keeps the name of its log', () => {
 });
 
 test.each([2, 3, 4, 5, 6].flatMap((seed) => [1, 2].map((format) => [seed, format])))(
-  'a replica that is rebuilt from a snapshot after every line decides the same (seed %i, format %i)',
+  'a replica that is rebuilt from a snapshot after every entry decides the same (seed %i, format %i)',
   (seed, format) => {
     const steady = new Replica();
     let rebuilt = new Replica();
@@ -96,7 +96,7 @@ test.each([2, 3, 4, 5, 6].flatMap((seed) => [1, 2].map((format) => [seed, format
   },
 );
 
-test('a newer format is refused by name, in a line and in a snapshot', () => {
+test('a newer format is refused by name, in an entry and in a snapshot', () => {
   for (const row of ['[2,1,[],{"format":3}]', '[2,null,[],{"format":3}]']) {
     expect(() => readRows([row])).toThrow(/has format 3.*up to format 2\. Upgrade/);
   }

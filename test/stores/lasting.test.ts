@@ -68,17 +68,17 @@ test.each([
   expect(await finish(client().tryAcquire('k'))).toBeNull();
 });
 
-test('a repeat of a success adds no line, and nor does a mismatch or a forget of nothing', async () => {
+test('a repeat of a success adds no entry, and nor does a mismatch or a forget of nothing', async () => {
   const { client, finish, pass, log } = scene();
   const locks = client();
   expect([await finish(locks.forget('k')), log()]).toEqual([false, undefined]);
   await finish(locks.once('k', () => 1));
   await pass(100);
-  const lines = log().all.length;
+  const entries = log().all.length;
   expect(await finish(Promise.all([locks.once('k', never), client().once('k', never)]))).toEqual([1, 1]);
   expect(await finish(codeOf(client().once('k', never, { fingerprint: 'other' })))).toBe('mismatch');
   await pass(60_000);
-  expect([lines, log().all.length]).toEqual([2, 2]);
+  expect([entries, log().all.length]).toEqual([2, 2]);
 });
 
 test('a log moves to format 2 with its first new operation, and its snapshots carry the records', async () => {
@@ -88,8 +88,8 @@ test('a log moves to format 2 with its first new operation, and its snapshots ca
     for (let count = 0; count < 100; count++) await locks.withLock('k', () => {}, { headStartMs: 0 });
   };
   const formats = () => {
-    const { lines, snapshot } = readRows([log().snapshot.row, ...log().all]);
-    return [snapshot.saved.format, ...new Set(lines.map(({ entry }) => entry.format))];
+    const { entries, snapshot } = readRows([log().snapshot.row, ...log().all]);
+    return [snapshot.saved.format, ...new Set(entries.map(({ entry }) => entry.format))];
   };
   await finish(cycles().then(() => locks.forceRelease('k', undefined, { reason: 'stuck' })));
   expect(formats()).toEqual([1, 1]);
@@ -100,7 +100,7 @@ test('a log moves to format 2 with its first new operation, and its snapshots ca
       .then(cycles),
   );
   expect(formats()).toEqual([2, 1, 2]);
-  expect(log().lines.some(({ row }) => row.includes('receipt'))).toBe(false);
+  expect(log().entries.some(({ row }) => row.includes('receipt'))).toBe(false);
   expect(await finish(client().once('k', never))).toBe('receipt');
 });
 

@@ -220,9 +220,9 @@ withServer('mysql', (server, at) => {
         : `${source.replace('MASTER TO', 'REPLICATION SOURCE TO').replaceAll('MASTER', 'SOURCE')}, SOURCE_SSL = 1`,
       'START REPLICA',
     );
-    const lines = (admin) => admin('SELECT line FROM app_herdlock.herdlock_lines ORDER BY at');
+    const entries = (admin) => admin('SELECT line FROM app_herdlock.herdlock_lines ORDER BY at');
     const untilCopied = () =>
-      eventually(async () => expect(await lines(onReplica)).toEqual(await lines(onPrimary)));
+      eventually(async () => expect(await entries(onReplica)).toEqual(await entries(onPrimary)));
     const lease = await open(at(primary.url)).acquire(key);
     await untilCopied();
     await failsWith(open(at(replica.url), { fallback: memory() }).acquire(key), 'invalid', 'replica');

@@ -39,9 +39,9 @@ export function addUser(name: string, rights: string, limits = ''): string[] {
   return [`CREATE USER ${name} IDENTIFIED BY '${PASSWORD}' ${limits}`, `GRANT ${rights} TO ${name}`];
 }
 
-/** Adds a line with no commands to a key's log, as a client of the first release does, and returns the log's lines. */
+/** Adds an entry with no commands to a key's log, as a client of the first release does, and returns the log. */
 export async function writeAsFirstRelease(pool, key: string): Promise<string[]> {
   const values = [logName(key), '0', writeEntry('first', 1, 0, []), '[]', '[]', '60000'];
-  const [[, lines]] = await pool.execute('CALL herdlock_exchange_1(?, ?, ?, ?, ?, ?)', values);
-  return lines.map(({ line }) => line);
+  const [[, rows]] = await pool.execute('CALL herdlock_exchange_1(?, ?, ?, ?, ?, ?)', values);
+  return rows.map(({ line }) => line);
 }

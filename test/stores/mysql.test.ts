@@ -77,7 +77,7 @@ withServer('mysql', (server, at) => {
     await abortOf(lease);
   });
 
-  test('a reader does not see a line until its commit has returned', async ({ open, later, key }) => {
+  test('a reader does not see an entry until its commit has returned', async ({ open, later, key }) => {
     const pool = poolFor(later, { connectionLimit: 1 });
     await open(at()).acquire(key);
     // The writer holds this lock while it waits for the disk.

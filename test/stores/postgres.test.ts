@@ -46,26 +46,26 @@ withServer('postgres', (server, at) => {
     ['that fill several notifications', Array(90).fill(200), true],
     ['unless one is too long for a notification', [3000, 3000, 9000, 10], false],
     ['unless there are too many', Array(30).fill(3000), false],
-  ])('a notification carries whole lines %s', async ([, sizes, areCarried], { later, key }) => {
+  ])('a notification carries whole entries %s', async ([, sizes, areCarried], { later, key }) => {
     const pool = poolFor(later);
     const store = new PostgresStore(
       new Connections({ main: pool, listen: pool, own: [] }, PATIENT_MS),
       undefined,
       () => {},
     );
-    const [wakeUp, log, parts] = [`bell-${sizes.length}`, logName(key), []];
+    const [wakeUp, log, parts] = [`wake-up-${sizes.length}`, logName(key), []];
     const ended = Promise.withResolvers();
-    const notified = (name, lines) => (name === log ? parts.push(lines) : ended.resolve());
+    const notified = (name, entries) => (name === log ? parts.push(entries) : ended.resolve());
     later((await store.openWakeUp(wakeUp, { notified, closed() {} })).close);
 
     const read = { log, since: 0, entry: null, ask: [], notify: [], keepMs: 0 };
     for (const size of sizes) await store.exchange({ ...read, entry: `"${'a'.repeat(size)}"` });
     const notify = [{ wakeUp, since: 0 }];
-    const lines = (await store.exchange({ ...read, notify })).split('\n').slice(1);
+    const entries = (await store.exchange({ ...read, notify })).split('\n').slice(1);
     await store.exchange({ ...read, notify, log: logName('the end') });
     await ended.promise;
     // An empty notification makes the client read the log.
-    expect(parts.flatMap((part) => part.split('\n').slice(1))).toEqual(areCarried ? lines : []);
+    expect(parts.flatMap((part) => part.split('\n').slice(1))).toEqual(areCarried ? entries : []);
     expect(parts.length > 1).toBe(areCarried);
   });
 

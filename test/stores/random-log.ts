@@ -12,7 +12,7 @@ const SESSIONS = ['a', 'b', 'c', 'd'];
 
 /** Plays a row, and returns what it decided: each reply without its wording, and then who holds and waits. */
 export function outcomeOf(replica: Replica, row: string): string {
-  const replies = replica.apply(readRows([row]).lines[0]).map(({ socket, ref, message }) => {
+  const replies = replica.apply(readRows([row]).entries[0]).map(({ socket, ref, message }) => {
     const { status, fence, validForMs, reason, count, value, attempt, omitted, atMs, retryAfterMs } = message;
     return [
       socket,

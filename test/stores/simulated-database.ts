@@ -8,7 +8,7 @@ import { EPOCH_MS } from '../simulation/world/surroundings.ts';
 import type { World } from '../simulation/world/world.ts';
 
 interface Log {
-  lines: { position: number; row: string }[];
+  entries: { position: number; row: string }[];
   snapshot?: { position: number; row: string };
   keepUntilMs: number;
   /** Every row since the log began, whatever was compacted. */
@@ -34,7 +34,7 @@ export class SimulatedDatabase {
   openStores = 0;
   readonly logs = new Map<string, Log>();
   readonly #world: World;
-  readonly #wakeUps = new Map<string, { notify(log: string, lines: string): void; cut(): void }>();
+  readonly #wakeUps = new Map<string, { notify(log: string, entries: string): void; cut(): void }>();
 
   constructor(world: World) {
     this.#world = world;
@@ -61,7 +61,7 @@ export class SimulatedDatabase {
     return this.#world.client(machine, { backend });
   }
 
-  cutABell(): void {
+  cutAWakeUp(): void {
     if (this.#wakeUps.size > 0) this.#world.chance.pick([...this.#wakeUps.values()]).cut();
   }
 
@@ -95,11 +95,12 @@ export class SimulatedDatabase {
       this.#wakeUps.delete(name);
       machine.connections.delete(close);
     };
-    const tell = (run: () => void) => this.#strikes('lost ring') || this.#travel(() => machine.deliver(run));
+    const tell = (run: () => void) =>
+      this.#strikes('lost notification') || this.#travel(() => machine.deliver(run));
     await this.#call(machine, () => {});
     machine.connections.add(close);
     this.#wakeUps.set(name, {
-      notify: (log, lines) => tell(() => events.notified(log, lines)),
+      notify: (log, entries) => tell(() => events.notified(log, entries)),
       cut() {
         close();
         tell(events.closed);
@@ -112,23 +113,24 @@ export class SimulatedDatabase {
     const { nowMs } = this.#world.timeline;
     const nowUs = Math.floor((EPOCH_MS + nowMs) * 1000);
     if (this.logs.get(name)?.keepUntilMs < nowMs) this.logs.delete(name);
-    const log = this.logs.get(name) ?? { lines: [], all: [], keepUntilMs: 0 };
-    const after = (from: number) => log.lines.filter(({ position }) => position > from).map(({ row }) => row);
+    const log = this.logs.get(name) ?? { entries: [], all: [], keepUntilMs: 0 };
+    const after = (from: number) =>
+      log.entries.filter(({ position }) => position > from).map(({ row }) => row);
     const dead = JSON.stringify(ask.filter((wakeUp) => !this.#wakeUps.has(wakeUp)));
-    const isWhole = !log.lines.some(({ position }) => position === since);
+    const isWhole = !log.entries.some(({ position }) => position === since);
     if (entry !== null) {
-      const previous = log.lines.at(-1)?.position ?? 0;
+      const previous = log.entries.at(-1)?.position ?? 0;
       const position = Math.max(previous + 1, nowUs);
       const row = `[${position},${previous},${dead},${entry}]`;
-      log.lines.push({ position, row });
+      log.entries.push({ position, row });
       log.all.push(row);
       log.keepUntilMs = Math.max(log.keepUntilMs, nowMs + keepMs);
       this.logs.set(name, log);
     }
     for (const { wakeUp, since: from } of notify) {
-      const lines = after(from).join('\n');
-      this.bytes += lines.length;
-      this.#wakeUps.get(wakeUp)?.notify(name, lines);
+      const entries = after(from).join('\n');
+      this.bytes += entries.length;
+      this.#wakeUps.get(wakeUp)?.notify(name, entries);
     }
     const rows = isWhole ? [log.snapshot?.row ?? '', ...after(log.snapshot?.position ?? 0)] : after(since);
     const page = [`[${nowUs},${isWhole},${dead}]`, ...rows].join('\n');
@@ -140,14 +142,16 @@ export class SimulatedDatabase {
 
   #compact({ log: name, position, snapshot, dropBefore }: Compaction): void {
     const log = this.logs.get(name);
-    if (!log?.lines.some((line) => line.position === position) || log.snapshot?.position >= position) return;
+    if (!log?.entries.some((stored) => stored.position === position) || log.snapshot?.position >= position)
+      return;
     log.snapshot = { position, row: snapshot };
-    log.lines = log.lines.filter((line) => line.position >= dropBefore);
+    log.entries = log.entries.filter((stored) => stored.position >= dropBefore);
     this.bytes += snapshot.length;
     this.#world.timeline.count('compaction');
 
     const fromTheStart = new Replica();
-    for (const line of readRows(log.all).lines) if (line.position <= position) fromTheStart.apply(line);
+    for (const stored of readRows(log.all).entries)
+      if (stored.position <= position) fromTheStart.apply(stored);
     if (rulesOf(fromTheStart.snapshot()) !== rulesOf(snapshot)) {
       this.#world.timeline.violate('replicas agree', `the snapshot at ${position} differs from its log`);
     }

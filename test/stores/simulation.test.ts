@@ -95,10 +95,10 @@ async function runSeed(seed: number) {
   for (let round = 0; round < 12; round++) {
     await timeline.pass(chance.span(200, 4000));
     const { machine } = chance.pick(living());
-    const fault = chance.pick(['pause', 'kill', 'cut bell']);
+    const fault = chance.pick(['pause', 'kill', 'cut wake-up']);
     timeline.count(fault);
     if (fault === 'pause') machine.pause(chance.span(100, 40_000));
-    else if (fault === 'cut bell') database.cutABell();
+    else if (fault === 'cut wake-up') database.cutAWakeUp();
     else {
       machine.kill();
       join();
@@ -127,7 +127,16 @@ test('exclusion, fences and agreement hold through random faults, and nothing is
     );
     for (const name of tally.keys()) seen.add(name);
   }
-  const faults = ['delay', 'lost request', 'lost reply', 'repeat', 'lost ring', 'pause', 'kill', 'cut bell'];
+  const faults = [
+    'delay',
+    'lost request',
+    'lost reply',
+    'repeat',
+    'lost notification',
+    'pause',
+    'kill',
+    'cut wake-up',
+  ];
   expect([...seen]).toEqual(
     expect.arrayContaining(['grant', 'compaction', 'restart from a snapshot', ...faults]),
   );
@@ -345,7 +354,7 @@ test('a waiter that slept through compactions still gets the result that it was 
   sleeper.machine.pause(10_000);
   await finish(lease.complete('the result'));
   for (let cycles = 0; cycles < 300; cycles++) await finish(worker.locks.withLock('key', () => {}));
-  expect([...database.logs.values()][0].lines.length).toBeLessThan(300);
+  expect([...database.logs.values()][0].entries.length).toBeLessThan(300);
   expect(await finish(waiting)).toEqual({ status: 'done', value: 'the result' });
 });
 

@@ -1,18 +1,21 @@
 /**
  * How a log is written down. Each row is one JSON array, in ASCII:
  *
- *     a line      [position, previous position or 0, [dead bells], entry]
- *     a snapshot  [position, null, [], state after the line at that position]
+ *     an entry    [position, previous position or 0, [dead wake-up connections], what its author wrote]
+ *     a snapshot  [position, null, [], state after the entry at that position]
  *
- * A position is a time in microseconds. If the server's clock has been put back, so that a line's position is over a
- * second ahead of it, the line ends with what the clock read. The next position is then as much later as the clock is.
+ * A position is a time in microseconds. If the server's clock has been put back, so that an entry's position is over a
+ * second ahead of it, the entry ends with what the clock read. The next position is then as much later as the clock is.
  *
  * What a log means is as much a part of the format as how it is spelled: two clients that replayed it by different
  * rules could both hold the key. So a change to what `step` or `Replica` decides needs a new `FORMAT`, with the
- * old rules kept for old lines. test/stores/format-1.txt and format-2.txt pin them.
+ * old rules kept for old entries. test/stores/format-1.txt and format-2.txt pin them.
  *
- * Format 2 adds `once`, rates, caps and head starts. A log has format 1 until a line uses one of those, so that older
+ * Format 2 adds `once`, rates, caps and head starts. A log has format 1 until an entry uses one of those, so that older
  * clients can go on sharing a key that uses none.
+ *
+ * In JSON fields, SQL and Lua, names stay as they were first stored: a `line` is an entry, a `bell` is a wake-up
+ * connection, and to `ring` is to notify one.
  */
 import { createHash } from 'node:crypto';
 import type { Holder, Waiter } from '../../../src/core/key-state.ts';
@@ -33,7 +36,7 @@ export interface Entry {
   reads?: number;
   /** The author's session. */
   from: string;
-  /** The author knows its own line by this. */
+  /** The author knows its own entry by this. */
   serial: number;
   /** Which of the author's wake-up connections is open, counted from 1. It is 0 while the author polls. */
   bell: number;
@@ -69,7 +72,8 @@ export interface SavedState {
   key?: string;
 }
 
-export interface Line {
+/** An entry, with what the store added to it. */
+export interface StoredEntry {
   position: number;
   previous: number;
   dead: string[];
@@ -86,13 +90,13 @@ export interface Snapshot {
 
 export interface Rows {
   snapshot?: Snapshot;
-  lines: Line[];
+  entries: StoredEntry[];
 }
 
 export interface Page extends Rows {
   /** The store's clock. */
   nowMs: number;
-  /** The log has no line at `since`, so the page has all of it, from its snapshot if it has one. */
+  /** The log has no entry at `since`, so the page has all of it, from its snapshot if it has one. */
   isWhole: boolean;
   dead: string[];
 }
@@ -144,8 +148,8 @@ export function sessionOf(socket: string): string {
   return socket.slice(0, socket.indexOf('.'));
 }
 
-export function wakeUpName(session: string, bell: number): string {
-  return `herdlock-${session}-${bell}`;
+export function wakeUpName(session: string, count: number): string {
+  return `herdlock-${session}-${count}`;
 }
 
 export function writeCommand(command: Command): string {
@@ -160,13 +164,13 @@ export function writeCommand(command: Command): string {
 export function writeEntry(
   from: string,
   serial: number,
-  bell: number,
+  wakeUpCount: number,
   commands: string[],
   key?: string,
   format = 1,
 ): string {
   const named = key === undefined ? '' : `,"key":${toAscii(key)}`;
-  return `{"format":${format},"reads":${FORMAT},"from":"${from}","serial":${serial},"bell":${bell},"run":[${commands.join()}]${named}}`;
+  return `{"format":${format},"reads":${FORMAT},"from":"${from}","serial":${serial},"bell":${wakeUpCount},"run":[${commands.join()}]${named}}`;
 }
 
 export function writeSnapshot({ position, saved }: Snapshot): string {
@@ -178,18 +182,18 @@ export function damaged(): LockError {
 }
 
 export function readRows(rows: string[]): Rows {
-  const read: Rows = { lines: [] };
+  const read: Rows = { entries: [] };
   for (const row of rows) {
     if (row === '') continue;
     const [position, previous, dead, body, clockUs = position] = parseRow(row);
     const leadMs = (position - clockUs) / 1000;
     if (previous === null) read.snapshot = { position, saved: body as SavedState };
-    else read.lines.push({ position, previous, dead, entry: body as Entry, bytes: row.length, leadMs });
+    else read.entries.push({ position, previous, dead, entry: body as Entry, bytes: row.length, leadMs });
   }
   return read;
 }
 
-/** A page is the row `[the clock in µs, whether it is whole, [dead bells]]`, and then rows of the log. */
+/** A page is the row `[the clock in µs, whether it is whole, [dead wake-up connections]]`, and then rows of the log. */
 export function readPage(text: string): Page {
   const [head = '', ...rows] = text.split('\n');
   const [nowUs, isWhole, dead] = JSON.parse(head);

@@ -49,7 +49,7 @@ async function replay(stores: Stores, log: string): Promise<ListedKey> {
     await stores.exchange({ log, since: 0, entry: null, ask: [], notify: [], keepMs: 0 }),
   );
   const replica = new Replica(page.snapshot);
-  for (const line of page.lines) if (line.previous === replica.position) replica.apply(line);
+  for (const stored of page.entries) if (stored.previous === replica.position) replica.apply(stored);
   // A deadline that has passed takes effect only at the next entry, so this copy is given an empty one.
   const { position: previous, leadMs } = replica;
   const position = Math.max(previous, Math.round((page.nowMs + leadMs) * 1000));

@@ -1,8 +1,8 @@
 // The database knows nothing of locks. It keeps a log for each key, puts the clients' commands in order, and stamps
 // them with the time. Each client replays the log through the service's own rules, so a call is one round trip and
-// never conflicts with another. A release carries the new lines to the next waiter. Waiting clients also write every
-// 5 s, which makes up for a lost wake-up, and a snapshot regularly replaces the older lines. Every client of a key
-// reads all of its lines, so a cycle costs more as clients are added, but not as their queues grow.
+// never conflicts with another. A release carries the new entries to the next waiter. Waiting clients also write every
+// 5 s, which makes up for a lost wake-up, and a snapshot regularly replaces the older entries. Every client of a key
+// reads all of its entries, so a cycle costs more as clients are added, but not as their queues grow.
 //
 // A log is named by the first 32 characters of its key's SHA-256, in base64url. A database that can list its logs is
 // told the key too, for `herdlock status`. It sees owners, shared results and lease ids: whoever can read a log can
@@ -23,7 +23,15 @@ import { CLOSED, type LinkEvents, unreachable } from '../../../src/leasing/conne
 import { type Cancel, type Clock, sleep } from '../../../src/leasing/runtime.ts';
 import { DEFAULT_TTL_MS, MAX_DURATION_MS } from '../../../src/protocol/limits.ts';
 import { type Failure, isAcquire, type KeyRequest } from '../../../src/protocol/messages.ts';
-import { formatOf, type Line, type Page, readPage, readRows, socketName, writeEntry } from './format.ts';
+import {
+  formatOf,
+  type Page,
+  readPage,
+  readRows,
+  type StoredEntry,
+  socketName,
+  writeEntry,
+} from './format.ts';
 import { LogLink, type LogLinkOwner } from './log-link.ts';
 import { LogLinks } from './log-links.ts';
 import { type LogListener, LogReader } from './log-reader.ts';
@@ -77,7 +85,7 @@ export class LogClient implements LogLinkOwner, LogListener {
   #offsetMs = 0;
   #wroteAtMs = 0;
   /** The last of this client's entries to be played, and a time on our clock before it was stamped. */
-  #ownLine = { position: Infinity, startedAtMs: 0 };
+  #ownEntry = { position: Infinity, startedAtMs: 0 };
   #cancelTimer: Cancel | undefined;
 
   constructor(log: string, key: string, session: LogSession) {
@@ -139,9 +147,9 @@ export class LogClient implements LogLinkOwner, LogListener {
   notified(text: string): void {
     if (this.#links.isEmpty) return;
     try {
-      const { lines } = readRows(text.split('\n'));
-      if (lines.length === 0) this.#outbox.want('read');
-      else this.#reader.takePushed(lines);
+      const { entries } = readRows(text.split('\n'));
+      if (entries.length === 0) this.#outbox.want('read');
+      else this.#reader.takePushed(entries);
     } catch {
       // A read meets the same fault, and has callers to report it to.
       this.#outbox.want('read');
@@ -149,17 +157,17 @@ export class LogClient implements LogLinkOwner, LogListener {
     this.#goOn();
   }
 
-  play(line: Line): void {
+  play(stored: StoredEntry): void {
     const { name, wakeUp, stores } = this.#session;
     const { replica } = this.#reader;
-    const { from, serial } = line.entry;
+    const { from, serial } = stored.entry;
     const trip = from === name ? this.#trips.get(serial) : undefined;
-    if (line.dead.length > 0 && line.dead.includes(replica.wakeUpOf(name) ?? '')) {
+    if (stored.dead.length > 0 && stored.dead.includes(replica.wakeUpOf(name) ?? '')) {
       this.#reader.hasMissedNews = true;
-      if (line.dead.includes(wakeUp.name ?? '')) wakeUp.replace();
+      if (stored.dead.includes(wakeUp.name ?? '')) wakeUp.replace();
     }
     if (!trip) {
-      for (const send of replica.apply(line)) this.#deliver(send);
+      for (const send of replica.apply(stored)) this.#deliver(send);
       return;
     }
 
@@ -168,11 +176,11 @@ export class LogClient implements LogLinkOwner, LogListener {
       firstForRate: replica.state.rateQueue.first,
       wakeAtMs: replica.state.wakeAtMs,
       recordsUntilMs: replica.state.recordsUntilMs,
-      wasUnknown: replica.sessions.get(name)?.bell !== line.entry.bell,
+      wasUnknown: replica.sessions.get(name)?.bell !== stored.entry.bell,
     };
-    const sends = replica.apply(line);
+    const sends = replica.apply(stored);
     trip.wasPlayed = true;
-    this.#ownLine = { position: line.position, startedAtMs: trip.startedAtMs };
+    this.#ownEntry = { position: stored.position, startedAtMs: trip.startedAtMs };
     for (const send of sends) this.#deliverOwn(send, trip);
     // A request does not always tell how long its record lasts: a success may come long after its lease, for one.
     if (
@@ -189,7 +197,7 @@ export class LogClient implements LogLinkOwner, LogListener {
     // A compaction that fails is made up for by the next.
     const compaction = {
       log: this.log,
-      position: line.position,
+      position: stored.position,
       snapshot: replica.snapshot(),
       dropBefore: replica.keptFrom,
     };
@@ -284,7 +292,7 @@ export class LogClient implements LogLinkOwner, LogListener {
     if (trip.writes) this.#session.wrote();
     this.#reader.takePage(page, exchange.since);
     // A session counts as dead only once an entry in the log says so, since every client must decide the same.
-    if (page.dead.some((name) => !page.lines.at(-1)?.dead.includes(name))) this.#outbox.want('write');
+    if (page.dead.some((name) => !page.entries.at(-1)?.dead.includes(name))) this.#outbox.want('write');
     const nowMs = page.nowMs + this.#reader.replica.leadMs;
     this.#offsetMs = nowMs - clock.nowMs();
     return nowMs;
@@ -336,7 +344,7 @@ export class LogClient implements LogLinkOwner, LogListener {
 
   /** Passes on what the key said at the entry that was just played. */
   #deliver(send: Send): void {
-    const { position, startedAtMs } = this.#ownLine;
+    const { position, startedAtMs } = this.#ownEntry;
     const { replica } = this.#reader;
     this.#links.deliver(send, replica, position <= replica.position ? startedAtMs : undefined);
   }
@@ -354,7 +362,7 @@ export class LogClient implements LogLinkOwner, LogListener {
         const message = answerFromRecords(replica, request, nowMs);
         if (message) link.receive({ ref, message });
         // The end of a closed link may be in the log already, and then nothing would end its wait.
-        else if (!link.isClosed) this.#outbox.add({ ...inspection, needsLine: true });
+        else if (!link.isClosed) this.#outbox.add({ ...inspection, needsEntry: true });
       } else if (isOutOfDate) {
         this.#outbox.add(inspection);
         this.#outbox.want('write');

@@ -60,7 +60,7 @@ export class LogLink extends LocalLink {
   }
 
   /**
-   * Works out from the state what this link has missed. That is needed after lines that the client never
+   * Works out from the state what this link has missed. That is needed after entries that the client never
    * saw, because a snapshot replaced them or the store lost them, and after it was taken for dead.
    */
   catchUp(replica: Replica): void {

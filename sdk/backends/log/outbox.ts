@@ -2,9 +2,9 @@ import { KEEP_IDLE_KEY_MS } from '../../../src/protocol/limits.ts';
 import type { KeyRequest } from '../../../src/protocol/messages.ts';
 import { writeCommand } from './format.ts';
 import type { LogLink } from './log-link.ts';
-import { mayNeedNoLine } from './records.ts';
+import { mayNeedNoEntry } from './records.ts';
 
-const MAX_LINE_BYTES = 65_536;
+const MAX_ENTRY_BYTES = 65_536;
 
 /** A request on its way to the log, or with no request, the end of its link. */
 export interface Outgoing {
@@ -15,13 +15,13 @@ export interface Outgoing {
   /** Whether the key has refused it once already. */
   isRepeat?: boolean;
   /** Whether a read has failed to answer it. */
-  needsLine?: boolean;
+  needsEntry?: boolean;
 }
 
 /** What one exchange carries. */
 export interface Batch {
   messages: Outgoing[];
-  /** The requests that may be answered from the replica, with no line in the log. */
+  /** The requests that may be answered from the replica, with no entry in the log. */
   inspections: Outgoing[];
   /** The sessions that are owed a notification. */
   toNotify: string[];
@@ -45,7 +45,7 @@ export class Outbox {
     return this.#due !== undefined;
   }
 
-  /** Asks for an exchange. A write adds a line even if there is no command to put in it. */
+  /** Asks for an exchange. A write adds an entry even if there is no command to put in it. */
   want(kind: 'read' | 'write'): void {
     if (this.#due !== 'write') this.#due = kind;
   }
@@ -59,12 +59,12 @@ export class Outbox {
   }
 
   add(message: Outgoing): void {
-    const isInspection = !message.needsLine && mayNeedNoLine(message.request);
+    const isInspection = !message.needsEntry && mayNeedNoEntry(message.request);
     (isInspection ? this.#inspections : this.#messages).push(message);
     this.want(isInspection ? 'read' : 'write');
   }
 
-  /** Keeps messages for the next line, without asking for one. */
+  /** Keeps messages for the next entry, without asking for one. */
   putBack(messages: Outgoing[]): void {
     this.#messages.unshift(...messages);
   }
@@ -74,12 +74,12 @@ export class Outbox {
     this.want('read');
   }
 
-  /** Notes that a lease of this client's may last this long after any line that it writes. */
+  /** Notes that a lease of this client's may last this long after any entry that it writes. */
   expectLease(ms: number): void {
     this.#longestLeaseMs = Math.max(this.#longestLeaseMs, ms);
   }
 
-  /** Notes that a record may last this long after such a lease, or after any line. */
+  /** Notes that a record may last this long after such a lease, or after any entry. */
   expectRecord(ms: number): void {
     this.#longestRecordMs = Math.max(this.#longestRecordMs, ms);
   }
@@ -102,7 +102,7 @@ export class Outbox {
   takeUrgent(isUrgent: (message: Outgoing) => boolean): Batch | undefined {
     const messages = this.#takeMessages(isUrgent);
     if (messages.length === 0) return undefined;
-    // A read will do for whatever else wanted an exchange, since these messages make a line.
+    // A read will do for whatever else wanted an exchange, since these messages make an entry.
     if (this.#messages.length === 0)
       this.#due = this.#inspections.length + this.#toNotify.size > 0 ? 'read' : undefined;
     return { messages, inspections: [], toNotify: [], writes: true, ...this.#keep };
@@ -120,7 +120,7 @@ export class Outbox {
     const left: Outgoing[] = [];
     let bytes = 0;
     for (const message of this.#messages) {
-      const isTaken = bytes < MAX_LINE_BYTES && wanted(message);
+      const isTaken = bytes < MAX_ENTRY_BYTES && wanted(message);
       (isTaken ? taken : left).push(message);
       if (isTaken) bytes += message.text.length;
     }

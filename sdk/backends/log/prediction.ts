@@ -103,7 +103,7 @@ export function addContacts(
   const nextHolders = likelyNextHolders(replica, requests || []);
   const mayGrant = requests && (nextHolders.length > 0 || !requests.some(isAcquire));
   const { queue, rateQueue } = replica.state;
-  // Time alone frees a rate, so any line may serve those who wait for it.
+  // Time alone frees a rate, so any entry may serve those who wait for it.
   const toAsk = [
     ...watchedSessions(replica),
     ...(mayGrant ? frontOf(queue) : []),
@@ -114,16 +114,16 @@ export function addContacts(
   for (const session of toNotify.filter(isReachable)) contacts.notified.add(session);
 }
 
-/** How things stood before a line. */
+/** How things stood before an entry. */
 export interface Before {
   first: Waiter | undefined;
   firstForRate: Waiter | undefined;
   wakeAtMs: number | null;
-  /** Whether the line's author was new to the log, or had another wake-up connection. */
+  /** Whether the entry's author was new to the log, or had another wake-up connection. */
   wasUnknown: boolean;
 }
 
-/** The sessions that should hear of the line that was just played. */
+/** The sessions that should hear of the entry that was just played. */
 export function affectedSessions(replica: Replica, author: string, before: Before, sends: Send[]): string[] {
   const { queue, rateQueue, records, wakeAtMs } = replica.state;
   const concerned = sends.map((send) => sessionOf(send.socket as string));

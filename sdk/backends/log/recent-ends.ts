@@ -8,7 +8,7 @@ const REMEMBERED = 128;
 /** The ids that ended lately, in a form that a snapshot holds exactly. */
 export class RecentEnds extends EndedIds {
   readonly #oldestFirst: Map<string, EndReason>;
-  readonly #ofThisLine = new Map<string, EndReason>();
+  readonly #ofThisEntry = new Map<string, EndReason>();
 
   constructor(saved: RecentEnd[] = []) {
     super();
@@ -16,20 +16,20 @@ export class RecentEnds extends EndedIds {
   }
 
   override get(id: string): EndReason | undefined {
-    return this.#ofThisLine.get(id) ?? this.#oldestFirst.get(id);
+    return this.#ofThisEntry.get(id) ?? this.#oldestFirst.get(id);
   }
 
   override add(id: string, reason: EndReason): void {
-    this.#ofThisLine.set(id, reason);
+    this.#ofThisEntry.set(id, reason);
   }
 
   /** Equal deadlines pass in an order that depends on a replica's past. Sorting makes all forget the same ids. */
-  endLine(): void {
-    if (this.#ofThisLine.size === 0) return;
-    for (const id of [...this.#ofThisLine.keys()].sort()) {
-      this.#oldestFirst.set(id, this.#ofThisLine.get(id) as EndReason);
+  endEntry(): void {
+    if (this.#ofThisEntry.size === 0) return;
+    for (const id of [...this.#ofThisEntry.keys()].sort()) {
+      this.#oldestFirst.set(id, this.#ofThisEntry.get(id) as EndReason);
     }
-    this.#ofThisLine.clear();
+    this.#ofThisEntry.clear();
     for (const id of this.#oldestFirst.keys()) {
       if (this.#oldestFirst.size <= REMEMBERED) break;
       this.#oldestFirst.delete(id);

@@ -15,13 +15,13 @@ export function recordMsOf(request: KeyRequest): number {
   return request.op === 'throttle' || request.op === 'settle' ? request.perMs : 0;
 }
 
-/** How long the records last after the replica's last line. */
+/** How long the records last after the replica's last entry. */
 export function recordMsLeft({ state, position }: Replica): number {
   return Math.min(CENTURY_MS, state.recordsUntilMs - position / 1000);
 }
 
 /** Whether the log should be read first, in case that answers the request. */
-export function mayNeedNoLine(request: KeyRequest | undefined): boolean {
+export function mayNeedNoEntry(request: KeyRequest | undefined): boolean {
   return request?.op === 'status' || request?.op === 'acquire-once' || request?.op === 'forget';
 }
 

@@ -6,10 +6,10 @@ import type { KeyRequest } from '../../../src/protocol/messages.ts';
 import {
   type Command,
   type Completion,
-  type Line,
   type Presence,
   type SavedState,
   type Snapshot,
+  type StoredEntry,
   sessionOf,
   socketName,
   wakeUpName,
@@ -17,10 +17,10 @@ import {
 } from './format.ts';
 import { RecentEnds } from './recent-ends.ts';
 
-/** A snapshot is due once the lines since the last outweigh it, so its cost for each command is constant. */
+/** A snapshot is due once the entries since the last outweigh it, so its cost for each command is constant. */
 const BYTES_PER_CLAIM = 256;
 const MIN_BYTES_BETWEEN_MARKS = 8192;
-/** The lines since this many marks ago are kept, so that a waiter is seldom so far behind as to need a snapshot. */
+/** The entries since this many marks ago are kept, so that a waiter is seldom so far behind as to need a snapshot. */
 const KEPT_MARKS = 4;
 const KEPT_COMPLETIONS = 8;
 const KEPT_COMPLETION_BYTES = 65_536;
@@ -47,15 +47,15 @@ function onlyFrees(command: Command): boolean {
  */
 export class Replica {
   position: number;
-  /** The newest format of any line so far. */
+  /** The newest format of any entry so far. */
   format: number;
-  /** How far the log's time was ahead of the server's clock at the last line. The rules do not use it. */
+  /** How far the log's time was ahead of the server's clock at the last entry. The rules do not use it. */
   leadMs = 0;
   /** The key's name, if the log has told it. The rules do not use it. */
   key: string | undefined;
   readonly state: LoggedState;
   sessions: Map<string, Presence>;
-  /** The latest few, for a waiter whose `done` went into a snapshot before it had read the line. */
+  /** The latest few, for a waiter whose `done` went into a snapshot before it had read the entry. */
   readonly completions: Completion[];
   /** The latest positions at which a snapshot was due, oldest first. */
   readonly #marks: number[];
@@ -76,13 +76,13 @@ export class Replica {
     return this.#marks.at(-1) === this.position;
   }
 
-  /** The position before which lines may be deleted, once there is a snapshot of this replica. */
+  /** The position before which entries may be deleted, once there is a snapshot of this replica. */
   get keptFrom(): number {
     return this.#marks.at(-KEPT_MARKS) ?? 0;
   }
 
-  /** Plays the line that follows `position`, and returns what the key says to everyone. */
-  apply({ position, dead, entry, bytes, leadMs }: Line): Send[] {
+  /** Plays the entry that follows `position`, and returns what the key says to everyone. */
+  apply({ position, dead, entry, bytes, leadMs }: StoredEntry): Send[] {
     // This waits for the entry after a mark, since the mark's author may still have to notify those who just left.
     if (this.isAtMark) this.sessions = new Map(this.#presentSessions());
     this.position = position;
@@ -115,15 +115,15 @@ export class Replica {
       if (!this.state.records?.once?.success) this.#noteCompletion(said);
       sends.push(...said);
     }
-    this.state.endedIds.endLine();
+    this.state.endedIds.endEntry();
     this.#markIfDue(bytes);
     return sends;
   }
 
   /** Returns nothing for a session that polls. */
   wakeUpOf(session: string): string | undefined {
-    const bell = this.sessions.get(session)?.bell;
-    return bell ? wakeUpName(session, bell) : undefined;
+    const count = this.sessions.get(session)?.bell;
+    return count ? wakeUpName(session, count) : undefined;
   }
 
   snapshot(): string {
@@ -177,7 +177,7 @@ export class Replica {
     if (this.#marks.push(this.position) > KEPT_MARKS) this.#marks.shift();
   }
 
-  /** The rules look up only sessions that hold or wait, and a session writes a line before it does either. */
+  /** The rules look up only sessions that hold or wait, and a session writes an entry before it does either. */
   #presentSessions(): SavedState['sessions'] {
     const present = new Set(this.#sockets().map(sessionOf));
     return [...this.sessions].filter(([session]) => present.has(session));

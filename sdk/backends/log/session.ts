@@ -107,8 +107,8 @@ export class Session implements Connector, LogSession, WakeUpOwner {
     if (!this.#isClosed) this.#restTimer.runBy(this.#usedAtMs + REST_AFTER_MS);
   }
 
-  notified(log: string, lines: string): void {
-    this.#busy.get(log)?.notified(lines);
+  notified(log: string, entries: string): void {
+    this.#busy.get(log)?.notified(entries);
   }
 
   wakeUpChanged(): void {

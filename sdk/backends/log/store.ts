@@ -8,7 +8,7 @@
 export interface Exchange {
   /** The name of the log: 32 characters of base64url. */
   log: string;
-  /** The position of the last line that the client has, or 0. */
+  /** The position of the last entry that the client has, or 0. */
   since: number;
   /**
    * Printable ASCII, to add at the clock's time in µs. A log that is ahead of the clock goes on from its last position,
@@ -17,11 +17,11 @@ export interface Exchange {
   entry: string | null;
   /** Whether the entry asks for the key. */
   acquires?: boolean;
-  /** The wake-up connections to test. Those that are not open are reported as dead, and recorded in the new line. */
+  /** The wake-up connections to test. Those that are not open are reported as dead, and recorded in the new entry. */
   ask: string[];
-  /** The wake-up connections to notify, once the new line is durable. */
+  /** The wake-up connections to notify, once the new entry is durable. */
   notify: Notification[];
-  /** The log must last at least this long after the new line. */
+  /** The log must last at least this long after the new entry. */
   keepMs: number;
   /** What `keepMs` would be for the leases alone, if it is longer for the key's records. */
   keepLeasesMs?: number;
@@ -42,22 +42,22 @@ export class Postponed extends Error {
 
 export interface Notification {
   wakeUp: string;
-  /** The notification should carry the lines after this position. One that carries none makes its client read. */
+  /** The notification should carry the entries after this position. One that carries none makes its client read. */
   since: number;
 }
 
 export interface Compaction {
   log: string;
-  /** Nothing changes unless the log has a line at this position, and its snapshot is older. */
+  /** Nothing changes unless the log has an entry at this position, and its snapshot is older. */
   position: number;
   snapshot: string;
-  /** The lines before this position are deleted. */
+  /** The entries before this position are deleted. */
   dropBefore: number;
 }
 
 export interface WakeUpEvents {
-  /** `lines` are whole lines of the log, in order and joined by line feeds. There may be none. */
-  notified(log: string, lines: string): void;
+  /** `entries` are whole entries of the log, in order and joined by line feeds. There may be none. */
+  notified(log: string, entries: string): void;
   /** The server may have lost any of its logs. */
   forgot(): void;
   /** It may be called more than once. */

@@ -10,7 +10,7 @@ const LINGER_MS = 10_000;
 export interface WakeUpOwner {
   readonly name: string;
   readonly stores: Stores;
-  notified(log: string, lines: string): void;
+  notified(log: string, entries: string): void;
   /** The wake-up connection has opened or closed, or the server has forgotten it. The logs that the session is in must be told. */
   wakeUpChanged(): void;
   needsWakeUp(): boolean;
@@ -44,7 +44,7 @@ export class WakeUpKeeper {
 
   /**
    * Opens the wake-up connection if it should be open. It returns something to wait for during the first try only, and for at
-   * most `patienceMs`: a session's first line should name its wake-up connection, in case the session dies at once.
+   * most `patienceMs`: a session's first entry should name its wake-up connection, in case the session dies at once.
    */
   ensure(patienceMs: number): Promise<void> | undefined {
     if (this.#state !== 'idle') return this.#firstTry;
@@ -92,7 +92,7 @@ export class WakeUpKeeper {
     let wakeUp: WakeUpConnection | undefined;
     try {
       wakeUp = await this.#owner.stores.current.openWakeUp?.(wakeUpName(this.#owner.name, number), {
-        notified: (log, lines) => this.#owner.notified(log, lines),
+        notified: (log, entries) => this.#owner.notified(log, entries),
         forgot: () => this.#owner.wakeUpChanged(),
         closed: () => {
           if (isBroken) return;

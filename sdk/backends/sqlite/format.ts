@@ -3,7 +3,7 @@
  *
  * A file begins in format 1. Times are milliseconds of the file's time. The repository's `test/sqlite/format-1.sql` has the
  * schema and sample rows.
- * - `herdlock_meta`: file: `format`; `serial`, the last number given to a key or a letter; `boot` and `offset_ms`,
+ * - `herdlock_meta`: file: `format`; `serial`, the last number given to a key or a batch; `boot` and `offset_ms`,
  *   which anchor the clock; `now_ms`, the time of the last write.
  * - `herdlock_keys`: key in use: `id`; `key`, as a JSON string; `version`, raised by each write; `last_fence`;
  *   `next_place` in the queue; `used_ms`; `due_ms`, its next deadline or its removal.
@@ -12,7 +12,7 @@
  *   in `ended`, so a process reads only what changed since it last looked.
  * - `herdlock_sessions`: connection: `name`; `thread`, its identity as JSON; `heard_ms`, refreshed every 5 s while it
  *   waits.
- * - `herdlock_mail`: batch of replies: `session`; `serial`; `letter`, as JSON.
+ * - `herdlock_mail`: batch of replies: `session`; `serial`; `letter`, the batch as JSON.
  *
  * It moves to format 2 when it must first store a record or a new kind of waiter, and older releases then refuse it.
  * `test/sqlite/format-2.sql` is a sample.
@@ -48,7 +48,7 @@ export const TABLES = ['meta', 'keys', 'claims', 'sessions', 'mail'].map((name) 
 /** The one row of `herdlock_meta`. */
 export interface Meta {
   format: number;
-  /** The last number given to a key or a letter. */
+  /** The last number given to a key or a batch of replies. */
   serial: number;
   boot: string | null;
   /** The file's time less the host's monotonic clock. */

@@ -1,7 +1,7 @@
 import { setImmediate } from 'node:timers';
 import type { Clock } from '../../../src/leasing/runtime.ts';
-import { type Doorbells, doorbellsBeside } from './doorbells.ts';
 import { hasEnded, readProc, type Thread, thisThread } from './threads.ts';
+import { type WakeUpFiles, wakeUpFilesBeside } from './wake-up-files.ts';
 
 /** All that the backend needs of the machine, besides the database. A test can supply its own. */
 export interface Host {
@@ -9,7 +9,7 @@ export interface Host {
   /** Monotonic, and the same in every process until the next boot. */
   uptimeMs(): number;
   hasEnded(thread: Thread): boolean;
-  doorbells(databasePath: string): Doorbells;
+  wakeUpFiles(databasePath: string): WakeUpFiles;
   /** Runs `work` once the calls of this tick have been made. */
   soon(work: () => void): void;
 }
@@ -25,7 +25,7 @@ export function systemHost(clock: Clock): Host {
     self,
     uptimeMs: () => originMs + clock.nowMs(),
     hasEnded: (thread) => hasEnded(thread, self),
-    doorbells: doorbellsBeside,
+    wakeUpFiles: wakeUpFilesBeside,
     soon(work) {
       if (++runs % RUNS_PER_TURN === 0) nextTurn(work);
       else void Promise.resolve().then(work);

@@ -18,7 +18,7 @@ interface PeerRow {
 }
 
 /** One transaction's messages for one session. A thousand waiters may get one value, so it is stored once. */
-interface Letter {
+interface Batch {
   sends: (Send & { value?: number })[];
   values: Json[];
 }
@@ -57,22 +57,22 @@ export class SessionTable {
   }
 
   post(session: string, serial: number, sends: Send[]): void {
-    const letter: Letter = { sends: [], values: [] };
+    const batch: Batch = { sends: [], values: [] };
     for (const send of sends) {
       const value = send.message.status === 'done' ? send.message.value : undefined;
-      if (value === undefined) letter.sends.push(send);
+      if (value === undefined) batch.sends.push(send);
       else {
-        if (letter.values.at(-1) !== value) letter.values.push(value);
-        letter.sends.push({ ...send, message: { status: 'done' }, value: letter.values.length - 1 });
+        if (batch.values.at(-1) !== value) batch.values.push(value);
+        batch.sends.push({ ...send, message: { status: 'done' }, value: batch.values.length - 1 });
       }
     }
-    this.#db.run('INSERT INTO herdlock_mail VALUES (?, ?, ?)', session, serial, JSON.stringify(letter));
+    this.#db.run('INSERT INTO herdlock_mail VALUES (?, ?, ?)', session, serial, JSON.stringify(batch));
   }
 
   mailAfter(session: string, serial: number): Send[] {
     const sql = 'SELECT letter FROM herdlock_mail WHERE session = ? AND serial > ? ORDER BY serial';
     return this.#db.all<{ letter: string }>(sql, session, serial).flatMap((row) => {
-      const { sends, values }: Letter = JSON.parse(row.letter);
+      const { sends, values }: Batch = JSON.parse(row.letter);
       return sends.map<Send>(({ value, ...send }) =>
         value === undefined ? send : { ...send, message: { status: 'done', value: values[value] } },
       );

@@ -11,13 +11,13 @@ import { CLOSED, type Link, type LinkEvents } from '../../../src/leasing/connect
 import { backOffMs, type Cancel, newId, type Runtime, sleep } from '../../../src/leasing/runtime.ts';
 import type { Failure, KeyRequest } from '../../../src/protocol/messages.ts';
 import { LocalLink } from '../local-link.ts';
-import type { Doorbells } from './doorbells.ts';
 import { failureOf, isBusy } from './faults.ts';
 import type { Host } from './host.ts';
 import { Outbox, PATIENCE_MS } from './outbox.ts';
 import { socketPrefix } from './session-table.ts';
 import type { Opened, Source } from './source.ts';
 import { Store } from './store.ts';
+import type { WakeUpFiles } from './wake-up-files.ts';
 
 /** The longest pause between looks. `deaf` is for a waiter that could not get a watcher. */
 const LOOK_MS = { deaf: 10, waiting: 100, holding: 1000, idle: 60_000 };
@@ -26,7 +26,7 @@ const LONGEST_FAULT_PAUSE_MS = 1000;
 
 interface OpenFile extends Opened {
   store: Store;
-  bells: Doorbells | undefined;
+  wakeUps: WakeUpFiles | undefined;
 }
 
 class SessionLink extends LocalLink {
@@ -160,20 +160,24 @@ export class Session {
     if (!this.#file) {
       const opened = this.#source.open();
       const store = new Store(opened.db, this.#name, this.#host, this.#runtime.clock);
-      this.#file = { ...opened, store, bells: opened.path ? this.#host.doorbells(opened.path) : undefined };
+      this.#file = {
+        ...opened,
+        store,
+        wakeUps: opened.path ? this.#host.wakeUpFiles(opened.path) : undefined,
+      };
     }
     return this.#file;
   }
 
   /** Gives the time until some key is due. */
-  #write({ store, bells }: OpenFile): number {
+  #write({ store, wakeUps }: OpenFile): number {
     const { sends, dueInMs, wasUnknown, mailed, removed } = store.write(
       this.#outbox.orders(),
       this.#isClosed,
     );
     this.#outbox.clear();
-    for (const name of mailed) bells?.ring(name);
-    for (const name of removed) bells?.remove(name);
+    for (const name of mailed) wakeUps?.notify(name);
+    for (const name of removed) wakeUps?.remove(name);
     if (wasUnknown) {
       // Another process took this one for dead, and deleted its row and the means to wake it.
       // A `timeout` makes each waiter that has time left ask again.
@@ -194,7 +198,7 @@ export class Session {
     }
   }
 
-  #plan({ store, bells }: OpenFile, dueInMs: number): void {
+  #plan({ store, wakeUps }: OpenFile, dueInMs: number): void {
     if (this.#links.size === 0) {
       this.#stopWatching();
       store.dropCache();
@@ -202,7 +206,7 @@ export class Session {
       return;
     }
     if (!this.#watch) {
-      this.#watch = { stop: bells?.listen(this.#name, () => this.#turnSoon()) };
+      this.#watch = { stop: wakeUps?.listen(this.#name, () => this.#turnSoon()) };
       // Another process may have tried to wake this one before it was listening.
       this.#turnSoon();
     }

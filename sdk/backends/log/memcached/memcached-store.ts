@@ -78,10 +78,10 @@ export class MemcachedStore implements Store {
   }
 
   async #append(key: string, entry: string): Promise<Item> {
-    const line = writeStamped(this.#nowUs(), entry);
+    const stamped = writeStamped(this.#nowUs(), entry);
     const [, stored, version] = await Promise.all([
       this.#server.command(`add ${key} 0 ${KEEP_SECONDS} 0\r\n`),
-      this.#server.command(`append ${key} 0 0 ${line.length}\r\n${line}`),
+      this.#server.command(`append ${key} 0 0 ${stamped.length}\r\n${stamped}`),
       this.#readVersion(key),
     ]);
     await this.#fold(key, version);

@@ -61,13 +61,13 @@ export class MysqlStore implements Store {
 
   async exchange({ log, since, entry, ask, notify, keepMs }: Exchange): Promise<string> {
     // The stored procedures call a wake-up connection a bell.
-    const bells = notify.map(({ wakeUp, since }) => ({ bell: wakeUp, since }));
-    const values = [log, String(since), entry, JSON.stringify(ask), JSON.stringify(bells), String(keepMs)];
+    const wakeUps = notify.map(({ wakeUp, since }) => ({ bell: wakeUp, since }));
+    const values = [log, String(since), entry, JSON.stringify(ask), JSON.stringify(wakeUps), String(keepMs)];
     const send = (version: number) => this.#call('exchange', version, values);
     try {
       // A read makes nothing, since the tables would be set up for whoever happened to look first.
-      const [head, lines] = await this.#orIfMissing(send, entry === null ? () => send(1) : undefined);
-      return `${textOf(head)}\n${textOf(lines)}`;
+      const [head, entries] = await this.#orIfMissing(send, entry === null ? () => send(1) : undefined);
+      return `${textOf(head)}\n${textOf(entries)}`;
     } catch (error) {
       if (entry !== null || !isMissing(error)) throw error;
       return `[${await this.probe()},true,[]]`;

@@ -7,7 +7,7 @@ import { NAME, TABLES, TEXT } from './tables.ts';
 export const VERSION = 2;
 export const SWEEP_BATCH = 200;
 /** A wake-up connection looks for wake-ups this often unprompted, in case the sender's user may not interrupt it. */
-const BELL_WAIT_SECONDS = 1;
+const WAKE_UP_WAIT_SECONDS = 1;
 
 export const NOW_US = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
 /** The server itself lets an administrator write regardless. Newer MariaDB gives the setting as a word. */
@@ -26,7 +26,7 @@ export interface Annex {
 
 /**
  * InnoDB shows a commit to others a moment before it is on disk, and a waiter must not act on a grant that a crash
- * could undo. So a writer holds a lock, named after its line, until its commit returns, and readers stop short of it.
+ * could undo. So a writer holds a lock, named after its entry, until its commit returns, and readers stop short of it.
  */
 const lockOf = (log: string, at: string) => `CONCAT(${log}, ${at})`;
 
@@ -63,7 +63,7 @@ END;`;
 
 /** Returns the statements that make the procedures. They have no empty string, which one `sql_mode` reads as NULL. */
 export function procedures(version: number, annex?: Annex): string[] {
-  const [logs, lines, rings] = ['logs', 'lines', 'rings'].map(
+  const [logs, entries, notifications] = ['logs', 'lines', 'rings'].map(
     (table) => `${annex ? `${annex.name}.` : ''}herdlock_${table}`,
   );
   const procedure = (name: string, parameters: string, body: string) =>
@@ -72,7 +72,7 @@ SQL SECURITY INVOKER${annex ? " COMMENT 'Its tables are in a database of their o
 BEGIN
 ${body}
 END`;
-  const lastDurableAfter = (since: string) => `COALESCE((SELECT at FROM ${lines}
+  const lastDurableAfter = (since: string) => `COALESCE((SELECT at FROM ${entries}
       WHERE log = the_log AND at > ${since} AND IS_FREE_LOCK(${lockOf('log', 'at')}) ORDER BY at DESC LIMIT 1), 0)`;
   const refuseReadOnly = `IF ${IS_READ_ONLY} THEN
     SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1290, MESSAGE_TEXT = 'The server has read_only set.';
@@ -93,9 +93,9 @@ END`;
         `${refuseReadOnly}
   UPDATE ${logs} SET snapshot = the_snapshot, snapshot_at = the_at
     WHERE log = the_log AND snapshot_at < the_at
-      AND EXISTS (SELECT 1 FROM ${lines} WHERE log = the_log AND at = the_at);
+      AND EXISTS (SELECT 1 FROM ${entries} WHERE log = the_log AND at = the_at);
   IF ROW_COUNT() > 0 THEN
-    DELETE FROM ${lines} WHERE log = the_log AND at < drop_before ${ALL};
+    DELETE FROM ${entries} WHERE log = the_log AND at < drop_before ${ALL};
   END IF;
   COMMIT ${FINALLY};`,
       ),
@@ -112,11 +112,11 @@ END`;
         `${refuseReadOnly}
   REPEAT
     SELECT log INTO idle FROM ${logs} WHERE keep_until < now_us LIMIT 1 FOR UPDATE SKIP LOCKED;
-    DELETE FROM ${lines} WHERE log = idle ${ALL};
+    DELETE FROM ${entries} WHERE log = idle ${ALL};
     DELETE FROM ${logs} WHERE log = idle ${ALL};
     SET swept = swept + (idle IS NOT NULL);
   UNTIL idle IS NULL OR swept = ${SWEEP_BATCH} END REPEAT;
-  DELETE FROM ${rings} WHERE rung_at < now_us - 60000000 ${ALL};
+  DELETE FROM ${notifications} WHERE rung_at < now_us - 60000000 ${ALL};
   COMMIT ${FINALLY};
   SELECT swept;`,
       ),
@@ -130,16 +130,16 @@ END`;
   DECLARE CONTINUE HANDLER FOR NOT FOUND BEGIN END;
   ${refuseReadOnly}
   IF heard_at > 0 THEN
-    DELETE FROM ${rings} WHERE bell = the_bell AND rung_at = heard_at AND log = heard_log ${ALL};
+    DELETE FROM ${notifications} WHERE bell = the_bell AND rung_at = heard_at AND log = heard_log ${ALL};
   END IF;
   SELECT log, rung_at, since INTO the_log, the_rung_at, the_since
-    FROM ${rings} WHERE bell = the_bell AND IS_FREE_LOCK(${lockOf('log', 'rung_at')}) ORDER BY rung_at LIMIT 1;
+    FROM ${notifications} WHERE bell = the_bell AND IS_FREE_LOCK(${lockOf('log', 'rung_at')}) ORDER BY rung_at LIMIT 1;
   IF the_log IS NOT NULL THEN
     SELECT ${lastDurableAfter('the_since')} INTO last_shown;
     SELECT the_log, the_rung_at;
-    SELECT line FROM ${lines} WHERE log = the_log AND at > the_since AND at <= last_shown ORDER BY at;
+    SELECT line FROM ${entries} WHERE log = the_log AND at > the_since AND at <= last_shown ORDER BY at;
   -- The bell's other connection holds this lock, so the wait ends only when it is interrupted or runs out.
-  ELSEIF GET_LOCK(the_bell, ${BELL_WAIT_SECONDS}) THEN
+  ELSEIF GET_LOCK(the_bell, ${WAKE_UP_WAIT_SECONDS}) THEN
     DO RELEASE_LOCK(the_bell);
     SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'The bell has lost its other connection.';
   END IF;`,
@@ -173,7 +173,7 @@ END`;
       -- Most likely this call has waited for the row. If not, the clock was put back, and the log keeps its lead.
       SET now_us = ${NOW_US};
       IF old_at > now_us THEN
-        SELECT MAX(CAST(JSON_EXTRACT(line, '$[4]') AS SIGNED)) INTO stamp FROM ${lines} WHERE log = the_log AND at = old_at;
+        SELECT MAX(CAST(JSON_EXTRACT(line, '$[4]') AS SIGNED)) INTO stamp FROM ${entries} WHERE log = the_log AND at = old_at;
         SET new_at = old_at + GREATEST(1, COALESCE(now_us - stamp, 1));
         SET stamp = IF(new_at > now_us + 1000000, now_us, NULL);
         UPDATE ${logs} SET last_at = new_at, keep_until = GREATEST(keep_until, ${keptFrom('new_at')}) WHERE log = the_log;
@@ -189,13 +189,13 @@ END`;
     SET i = i + 1;
   END WHILE;
   SET dead = COALESCE(CONCAT('[', dead, ']'), '[]');
-  SELECT COUNT(*) = 0 INTO is_whole FROM ${lines} WHERE log = the_log AND at = since;
+  SELECT COUNT(*) = 0 INTO is_whole FROM ${entries} WHERE log = the_log AND at = since;
   IF entry IS NOT NULL THEN
-    INSERT INTO ${lines} VALUES (the_log, new_at, CONCAT('[', CONCAT_WS(',', new_at, old_at, dead, entry, stamp), ']'));
+    INSERT INTO ${entries} VALUES (the_log, new_at, CONCAT('[', CONCAT_WS(',', new_at, old_at, dead, entry, stamp), ']'));
   END IF;
   SET i = 0;
   WHILE i < JSON_LENGTH(ring) DO
-    INSERT IGNORE INTO ${rings} VALUES (
+    INSERT IGNORE INTO ${notifications} VALUES (
       JSON_UNQUOTE(JSON_EXTRACT(ring, CONCAT('$[', i, '].bell'))), COALESCE(new_at, now_us), the_log,
       CAST(JSON_EXTRACT(ring, CONCAT('$[', i, '].since')) AS SIGNED)
     );
@@ -209,7 +209,7 @@ END`;
     SELECT ${lastDurableAfter('since')} INTO last_shown;
   END IF;
   SELECT CONCAT('[', now_us, ',', IF(is_whole, 'true', 'false'), ',', dead, ']'), the_snapshot;
-  SELECT line FROM ${lines} WHERE log = the_log AND at > since AND at <= last_shown ORDER BY at;
+  SELECT line FROM ${entries} WHERE log = the_log AND at > since AND at <= last_shown ORDER BY at;
   IF entry IS NOT NULL THEN
     DO GET_LOCK(${lockOf('the_log', 'new_at')}, 0);
   END IF;

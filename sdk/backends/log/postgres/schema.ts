@@ -1,8 +1,8 @@
 import { MAX_NOTIFY_BYTES } from '../store.ts';
 
-/** A notification holds under 8,000 bytes, so a wake-up is sent as several, each of whole lines. */
-const RING_PART_BYTES = 4000;
-const LONGEST_RUNG_LINE = 3900;
+/** A notification holds under 8,000 bytes, so a wake-up is sent as several, each of whole entries. */
+const NOTIFY_PART_BYTES = 4000;
+const LONGEST_NOTIFIED_ENTRY = 3900;
 export const SWEEP_BATCH = 500;
 export const DEFAULT_SCHEMA = 'herdlock';
 export const READ_ONLY = 'The server takes no writes.';
@@ -103,11 +103,11 @@ DECLARE
 BEGIN
   FOR next_line IN SELECT line FROM @schema.herdlock_lines WHERE log = the_log AND at > since ORDER BY at LOOP
     bytes := bytes + octet_length(next_line);
-    IF bytes > ${MAX_NOTIFY_BYTES} OR octet_length(next_line) > ${LONGEST_RUNG_LINE} THEN
+    IF bytes > ${MAX_NOTIFY_BYTES} OR octet_length(next_line) > ${LONGEST_NOTIFIED_ENTRY} THEN
       PERFORM pg_notify(bell, the_log);
       RETURN;
     END IF;
-    IF octet_length(part) > ${RING_PART_BYTES} THEN
+    IF octet_length(part) > ${NOTIFY_PART_BYTES} THEN
       parts := parts || part;
       part := '';
     END IF;

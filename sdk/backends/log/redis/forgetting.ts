@@ -70,7 +70,7 @@ if index and (not last or isNewScript or not quietUntil or quietUntil > nowMs) t
   end
 end`;
 
-/** A waiter's lease may begin some time after its last line. The extra second spares most writes the update. */
+/** A waiter's lease may begin some time after its last entry. The extra second spares most writes the update. */
 export const ENTER_IN_INDEX = `
 local heldUntil = nowMs + keepLeasesMs - ${KEEP_IDLE_KEY_MS - MAX_SILENCE_MS}
 if not last or (tonumber(redis.call('ZSCORE', index, log)) or 0) < heldUntil then

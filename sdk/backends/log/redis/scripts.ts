@@ -1,5 +1,5 @@
 /**
- * A log is one sorted set, so that Redis keeps or evicts all of it together. A line's score is its position, and
+ * A log is one sorted set, so that Redis keeps or evicts all of it together. An entry's score is its position, and
  * the snapshot's is 0. A score holds a position exactly, but Lua's own `tostring` would round it.
  */
 import { createHash } from 'node:crypto';
@@ -24,7 +24,7 @@ ${body}`;
 const REFUSE_REPLICA = `${INFO}
 if info('replication', 'role') == 'slave' then return { err = 'READONLY This server is a replica.' } end`;
 
-/** The first arguments of an exchange are the log, `since`, and then `ask` and `ring` as JSON or nothing. */
+/** The first arguments of an exchange are the log, `since`, and then `ask` and `notify` as JSON or nothing. */
 const EXCHANGE = `
 local log, since = ARGV[1], ARGV[2]
 local function linesAfter(position)
@@ -72,7 +72,7 @@ export type UnusualReply = [page: unknown, quietMs: number, isWakeUpElsewhere: n
 
 /**
  * Its second key is the index, if there can be one. Its further arguments are the entry, `keepMs`, the client's own
- * bell or nothing, `keepLeasesMs`, and the flags. It returns a page, or an `UnusualReply`.
+ * wake-up connection or nothing, `keepLeasesMs`, and the flags. It returns a page, or an `UnusualReply`.
  */
 export const WRITE: Script = script(`${EXCHANGE}
 local index, entry, keepMs, ownWakeUp = KEYS[2], ARGV[5], tonumber(ARGV[6]), ARGV[7]
@@ -108,7 +108,7 @@ ring()
 local reply = page(isWhole, isUpToDate and line)
 return isWakeUpElsewhere == 0 and reply or { reply, 0, 1 }`);
 
-/** Its write is refused wherever a line would be, and changes nothing. */
+/** Its write is refused wherever an entry would be, and changes nothing. */
 export const PROBE: Script = script(`${REFUSE_REPLICA}
 return redis.call('ZADD', key, 'XX', 0, 'nothing')`);
 

@@ -1,6 +1,6 @@
 /**
  * SQLite cannot wake another process, so each session watches one small file of its own, and whoever leaves
- * it mail writes a byte there. Only the addressee wakes. A bell is a hint: if it fails, mail is merely late.
+ * it mail writes a byte there. Only the addressee wakes. The byte is a hint: if it fails, mail is merely late.
  */
 import {
   chmodSync,
@@ -16,19 +16,19 @@ import {
 import { join } from 'node:path';
 import type { Cancel } from '../../../src/leasing/runtime.ts';
 
-export interface Doorbells {
+export interface WakeUpFiles {
   /** Gives nothing if no watch can be had. The watch keeps no process alive. */
-  listen(session: string, onRing: () => void): Cancel | undefined;
-  ring(session: string): void;
+  listen(session: string, onNotified: () => void): Cancel | undefined;
+  notify(session: string): void;
   remove(session: string): void;
 }
 
 const { O_CREAT, O_EXCL, O_NOFOLLOW = 0, O_NONBLOCK = 0, O_WRONLY } = constants;
 
-export function doorbellsBeside(databasePath: string): Doorbells {
+export function wakeUpFilesBeside(databasePath: string): WakeUpFiles {
   const folder = `${databasePath}-wake`;
 
-  function withBell<T>(session: string, use: (path: string) => T): T | undefined {
+  function withFile<T>(session: string, use: (path: string) => T): T | undefined {
     try {
       // The name comes from the database, and must not lead out of the folder.
       return /^[\w-]+$/.test(session) ? use(join(folder, session)) : undefined;
@@ -37,30 +37,30 @@ export function doorbellsBeside(databasePath: string): Doorbells {
     }
   }
 
-  const remove = (session: string) => withBell(session, (path) => rmSync(path, { force: true }));
+  const remove = (session: string) => withFile(session, (path) => rmSync(path, { force: true }));
 
   return {
     remove,
 
-    ring: (session) =>
-      withBell(session, (path) => {
-        const bell = openSync(path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK);
+    notify: (session) =>
+      withFile(session, (path) => {
+        const descriptor = openSync(path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK);
         try {
-          writeSync(bell, '.');
+          writeSync(descriptor, '.');
         } finally {
-          closeSync(bell);
+          closeSync(descriptor);
         }
       }),
 
-    listen: (session, onRing) =>
-      withBell(session, (path) => {
-        // Whoever may write the database may ring, whatever this process's umask.
+    listen: (session, onNotified) =>
+      withFile(session, (path) => {
+        // Whoever may write the database may notify, whatever this process's umask.
         const mode = statSync(databasePath).mode & 0o666;
         if (mkdirSync(folder, { recursive: true })) chmodSync(folder, mode | ((mode & 0o444) >> 2));
         remove(session);
         closeSync(openSync(path, O_WRONLY | O_CREAT | O_EXCL));
         chmodSync(path, mode);
-        const watcher = watch(path, { persistent: false }, onRing).on('error', () => {});
+        const watcher = watch(path, { persistent: false }, onNotified).on('error', () => {});
         return () => {
           watcher.close();
           remove(session);
