@@ -1,5 +1,5 @@
 import { callsOf, type Holding, holdingsByKey } from './calls.ts';
-import { type Entry, only } from './history.ts';
+import { type Entry, type Finding, only } from './history.ts';
 import { lateGrants } from './keepers.ts';
 import { outageBefore, SHORTEST_OUTAGE_MS, wasDisturbed } from './outages.ts';
 import { successesAreSingle } from './successes.ts';
@@ -13,7 +13,6 @@ import { JOBS, TIMEOUT_MS } from './workload.ts';
 export const ALLOWANCE_MS = 250 + 250 + 2 * 2 * TIMEOUT_MS;
 const EXPECTED_OUTCOMES = ['ok', 'threw', 'timeout', 'unavailable', 'lease_lost'];
 
-export type Finding = [message: string, ...lines: (Entry | undefined)[]];
 type Check = (history: Entry[]) => Iterable<Finding>;
 
 /** Each update names the one that it replaced, so those that survive form a chain back from the final cell. */

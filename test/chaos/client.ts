@@ -2,8 +2,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Attempt, createLocks, type Lease, LockError, type MultiLease } from 'herdlock';
 import { backendAt } from './backend-at.ts';
+import { now } from './clock.ts';
 import { type Dice, dice } from './dice.ts';
-import { now, recorder } from './history.ts';
+import { recorder } from './history.ts';
 import type { StoreReply, StoreRequest } from './store.ts';
 import { JOBS, type Job, type Plan, planFor, TIMEOUT_MS } from './workload.ts';
 

@@ -1,4 +1,5 @@
 import { appendFileSync, readFileSync } from 'node:fs';
+import { now } from './clock.ts';
 import type { FaultKind } from './schedule.ts';
 import type { Claim, Job } from './workload.ts';
 
@@ -52,10 +53,8 @@ export type Event =
 
 export type Entry = Event & { at: number };
 export type EntryOf<T extends Event['type']> = Extract<Entry, { type: T }>;
+export type Finding = [message: string, ...lines: (Entry | undefined)[]];
 export type Recorder = (event: Event, at?: number) => void;
-
-/** Milliseconds on the host's monotonic clock, which every process shares. */
-export const now = () => Number(process.hrtime.bigint() / 1000n) / 1000;
 
 /** Each line is one append, so processes can share the file, and SIGKILL takes back nothing. */
 export function recorder(file: string): Recorder {

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Fault, faultProxy } from '../support/fault-proxy.ts';
-import { now, type Recorder } from './history.ts';
+import { now } from './clock.ts';
+import type { Recorder } from './history.ts';
 import { type Database, startDatabase, startService } from './servers.ts';
 import { CLIENTS } from './workload.ts';
 

@@ -1,7 +1,6 @@
 // The promises of `once`. The work returns the name of its call, so every value says which run made it.
 import { type Call, callsOf } from './calls.ts';
-import type { Finding } from './checker.ts';
-import { type Entry, type EntryOf, only } from './history.ts';
+import { type Entry, type EntryOf, type Finding, only } from './history.ts';
 
 /** The calls of `once`, by their key. */
 export function onceCalls(history: Entry[]): Map<string, Call[]> {

@@ -1,5 +1,5 @@
+import { now } from './clock.ts';
 import type { Dice } from './dice.ts';
-import { now } from './history.ts';
 
 export const TTL_MS = 1000;
 export const TIMEOUT_MS = 1000;
