@@ -10,10 +10,15 @@ import { isMessage } from '../../../src/protocol/replies.ts';
 import type { OpenTextSocket, TextEvents, TextSocket } from '../platform.ts';
 
 const IDLE_MS = 30_000;
+/**
+ * A frame goes out before the turn's end once it has this many messages, and a third as many as there are links.
+ * The service then works on it while the client makes the next. With one frame a turn, each would wait for the other.
+ */
+const FEWEST_TO_SEND_EARLY = 16;
 
 type Received = (Message | { status: 'closed' }) & { link: number; ref?: Ref };
 
-/** One connection, and the links that it carries. The messages of one turn go in one frame. */
+/** One connection, and the links that it carries. Messages that are made together share a frame. */
 class SharedSocket implements TextEvents {
   readonly socket: TextSocket;
   /** When it last brought a message, or else was opened: the links that leave a dead socket must not each replace the new one. */
@@ -51,7 +56,9 @@ class SharedSocket implements TextEvents {
   }
 
   send(message: object): void {
-    if (this.#outbox.push(JSON.stringify(message)) === 1) process.nextTick(() => this.#flush());
+    const count = this.#outbox.push(JSON.stringify(message));
+    if (count >= Math.max(FEWEST_TO_SEND_EARLY, this.#links.size / 3)) this.#flush();
+    else if (count === 1) process.nextTick(() => this.#flush());
   }
 
   ping(events: LinkEvents): void {
