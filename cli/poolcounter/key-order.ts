@@ -9,7 +9,7 @@ const PATIENCE_WHEN_DOWN_MS = 50;
 const RECHECK_MS = 100;
 
 /** The unfinished steps of one key. */
-interface Line {
+interface Queue {
   readonly key: string;
   unfinished: number;
   /** Resolves when a step that is added now may start. */
@@ -27,7 +27,7 @@ interface Line {
  */
 export class KeyOrder {
   readonly #locks: Locks;
-  readonly #lines = new Map<string, Line>();
+  readonly #queues = new Map<string, Queue>();
 
   constructor(locks: Locks) {
     this.#locks = locks;
@@ -35,42 +35,42 @@ export class KeyOrder {
 
   /** Runs `step`, which must not reject, once `after` is over and it has its turn on all of `keys`. */
   add(keys: string[], after: Promise<unknown>, step: () => void | Promise<void>): Promise<void> {
-    const lines = keys.map((key) => this.#join(key));
-    const over = Promise.all([after, ...lines.map((line) => line.clear)]).then(async () => {
+    const queues = keys.map((key) => this.#join(key));
+    const over = Promise.all([after, ...queues.map((queue) => queue.clear)]).then(async () => {
       await step();
-      for (const line of lines) if (--line.unfinished === 0) this.#lines.delete(line.key);
+      for (const queue of queues) if (--queue.unfinished === 0) this.#queues.delete(queue.key);
     });
-    for (const line of lines) line.clear = line.clear.then(() => this.#holdUp(line, over));
+    for (const queue of queues) queue.clear = queue.clear.then(() => this.#holdUp(queue, over));
     return over;
   }
 
-  #join(key: string): Line {
-    const line = this.#lines.get(key) ?? { key, unfinished: 0, clear: Promise.resolve(), state: 'trusted' };
-    line.unfinished++;
-    this.#lines.set(key, line);
-    return line;
+  #join(key: string): Queue {
+    const queue = this.#queues.get(key) ?? { key, unfinished: 0, clear: Promise.resolve(), state: 'trusted' };
+    queue.unfinished++;
+    this.#queues.set(key, queue);
+    return queue;
   }
 
-  async #holdUp(line: Line, over: Promise<void>): Promise<void> {
+  async #holdUp(queue: Queue, over: Promise<void>): Promise<void> {
     // One turn of the event loop lets the step do its part on the fallback.
-    if (line.state === 'silent') return nextTurn();
-    const timer = setTimeout(() => this.#doubt(line), this.#isDown ? PATIENCE_WHEN_DOWN_MS : PATIENCE_MS);
+    if (queue.state === 'silent') return nextTurn();
+    const timer = setTimeout(() => this.#doubt(queue), this.#isDown ? PATIENCE_WHEN_DOWN_MS : PATIENCE_MS);
     await new Promise<void>((resolve) => {
-      line.onSilent = resolve;
+      queue.onSilent = resolve;
       void over.then(resolve);
     });
     clearTimeout(timer);
   }
 
-  async #doubt(line: Line): Promise<void> {
-    if (line.state !== 'trusted') return;
-    line.state = 'doubted';
-    while (line.unfinished > 0 && (this.#isDown || !(await this.#answers(line.key)))) {
-      line.state = 'silent';
-      line.onSilent?.();
+  async #doubt(queue: Queue): Promise<void> {
+    if (queue.state !== 'trusted') return;
+    queue.state = 'doubted';
+    while (queue.unfinished > 0 && (this.#isDown || !(await this.#answers(queue.key)))) {
+      queue.state = 'silent';
+      queue.onSilent?.();
       await sleep(RECHECK_MS);
     }
-    line.state = 'trusted';
+    queue.state = 'trusted';
   }
 
   get #isDown(): boolean {
