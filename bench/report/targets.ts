@@ -134,10 +134,11 @@ function targets({ workloads, cost }: Results): Target[] {
     keeping('alternating-20ms', 'itself', 0.9),
     [
       'memory-alone',
-      'µs of CPU per cycle',
-      of('memory-alone', 'cpuMicroseconds', 'herdlock-memory'),
+      "CPU time per cycle ÷ async-mutex's",
+      of('memory-alone', 'cpuMicroseconds', 'herdlock-memory') /
+        of('memory-alone', 'cpuMicroseconds', 'async-mutex'),
       'at most',
-      15,
+      2,
     ],
     ...inDatabase('herdlock-postgres', 'pg_advisory_lock', 0.7),
     ...inDatabase('herdlock-mysql', 'GET_LOCK', 0.5),
