@@ -89,7 +89,8 @@ export class Liveness {
   }
 
   hasAnsweredWithin(ms: number): boolean {
-    return this.nowMs() - this.#answeredAtMs < ms;
+    // A late tick takes some time back, which must not undo what a failed request has already shown.
+    return Math.max(this.nowMs(), this.#newestFailedMs) - this.#answeredAtMs < ms;
   }
 
   /**

@@ -85,7 +85,10 @@ describe('a cap', () => {
       key,
       cap: { limit: 0, expiresInMs: null, reason: 'incident 7' },
     });
-    expect(await send('acquire-for-me', { key, waitMs: 0 })).toEqual(refusal(409, 'timeout', 'incident 7'));
+    expect(await send('acquire-for-me', { key, waitMs: 0 })).toEqual({
+      ...refusal(409, 'timeout', 'incident 7'),
+      note: expect.stringContaining('incident 7'),
+    });
     const waiter = post('acquire-for-me', { key });
     await untilWaiting(key, 1);
     expect(await post('set-limit', { key, limit: null })).not.toHaveProperty('cap');
