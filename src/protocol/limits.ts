@@ -45,6 +45,6 @@ export const KEEP_IDLE_KEY_MS = 300_000;
 export const REMEMBERED_IDS = 512;
 export const LISTED_WAITERS = 100;
 
-/** A frame on the socket for all keys. */
+/** A frame on the socket for all keys, in either direction. */
 export const MAX_BATCH_MESSAGES = 1024;
 export const MAX_BATCH_BYTES = 1_048_576;

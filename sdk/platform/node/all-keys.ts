@@ -4,7 +4,7 @@
  */
 import type { Connector, Link, LinkEvents } from '../../../src/leasing/connector.ts';
 import { type Clock, Timer } from '../../../src/leasing/runtime.ts';
-import { MAX_BATCH_BYTES, MAX_BATCH_MESSAGES } from '../../../src/protocol/limits.ts';
+import { toBatches } from '../../../src/protocol/batch.ts';
 import type { KeyRequest, Message, Ref } from '../../../src/protocol/messages.ts';
 import { isMessage } from '../../../src/protocol/replies.ts';
 import type { OpenTextSocket, TextEvents, TextSocket } from '../platform.ts';
@@ -104,15 +104,7 @@ class SharedSocket implements TextEvents {
   #flush(): void {
     const outbox = this.#outbox;
     this.#outbox = [];
-    for (let from = 0, to = 0; from < outbox.length; from = to) {
-      // A character takes at most three bytes.
-      let room = MAX_BATCH_BYTES / 3 - 2;
-      for (; to < outbox.length && to - from < MAX_BATCH_MESSAGES; to++) {
-        room -= (outbox[to] as string).length + 1;
-        if (room < 0 && to > from) break;
-      }
-      this.socket.write(`[${outbox.slice(from, to).join()}]`);
-    }
+    for (const frame of toBatches(outbox)) this.socket.write(frame);
   }
 
   #closeIfIdle(): void {

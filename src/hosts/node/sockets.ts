@@ -1,7 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import { type WebSocket, WebSocketServer } from 'ws';
+import { MAX_BATCH_BYTES } from '../../protocol/limits.ts';
 import { PROTOCOL } from '../../protocol/subprotocols.ts';
-import { MAX_FRAME_BYTES } from '../../server/table/limits.ts';
 import type { RawSocket, TableSocket } from '../../server/table/table-socket.ts';
 
 export const SOCKETS_HEADER = ['herdlock-sockets', 'all'] as const;
@@ -12,7 +12,7 @@ const BYTES_PER_WRITE = 256;
 const server = new WebSocketServer({
   noServer: true,
   clientTracking: false,
-  maxPayload: MAX_FRAME_BYTES,
+  maxPayload: MAX_BATCH_BYTES,
   handleProtocols: (offers) => offers.has(PROTOCOL) && PROTOCOL,
 }).on('headers', (headers) => headers.push(SOCKETS_HEADER.join(': ')));
 
@@ -28,7 +28,7 @@ export function acceptSocket(
       socket.received(isBinary ? new ArrayBuffer(0) : data.toString()),
     );
     // `ws` answers a ping of the protocol itself, and such answers can pile up too.
-    webSocket.on('ping', () => webSocket.bufferedAmount > MAX_FRAME_BYTES && webSocket.terminate());
+    webSocket.on('ping', () => webSocket.bufferedAmount > MAX_BATCH_BYTES && webSocket.terminate());
     for (const event of ['close', 'error']) webSocket.on(event, () => socket.closed());
   });
 }

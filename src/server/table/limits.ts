@@ -15,9 +15,6 @@ export const TABLE_LIMITS: TableLimits = {
   linksPerSocket: 200_000,
 };
 
-/** A frame of the socket for all keys, in either direction. */
-export const MAX_FRAME_BYTES = 1_048_576;
-export const MAX_FRAME_MESSAGES = 1024;
 /** One key's reply may go to 1,000 waiters on one such socket, with a value of 32 KiB for each. */
 export const MAX_UNREAD_BYTES_FOR_ALL = 64 * 1_048_576;
 

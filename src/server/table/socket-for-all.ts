@@ -1,18 +1,20 @@
+import { toBatches } from '../../protocol/batch.ts';
 import { key as keyField } from '../../protocol/fields.ts';
 import { readFrame } from '../../protocol/frames.ts';
+import { MAX_BATCH_MESSAGES } from '../../protocol/limits.ts';
 import { LockError } from '../../protocol/lock-error.ts';
 import type { Failure } from '../../protocol/messages.ts';
 import { isRecord } from '../../protocol/schema.ts';
 import { checkKey } from '../http/access.ts';
 import type { Rights } from '../token.ts';
 import type { KeyTable } from './key-table.ts';
-import { MAX_FRAME_BYTES, MAX_FRAME_MESSAGES, MAX_UNREAD_BYTES_FOR_ALL } from './limits.ts';
+import { MAX_UNREAD_BYTES_FOR_ALL } from './limits.ts';
 import type { Link } from './link.ts';
 import { type RawSocket, TableSocket } from './table-socket.ts';
 
 const BAD_FRAME: Failure = {
   status: 'invalid',
-  message: `A frame must be "ping", or a JSON array of 1 to ${MAX_FRAME_MESSAGES} messages, as text.`,
+  message: `A frame must be "ping", or a JSON array of 1 to ${MAX_BATCH_MESSAGES} messages, as text.`,
 };
 const BAD_LINK: Failure = {
   status: 'invalid',
@@ -51,17 +53,7 @@ export class SocketForAll extends TableSocket {
   }
 
   protected framesOf(messages: string[]): string[] {
-    const frames: string[] = [];
-    for (let from = 0, to = 0; from < messages.length; from = to) {
-      // A character takes at most three bytes, and a comma or a bracket follows each message.
-      let bytes = 1;
-      for (; to < messages.length && to - from < MAX_FRAME_MESSAGES; to++) {
-        bytes += 3 * (messages[to] as string).length + 1;
-        if (bytes > MAX_FRAME_BYTES && to > from) break;
-      }
-      frames.push(`[${messages.slice(from, to).join(',')}]`);
-    }
-    return frames;
+    return toBatches(messages);
   }
 
   #readMessage({ link, ...frame }: Record<string, unknown>): void {
@@ -99,7 +91,7 @@ export class SocketForAll extends TableSocket {
 function messagesIn(data: string | ArrayBuffer): unknown[] | undefined {
   try {
     const json: unknown = typeof data === 'string' && JSON.parse(data);
-    return Array.isArray(json) && json.length > 0 && json.length <= MAX_FRAME_MESSAGES ? json : undefined;
+    return Array.isArray(json) && json.length > 0 && json.length <= MAX_BATCH_MESSAGES ? json : undefined;
   } catch {
     return undefined;
   }
