@@ -2,7 +2,7 @@
 import type { Metric, Results, Usage, WorkloadResult } from '../results.ts';
 import type { Spread } from '../statistics.ts';
 import { dollarsFor, PRICE } from './prices.ts';
-import { judge } from './targets.ts';
+import { judge, type Verdict } from './targets.ts';
 
 const HEADINGS: Record<Metric, string> = {
   cyclesPerSecond: 'Cycles/s',
@@ -101,7 +101,11 @@ export function summaryTable({ workloads }: Results): string {
 }
 
 export function targetTable(results: Results): string {
-  const rows = judge(results).map(({ workload, what, goal, value, verdict }) => [
+  return verdictTable(judge(results));
+}
+
+export function verdictTable(verdicts: Verdict[]): string {
+  const rows = verdicts.map(({ workload, what, goal, value, verdict }) => [
     `\`${workload}\``,
     what,
     goal,

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { drawChart } from '../../bench/report/chart.ts';
-import { replaceBetweenMarkers } from '../../bench/report/docs.ts';
+import { replaceBetweenMarkers, targetSummary } from '../../bench/report/docs.ts';
 import { costTable, summaryTable } from '../../bench/report/tables.ts';
 import { judge } from '../../bench/report/targets.ts';
 
@@ -37,6 +37,15 @@ test('a target is met or missed by its ratio, and is not judged without its peer
     'not measured',
     ...noCost,
   ]);
+});
+
+test('the page counts and names a missed target that its table leaves out', () => {
+  const systems = { herdlock: { computations: steady(2), fairness: steady(1) } };
+  const workloads = ['herd', 'contended-20ms'].map((name) => ({ name, systems }));
+  const summary = targetSummary(judge({ workloads }));
+  expect(summary).toContain('met 1 and **missed 1**');
+  expect(summary).not.toContain('| `herd`');
+  expect(summary).toContain('The other misses are in `herd`.');
 });
 
 test('the price counts rows, requests, and twenty socket messages as one request', () => {
