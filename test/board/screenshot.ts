@@ -34,8 +34,10 @@ load(
 load('page:/pricing', 'web', [76, ...every(0.5, 12), 38, 1, 1], 1.5);
 load('search:reindex', 'worker', [0, 100], 600);
 load('cron:nightly-backup', 'ops', [4], 600);
+await locks.setLimit('model:calls', 2, { forMs: 1_800_000, reason: 'upstream incident' });
+load('model:calls', 'gateway', [90, ...every(2, 16)], 8, { limit: 20 });
 
-const page = await browser.newPage({ viewport: { width: 1120, height: 720 }, deviceScaleFactor: 1.5 });
+const page = await browser.newPage({ viewport: { width: 1120, height: 860 }, deviceScaleFactor: 1.5 });
 await page.goto(service.url);
 await page.getByLabel('Token').fill(service.token);
 await page.keyboard.press('Enter');
