@@ -18,7 +18,8 @@ export function readTokenFile(path: string): string {
   } catch (error) {
     throw new UsageError(`Cannot read the token file ${quoted(path)}: ${(error as Error).message}.`);
   }
-  const token = (parseEnv(text).HERDLOCK_TOKEN ?? text).trim();
+  // `parseEnv` drops a carriage return, and so would join the lines that end in one alone.
+  const token = (parseEnv(text.replace(/\r\n?/g, '\n')).HERDLOCK_TOKEN ?? text).trim();
   if (token === '') throw new UsageError(`The token file ${quoted(path)} is empty.`);
   if (/[\p{Cc}\uFFFD]/u.test(token)) {
     throw new UsageError(`The token file ${quoted(path)} must hold one line of text: the token.`);

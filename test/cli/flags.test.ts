@@ -55,6 +55,8 @@ test.each([
   ['by PowerShell', Buffer.from('\ufeffs3cr=t\r\n', 'utf16le')],
   ['as big-endian UTF-16', Buffer.from('\ufeffs3cr=t\r\n', 'utf16le').swap16()],
   ['as a .env file', '# locks\r\nOTHER=1\r\nHERDLOCK_TOKEN="s3cr=t"\r\n'],
+  ['as a .env file with bare CRs', 'HERDLOCK_TOKEN=s3cr=t\rOTHER=1\r'],
+  ['as a .env file with bare CRs and a comment', '# locks\rOTHER=1\rHERDLOCK_TOKEN=s3cr=t\r'],
 ])('a token file saved %s gives the token', (_how, content) => {
   expect(readTokenFile(fileOf(content))).toBe('s3cr=t');
 });
