@@ -1,42 +1,20 @@
 import { once } from 'node:events';
-import { createServer, request } from 'node:http';
+import { request } from 'node:http';
 import { connect } from 'node:net';
 import { getRequestListener } from '@hono/node-server';
 import express from 'express';
 import express4 from 'express4';
 import { Hono } from 'hono';
-import { afterAll, describe, expect, onTestFinished, vi } from 'vitest';
+import { describe, expect, onTestFinished, vi } from 'vitest';
 import { lock } from '../../sdk/hono.ts';
-import { createLocks, edge, memory } from '../../sdk/index.ts';
-import { bundleWorker, runBesideService } from '../support/bundle-worker.ts';
-import { PATIENT_MS, test } from '../support/lock-test.ts';
-import { serve } from '../support/serve.ts';
+import { memory } from '../../sdk/index.ts';
+import { test } from '../support/lock-test.ts';
 import { expressApp } from './express-app.ts';
 import { honoApp } from './hono-app.ts';
+import { startServers } from './servers.ts';
 import { createStage } from './stage.ts';
 
-const service = await serve();
-const locks = createLocks({
-  backend: edge({ url: service.url, token: service.token, timeoutMs: PATIENT_MS }),
-});
-
-const servers = [];
-async function listen(listener) {
-  const server = createServer(listener).listen(0, '127.0.0.1');
-  servers.push(server);
-  await once(server, 'listening');
-  return `http://127.0.0.1:${server.address().port}`;
-}
-
-const worker = await runBesideService(
-  {
-    script: await bundleWorker('test/middleware/worker.ts'),
-    compatibilityFlags: ['enable_request_signal'],
-    bindings: { HERDLOCK_URL: service.url, HERDLOCK_TOKEN: service.token },
-    unsafeDirectSockets: [{ host: '127.0.0.1' }],
-  },
-  service.token,
-);
+const { locks, listen, workerUrl } = await startServers('test/middleware/worker.ts');
 const urls = {};
 for (const form of ['handler', 'plain']) {
   urls[`Express 5, ${form} form`] = await listen(expressApp(express, locks, createStage(), form));
@@ -44,15 +22,8 @@ for (const form of ['handler', 'plain']) {
   urls[`Hono on Node, ${form} form`] = await listen(
     getRequestListener(honoApp(lock, locks, createStage(), form).fetch),
   );
-  urls[`Hono in workerd, ${form} form`] =
-    `${(await worker.miniflare.unsafeGetDirectURL('app')).origin}/${form}`;
+  urls[`Hono in workerd, ${form} form`] = `${workerUrl}/${form}`;
 }
-
-afterAll(async () => {
-  for (const server of servers) server.close().closeAllConnections();
-  await worker.miniflare.dispose();
-  await service.stop();
-});
 
 const holders = async (key) => (await locks.inspect(key)).holders.length;
 const waiting = async (key) => (await locks.inspect(key)).waiting;

@@ -1,58 +1,29 @@
 // `idempotent` and `throttle`, on real servers and against the real service.
 import { randomBytes, randomUUID } from 'node:crypto';
 import { once } from 'node:events';
-import { createServer, request } from 'node:http';
+import { request } from 'node:http';
 import { pipeline } from 'node:stream/promises';
 import { getRequestListener } from '@hono/node-server';
 import compression from 'compression';
 import express from 'express';
 import express4 from 'express4';
-import { afterAll, describe, expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import * as forExpress from '../../sdk/express.ts';
 import * as forHono from '../../sdk/hono.ts';
-import { createLocks, edge } from '../../sdk/index.ts';
+import { createLocks } from '../../sdk/index.ts';
 import { testBackend } from '../../sdk/testing.ts';
-import { bundleWorker, runBesideService } from '../support/bundle-worker.ts';
-import { PATIENT_MS } from '../support/lock-test.ts';
-import { serve } from '../support/serve.ts';
 import { expressRepeatApp, honoRepeatApp } from './repeat-apps.ts';
+import { startServers } from './servers.ts';
 import { createStage } from './stage.ts';
 
-const service = await serve();
-const locks = createLocks({
-  backend: edge({ url: service.url, token: service.token, timeoutMs: PATIENT_MS }),
-});
-
-const servers = [];
-async function listen(listener) {
-  const server = createServer(listener).listen(0, '127.0.0.1');
-  servers.push(server);
-  await once(server, 'listening');
-  return `http://127.0.0.1:${server.address().port}`;
-}
-
-const worker = await runBesideService(
-  {
-    script: await bundleWorker('test/middleware/repeat-worker.ts'),
-    compatibilityFlags: ['enable_request_signal'],
-    bindings: { HERDLOCK_URL: service.url, HERDLOCK_TOKEN: service.token },
-    unsafeDirectSockets: [{ host: '127.0.0.1' }],
-  },
-  service.token,
-);
+const { locks, listen, workerUrl } = await startServers('test/middleware/repeat-worker.ts');
 const inNode = {
   'Express 5': (locks) => listen(expressRepeatApp(express, forExpress, locks, createStage(), pipeline)),
   'Express 4': (locks) => listen(expressRepeatApp(express4, forExpress, locks, createStage(), pipeline)),
   'Hono on Node': (locks) => listen(getRequestListener(honoRepeatApp(forHono, locks, createStage()).fetch)),
 };
-const urls = { 'Hono in workerd': (await worker.miniflare.unsafeGetDirectURL('app')).origin };
+const urls = { 'Hono in workerd': workerUrl };
 for (const [name, start] of Object.entries(inNode)) urls[name] = await start(locks);
-
-afterAll(async () => {
-  for (const server of servers) server.close().closeAllConnections();
-  await worker.miniflare.dispose();
-  await service.stop();
-});
 
 /** A caller with an Idempotency-Key of its own. */
 function callerOf(url) {
