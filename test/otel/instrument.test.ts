@@ -11,6 +11,7 @@ import { lock as honoLock } from '../../sdk/hono.ts';
 import { edge, memory } from '../../sdk/index.ts';
 import { instrument } from '../../sdk/otel.ts';
 import { testBackend } from '../../sdk/testing.ts';
+import { webLocks } from '../../sdk/web-locks.ts';
 import { test as serviceTest } from '../sdk/service-test.ts';
 
 context.setGlobalContextManager(new AsyncLocalStorageContextManager().enable());
@@ -154,6 +155,13 @@ test('a timeout counts, and a busy key, an abort and a full queue do not', async
   const failed = sdk.spans('herdlock.wait').filter(({ status }) => status.code === SpanStatusCode.ERROR);
   expect(failed.map(({ attributes }) => attributes['error.type'])).toEqual(['timeout', 'queue_full']);
   expect(await sdk.points('herdlock.timeouts')).toEqual(once);
+});
+
+test('a Web Lock that is not available is busy, and no failure', async ({ locks, direct, key }) => {
+  const sdk = startSdk();
+  await direct.acquire(key);
+  expect(await webLocks(locks).request(key, { ifAvailable: true }, (lock) => lock)).toBe(null);
+  expect([sdk.outcomes(), await sdk.points('herdlock.timeouts')]).toEqual([['busy'], []]);
 });
 
 test.for(['websocket', 'http'])(

@@ -38,6 +38,7 @@ test.for([
         }
         for (const state of expected.states) seen.add(state);
       }
+      ours.end();
     }
     expect([...seen].sort()).toEqual([
       'AbortError',

@@ -22,6 +22,7 @@ export const scripts = (count: number, seed: number) =>
 /** Plays steps on one manager. Its names start with `prefix`. */
 export function player(manager, prefix: string) {
   const requests = [];
+  const ended = Promise.withResolvers();
   const grants = { a: [], b: [] };
   const inState = (state) => requests.filter((each) => each.state === state);
 
@@ -34,7 +35,10 @@ export function player(manager, prefix: string) {
       if (!lock) return 'unavailable';
       grants[name].push({ id: mine.id, mode: lock.mode, name: lock.name });
       mine.state = 'held';
-      return new Promise((resolve, reject) => Object.assign(mine, { resolve, reject }));
+      return Promise.race([
+        ended.promise,
+        new Promise((resolve, reject) => Object.assign(mine, { resolve, reject })),
+      ]);
     };
     manager.request(prefix + name, options, callback).then(
       (result) => Object.assign(mine, { state: result }),
@@ -63,6 +67,8 @@ export function player(manager, prefix: string) {
 
   return {
     play: (actions) => actions.forEach(act),
+    /** Lets every callback return, since a client that closes waits for them. */
+    end: ended.resolve,
     waiting: (name) => inState('pending').filter((each) => each.name === name).length,
     async observe() {
       const { held, pending } = await manager.query();

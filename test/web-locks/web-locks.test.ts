@@ -9,7 +9,8 @@ import { testBackend } from '../../sdk/testing.ts';
 import { webLocks } from '../../sdk/web-locks.ts';
 import { TRANSPORTS, test } from '../sdk/service-test.ts';
 
-const forEver = () => new Promise(() => {});
+const untilAborted = ({ signal }) =>
+  new Promise((_, reject) => signal.addEventListener('abort', () => reject(signal.reason)));
 const upTo = (count) => Array.from({ length: count }, (_, index) => index);
 const nameOf = (request) => request.catch((error) => error.name);
 
@@ -88,8 +89,8 @@ test("steal takes another client's lock, whose request rejects while its callbac
   connect,
 }) => {
   const [victim, thief] = upTo(2).map(() => webLocks(connect({ backend: edge(address) })));
-  const held = Promise.withResolvers();
-  const stolen = nameOf(victim.request(key, (lock) => forEver(held.resolve(lock))));
+  const [held, finished] = [Promise.withResolvers(), Promise.withResolvers()];
+  const stolen = nameOf(victim.request(key, (lock) => held.resolve(lock) ?? finished.promise));
   const { fence, signal } = await held.promise;
   expect(await thief.request(key, { steal: true }, (lock) => lock.fence)).toBeGreaterThan(fence);
   expect([await stolen, signal.aborted, await victim.query()]).toEqual([
@@ -97,6 +98,7 @@ test("steal takes another client's lock, whose request rejects while its callbac
     true,
     { held: [], pending: [] },
   ]);
+  finished.resolve();
 });
 
 test('a loss that comes to light at the release rejects the request too', async ({
@@ -115,7 +117,7 @@ test('steal is refused while anyone waits, and the holder keeps its lock', async
   const holder = await locks.acquire(key);
   const waiter = manager.request(key, () => 'ran');
   for (const thief of [manager, other])
-    expect(await nameOf(thief.request(key, { steal: true }, forEver))).toBe('NotSupportedError');
+    expect(await nameOf(thief.request(key, { steal: true }, untilAborted))).toBe('NotSupportedError');
   expect([await holder.release(), await waiter]).toEqual([true, 'ran']);
 });
 
@@ -134,7 +136,7 @@ test('names that cannot be keys exclude across clients, and each is a lock of it
     expect(await one.request(name, tryAll)).toEqual(names.map((each) => (each === name ? undefined : each)));
   }
   const held = Promise.withResolvers();
-  const stolen = nameOf(one.request('', () => forEver(held.resolve())));
+  const stolen = nameOf(one.request('', (lock) => held.resolve() ?? untilAborted(lock)));
   await held.promise;
   await two.request('', { steal: true }, () => {});
   expect(await stolen).toBe('AbortError');
@@ -189,7 +191,7 @@ test.for([
   async ([mode, expected], { key, connect }) => {
     const locks = connect({ backend: memory() });
     const manager = webLocks(locks);
-    const arrive = delayNext(locks, 'acquire');
+    const arrive = delayNext(locks, 'withLock');
     const slow = manager.request(key, { mode }, () => 'ran');
     expect(await manager.request(key, { mode: 'shared', ifAvailable: true }, (lock) => lock?.mode)).toBe(
       expected,
@@ -202,7 +204,7 @@ test.for([
 test('ifAvailable gets a free lock, however long an earlier try takes to fail', async ({ key, connect }) => {
   const locks = connect({ backend: memory() });
   const manager = webLocks(locks);
-  vi.spyOn(locks, 'tryAcquire').mockImplementationOnce(async () => {
+  vi.spyOn(locks, 'withLock').mockImplementationOnce(async () => {
     await setTimeout(ASSUME_QUEUED_MS + 200);
     throw new LockError('queue_full', 'Overloaded.');
   });
@@ -241,16 +243,51 @@ test('ifAvailable rejects while another connection writes to the SQLite file', a
   expect([outcome, await attempt()]).toEqual(['queue_full', 'exclusive']);
 });
 
-test('closing the client ends a lock that is held for ever, and the wait behind it', async ({
+test('closing the client ends a lock that is held until its signal aborts, and the wait behind it', async ({
   key,
   connect,
 }) => {
   const locks = connect({ backend: memory() });
   const manager = webLocks(locks);
-  const outcomes = upTo(2).map(() => nameOf(manager.request(key, forEver)));
+  const outcomes = upTo(2).map(() => nameOf(manager.request(key, untilAborted)));
   await expect.poll(async () => (await locks.inspect(key)).waiting).toBe(1);
   await locks.close();
   expect(await Promise.all(outcomes)).toEqual(['AbortError', 'LockError']);
+});
+
+test.for([
+  [{}, 0],
+  [{}, 5],
+  [{ mode: 'shared' }, 0],
+  [{ ifAvailable: true }, 0],
+  [{ steal: true }, 0],
+])(
+  'a request with %j keeps its lock until its callback ends, past a drainMs of %d',
+  async ([options, drainMs], { key, connect }) => {
+    const backend = memory();
+    const [locks, rival] = [connect({ backend }), connect({ backend })];
+    const [started, finished] = [Promise.withResolvers(), Promise.withResolvers()];
+    const manager = webLocks(locks);
+    const request = nameOf(
+      manager.request(key, options, (lock) => started.resolve(lock) ?? finished.promise),
+    );
+    const { signal } = await started.promise;
+    const onClosed = vi.fn();
+    const closing = locks.close({ drainMs }).then(onClosed);
+    await expect.poll(() => signal.reason?.name).toBe('AbortError');
+    expect([await rival.tryAcquire(key), onClosed.mock.calls]).toEqual([null, []]);
+    expect((await manager.query()).held).toMatchObject([{ name: key }]);
+
+    finished.resolve('ran');
+    await closing;
+    expect([await request, (await rival.inspect(key)).holders]).toEqual(['ran', []]);
+  },
+);
+
+test("ifAvailable gives null for a busy lock, whatever the client's maxQueue", async ({ key, connect }) => {
+  const locks = connect({ backend: memory(), defaults: { maxQueue: 0 } });
+  await locks.acquire(key);
+  expect(await webLocks(locks).request(key, { ifAvailable: true }, (lock) => lock)).toBe(null);
 });
 
 test('an aborted writer lets the readers behind it in', async ({ key, connect }) => {
@@ -258,7 +295,7 @@ test('an aborted writer lets the readers behind it in', async ({ key, connect })
   const manager = webLocks(locks);
   const leaving = new AbortController();
   await locks.acquire(key, { shared: true });
-  const writer = nameOf(manager.request(key, { signal: leaving.signal }, forEver));
+  const writer = nameOf(manager.request(key, { signal: leaving.signal }, untilAborted));
   const reader = manager.request(key, { mode: 'shared' }, () => 'read');
   await expect.poll(async () => (await locks.inspect(key)).waiting).toBe(2);
   leaving.abort();

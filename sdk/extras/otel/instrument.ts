@@ -1,4 +1,5 @@
 import { onAbort } from '../../../src/leasing/runtime.ts';
+import { hasCode } from '../../../src/protocol/lock-error.ts';
 import { locksField } from '../../../src/protocol/locks-field.ts';
 import { field, optional, parse, readOptions, record } from '../../../src/protocol/schema.ts';
 import type { Hooks } from '../../client/client.ts';
@@ -8,6 +9,7 @@ import type { ForAnyResult, Locks } from '../../client/locks.ts';
 import type { Attempt, OnceOptions } from '../../client/once.ts';
 import type { AcquireOptions } from '../../client/options.ts';
 import type { ThrottleOptions } from '../../client/throttle.ts';
+import { IS_TRY } from '../../client/work-lease.ts';
 import type { LockEvent } from '../../layers/events.ts';
 import type { InstrumentOptions } from './attributes.ts';
 import { instruments } from './metrics.ts';
@@ -83,9 +85,11 @@ function traceTaking<K>(
 }
 
 function traceWithLock(withLock: Locks['withLock'], settings: InstrumentOptions) {
-  return async (keys: string, work: Work, options?: AcquireOptions) => {
+  return async (keys: string, work: Work & { [IS_TRY]?: boolean }, options?: AcquireOptions) => {
     const wait = new Wait(keys, settings);
-    return wait.watch(withLock(keys, traceWork(work, wait), options), options?.signal);
+    const call = withLock(keys, traceWork(work, wait), options);
+    if (work?.[IS_TRY]) call.catch((error) => hasCode(error, 'timeout') && wait.end('busy'));
+    return wait.watch(call, options?.signal);
   };
 }
 

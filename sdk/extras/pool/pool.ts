@@ -11,11 +11,11 @@ import { callback, parse } from '../../../src/protocol/schema.ts';
 import { duration } from '../../../src/protocol/text.ts';
 import { asyncDispose } from '../../client/lease-handle.ts';
 import { refuseGenerator } from '../../client/work.ts';
+import { acquireForWork, type WorkLease } from '../../client/work-lease.ts';
 import { IdleItems, type Item } from './idle-items.ts';
 import { createLoan, type Loan } from './loan.ts';
 import { type PoolOptions, readPoolOptions, readSignal } from './options.ts';
 import { Permits } from './permits.ts';
-import { acquireShare, type Share } from './share.ts';
 
 export interface PoolStats {
   /** Objects that exist, counting those being made or destroyed. */
@@ -42,7 +42,7 @@ export interface Pool<T> extends AsyncDisposable {
 
 interface Taken<T> {
   item: Item<T>;
-  share: Share | undefined;
+  share: WorkLease | undefined;
 }
 
 export function createPool<T>(given: PoolOptions<T>): Pool<T> {
@@ -61,11 +61,11 @@ export function createPool<T>(given: PoolOptions<T>): Pool<T> {
     if (waitMs === 0 && permits.full) throw timedOut();
     const deadlineMs = clock.nowMs() + waitMs;
     await permits.acquire(signal);
-    let share: Share | undefined;
+    let share: WorkLease | undefined;
     try {
       if (guard) {
         const leftMs = Math.max(0, deadlineMs - clock.nowMs());
-        share = await acquireShare(guard.locks, guard.key, { limit: guard.limit, waitMs: leftMs, signal });
+        share = await acquireForWork(guard.locks, guard.key, { limit: guard.limit, waitMs: leftMs, signal });
       }
       return { item: await items.take(signal), share };
     } catch (error) {
@@ -75,7 +75,7 @@ export function createPool<T>(given: PoolOptions<T>): Pool<T> {
   }
 
   /** Gives whether the lease was still held. */
-  async function leave(share: Share | undefined): Promise<boolean> {
+  async function leave(share: WorkLease | undefined): Promise<boolean> {
     const held = (await share?.release()) ?? true;
     permits.release();
     return held;

@@ -1,7 +1,7 @@
 /** The three ways to get a lease for a request. None of them lets it pass an earlier request that it would exclude. */
 import { FINAL_REPLY_MS } from '../../../src/leasing/runtime.ts';
-import type { Lease } from '../../client/lease.ts';
 import type { Locks } from '../../client/locks.ts';
+import { acquireForWork, tryAcquireForWork, type WorkLease } from '../../client/work-lease.ts';
 import { notSupported, type Request } from './api.ts';
 import { ASSUME_QUEUED_MS, areCompatible, comes, type Entry, type RequestQueue } from './request-queue.ts';
 
@@ -21,30 +21,30 @@ async function isInTurn({ mode }: Request, entry: Entry): Promise<boolean> {
   return entry.isAtFront() || (mode === 'shared' && comes(entry.atFront, FINAL_REPLY_MS));
 }
 
-export async function acquireInTurn({ locks, key, request, entry }: Attempt): Promise<Lease> {
+export async function acquireInTurn({ locks, key, request, entry }: Attempt): Promise<WorkLease> {
   const { mode, signal } = request;
   const options = { shared: mode === 'shared', waitMs: Infinity, signal, onQueued: entry.queued };
   await comes(entry.mayAsk, Infinity, signal);
-  const lease = await locks.acquire(key, options);
+  const lease = await acquireForWork(locks, key, options);
   if (await isInTurn(request, entry)) return lease;
   await lease.release();
   await comes(entry.atFront, Infinity, signal);
-  return locks.acquire(key, options);
+  return acquireForWork(locks, key, options);
 }
 
 /** Returns `null` only if the backend found the key busy, or if an earlier request that excludes this one waits. */
-export async function acquireIfAvailable({ locks, key, request, entry }: Attempt): Promise<Lease | null> {
+export async function acquireIfAvailable({ locks, key, request, entry }: Attempt): Promise<WorkLease | null> {
   // An earlier try always ends by itself. If this one overtook it, each could make the other give up on a free key.
   const earlierTry = [...entry.ahead()].findLast(([earlier]) => earlier.ifAvailable);
   await Promise.all([comes(entry.mayAsk, ASSUME_QUEUED_MS), earlierTry?.[1].left]);
-  const lease = await locks.tryAcquire(key, { shared: request.mode === 'shared' });
+  const lease = await tryAcquireForWork(locks, key, request.mode === 'shared');
   if (!lease || (await isInTurn(request, entry))) return lease;
   if ([...entry.ahead()].every(([earlier]) => areCompatible(earlier, request))) return lease;
   await lease.release();
   return null;
 }
 
-export async function acquireByForce({ locks, key, entry, queue }: Attempt): Promise<Lease> {
+export async function acquireByForce({ locks, key, entry, queue }: Attempt): Promise<WorkLease> {
   await comes(entry.mayAsk, ASSUME_QUEUED_MS);
   if (!entry.isAtFront() || (await locks.inspect(key)).waiting > 0) {
     throw notSupported('steal cannot go ahead of the requests that are waiting for this lock.');
@@ -52,5 +52,5 @@ export async function acquireByForce({ locks, key, entry, queue }: Attempt): Pro
   await locks.forceRelease(key);
   // A holder that is on no socket would not hear of it until its next renewal.
   for (const takeAway of queue.held.values()) takeAway();
-  return locks.acquire(key, { waitMs: Infinity, onQueued: entry.queued });
+  return acquireForWork(locks, key, { waitMs: Infinity, onQueued: entry.queued });
 }

@@ -4,8 +4,8 @@ import { hasCode, messageOf } from '../../../src/protocol/lock-error.ts';
 import { locksField } from '../../../src/protocol/locks-field.ts';
 import { parse } from '../../../src/protocol/schema.ts';
 import type { Hooks } from '../../client/client.ts';
-import type { Lease } from '../../client/lease.ts';
 import type { Locks } from '../../client/locks.ts';
+import type { WorkLease } from '../../client/work-lease.ts';
 import { acquireByForce, acquireIfAvailable, acquireInTurn } from './acquire.ts';
 import { notSupported, type Request, readRequest, type WebLockManager } from './api.ts';
 import { keyFor } from './key.ts';
@@ -58,7 +58,7 @@ async function serve(locks: Locks, request: Request, queue: RequestQueue): Promi
     queue.waitFor(acquiring.then((lease) => lease?.release()));
   });
 
-  let lease: Lease | null = null;
+  let lease: WorkLease | null = null;
   try {
     lease = await acquiring;
     signal?.throwIfAborted();
@@ -73,32 +73,39 @@ async function serve(locks: Locks, request: Request, queue: RequestQueue): Promi
   return lease ? hold(lease, request, queue) : callback(null);
 }
 
-/** Settles as the callback does, after the release. A loss rejects it at once, and the callback runs on. */
-function hold(lease: Lease, request: Request, queue: RequestQueue): Promise<unknown> {
+/**
+ * Settles as the callback does, after the release. A loss rejects it at once, and the callback runs on. A client that
+ * closes only aborts the signal, since the lock is held until the callback ends.
+ */
+function hold(lease: WorkLease, request: Request, queue: RequestQueue): Promise<unknown> {
   const { name, mode, callback } = request;
-  const lost = new AbortController();
-  function takeAway(cause?: unknown): void {
-    queue.held.delete(request);
-    lost.abort(new DOMException(cause ? messageOf(cause) : 'The lock was stolen.', 'AbortError'));
-  }
-
-  async function run(): Promise<unknown> {
-    try {
-      return await callback({ name, mode, fence: lease.fence, signal: lost.signal });
-    } finally {
-      queue.held.delete(request);
-      const released = lease.release();
-      queue.waitFor(released);
-      if (!(await released)) takeAway('The lease had ended before its release.');
-    }
-  }
+  const stop = new AbortController();
 
   return new Promise((resolve, reject) => {
+    function takeAway(cause: unknown = 'The lock was stolen.'): void {
+      const error = abortError(cause);
+      queue.held.delete(request);
+      stop.abort(error);
+      reject(error);
+    }
+
+    async function run(): Promise<unknown> {
+      try {
+        return await callback({ name, mode, fence: lease.fence, signal: stop.signal });
+      } finally {
+        queue.held.delete(request);
+        const released = lease.release();
+        queue.waitFor(released);
+        if (!(await released)) takeAway('The lease had ended before its release.');
+      }
+    }
+
     queue.held.set(request, takeAway);
-    onAbort(lost.signal, reject);
-    onAbort(lease.signal, takeAway);
-    const running = run();
-    platform.keepAlive(running);
-    running.then(resolve, reject);
+    onAbort(lease.signal, (why) => (hasCode(why, 'closed') ? stop.abort(abortError(why)) : takeAway(why)));
+    run().then(resolve, reject);
   });
+}
+
+function abortError(cause: unknown): DOMException {
+  return new DOMException(messageOf(cause), 'AbortError');
 }
