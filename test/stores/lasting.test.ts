@@ -132,3 +132,50 @@ test('a waiter hears at once of a cap that will soon end', async () => {
   await finish(Promise.all([operator.setLimit('k', 0, { forMs: 200 }), ...calls]));
   expect(timeline.nowMs - fromMs).toBeLessThan(250);
 });
+
+test('a lifted cap does not keep a log, whoever writes last', async () => {
+  const { client, finish, pass, log, timeline } = scene();
+  const operator = client();
+  await finish(operator.setLimit('k', 0));
+  const calls = [operator, client(), client(), client(false)].map(async (locks) => {
+    for (let count = 0; count < 5; count++) await locks.withLock('k', () => {});
+  });
+  await pass(100);
+  await finish(Promise.all([operator.setLimit('k', null), ...calls]));
+  await pass(1000);
+  expect(log().keepUntilMs - timeline.nowMs).toBeLessThan(HOUR_MS / 10);
+});
+
+test.each([
+  ['a lease', (locks) => locks.acquire('k', { ttlMs: DAY_MS }), DAY_MS],
+  ['a hold', (locks) => locks.acquire('k', { minHoldMs: DAY_MS }), DAY_MS],
+  ['a result', (locks) => locks.once('k', () => new Promise(() => {}), { retainMs: 9 * DAY_MS }), 9 * DAY_MS],
+  ['a rate', (locks) => locks.throttle('k', { rate: 1, perMs: DAY_MS }), DAY_MS],
+])(
+  'a shortened log lasts for %s that a waiter is given by the entry of another',
+  async (_, call, lastsMs) => {
+    const { world, database, client, finish, pass, log, timeline } = scene();
+    const [operator, machine] = [client(), world.addMachine()];
+    await finish(operator.setLimit('k', 0));
+    call(database.client(machine, false)).catch(() => {});
+    await pass(100);
+    machine.silentUntilMs = Infinity;
+    await finish(operator.setLimit('k', 0, { forMs: 1000 }));
+    await pass(2000);
+    expect((await finish(operator.inspect('k'))).waiting).toBe(0);
+    expect(log().keepUntilMs - timeline.nowMs).toBeGreaterThan(lastsMs);
+    expect(log().keepUntilMs - timeline.nowMs).toBeLessThan(lastsMs + HOUR_MS);
+  },
+);
+
+test('a client that has lifted a cap pays nothing more for it, though it stays on the key', async () => {
+  const { database, client, finish, pass } = scene();
+  const locks = client();
+  const lease = await finish(locks.acquire('k', { ttlMs: HOUR_MS }));
+  await finish(locks.setLimit('k', 5).then(() => locks.setLimit('k', null)));
+  await pass(100);
+  const before = database.exchanges;
+  await finish(lease.renew());
+  await pass(100);
+  expect(database.exchanges - before).toBe(1);
+});

@@ -2,7 +2,7 @@
 import { storeBackend } from '../../sdk/backends/log/backend.ts';
 import { readRows } from '../../sdk/backends/log/format.ts';
 import { Replica } from '../../sdk/backends/log/replica.ts';
-import type { Compaction, Exchange, Store } from '../../sdk/backends/log/store.ts';
+import type { Compaction, Exchange, Shortening, Store } from '../../sdk/backends/log/store.ts';
 import type { Machine } from '../simulation/world/machine.ts';
 import { EPOCH_MS } from '../simulation/world/surroundings.ts';
 import type { World } from '../simulation/world/world.ts';
@@ -50,6 +50,7 @@ export class SimulatedDatabase {
         exchange: (exchange) =>
           isLost() ? new Promise(() => {}) : this.#call(machine, () => this.#exchange(exchange)),
         compact: (compaction) => this.#call(machine, () => this.#compact(compaction)),
+        shorten: (shortening) => this.#call(machine, () => this.#shorten(shortening)),
         openWakeUp: hasWakeUp ? (name, events) => this.#openWakeUp(machine, name, events) : undefined,
         close: async () => this.openStores--,
       };
@@ -133,11 +134,18 @@ export class SimulatedDatabase {
       this.#wakeUps.get(wakeUp)?.notify(name, entries);
     }
     const rows = isWhole ? [log.snapshot?.row ?? '', ...after(log.snapshot?.position ?? 0)] : after(since);
-    const page = [`[${nowUs},${isWhole},${dead}]`, ...rows].join('\n');
+    const keptUntilMs = entry === null ? 0 : EPOCH_MS + log.keepUntilMs;
+    const page = [`[${nowUs},${isWhole},${dead},${keptUntilMs}]`, ...rows].join('\n');
     if (isWhole && since > 0) this.#world.timeline.count('restart from a snapshot');
     this.exchanges++;
     this.bytes += page.length + (entry?.length ?? 0);
     return page;
+  }
+
+  #shorten({ log: name, position, untilMs }: Shortening): void {
+    const log = this.logs.get(name);
+    this.exchanges++;
+    if (log?.entries.at(-1).position === position) log.keepUntilMs = untilMs - EPOCH_MS;
   }
 
   #compact({ log: name, position, snapshot, dropBefore }: Compaction): void {

@@ -99,6 +99,8 @@ export interface Page extends Rows {
   /** The log has no entry at `since`, so the page has all of it, from its snapshot if it has one. */
   isWhole: boolean;
   dead: string[];
+  /** Until when the store keeps the log, or 0. Only the page of a write tells it. */
+  keptUntilMs: number;
 }
 
 /** Only these reach the log, so that a field that the protocol gains cannot change a format by accident. */
@@ -193,11 +195,14 @@ export function readRows(rows: string[]): Rows {
   return read;
 }
 
-/** A page is the row `[the clock in µs, whether it is whole, [dead wake-up connections]]`, and then rows of the log. */
+/**
+ * A page is the row `[the clock in µs, whether it is whole, [dead wake-up connections], keptUntilMs if it is known]`,
+ * and then rows of the log.
+ */
 export function readPage(text: string): Page {
   const [head = '', ...rows] = text.split('\n');
-  const [nowUs, isWhole, dead] = JSON.parse(head);
-  return { nowMs: nowUs / 1000, isWhole, dead, ...readRows(rows) };
+  const [nowUs, isWhole, dead, keptUntilMs = 0] = JSON.parse(head);
+  return { nowMs: nowUs / 1000, isWhole, dead, keptUntilMs, ...readRows(rows) };
 }
 
 function parseRow(row: string): [number, number | null, string[], Entry | SavedState, number?] {

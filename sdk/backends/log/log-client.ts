@@ -9,6 +9,10 @@
 // release its leases. An idle log is deleted five minutes after its leases and records could have ended, by the next
 // client to write in Postgres and MySQL, and by expiry in Redis. Memcached keeps one for a day.
 //
+// A write can only put that time off, since its author may not have seen the latest entries. So when a record ends
+// early, the author of the last entry shortens the log's life in a call of its own, which fails if the log has grown.
+// The author of that later entry then finds the log kept for too long, and does the same.
+//
 // The rules are part of the stored format, because clients that read one log differently could both grant. A client
 // that meets a newer format fails with `invalid`, and names it.
 //
@@ -37,7 +41,14 @@ import { LogLinks } from './log-links.ts';
 import { type LogListener, LogReader } from './log-reader.ts';
 import { type Batch, Outbox, type Outgoing } from './outbox.ts';
 import * as prediction from './prediction.ts';
-import { answerFromRecords, recordMsLeft, recordMsOf } from './records.ts';
+import {
+  answerFromRecords,
+  mayEndRecord,
+  neededUntilMs,
+  outlastsRecords,
+  recordMsLeft,
+  recordMsOf,
+} from './records.ts';
 import { type Exchange, Postponed } from './store.ts';
 import type { Stores } from './stores.ts';
 import type { WakeUpKeeper } from './wake-up-keeper.ts';
@@ -86,6 +97,8 @@ export class LogClient implements LogLinkOwner, LogListener {
   #wroteAtMs = 0;
   /** The last of this client's entries to be played, and a time on our clock before it was stamped. */
   #ownEntry = { position: Infinity, startedAtMs: 0 };
+  /** Until when the store keeps the log, if this client's last write showed that this may be too long. */
+  #suspectEndMs: number | undefined;
   #cancelTimer: Cancel | undefined;
 
   constructor(log: string, key: string, session: LogSession) {
@@ -106,7 +119,7 @@ export class LogClient implements LogLinkOwner, LogListener {
       link.answerAll(CLOSED);
       return;
     }
-    this.#outbox.expectRecord(recordMsOf(request));
+    if (isAcquire(request)) this.#outbox.expectRecord(recordMsOf(request));
     if (isAcquire(request) && request.op !== 'throttle') {
       this.#outbox.expectLease(Math.max(request.ttlMs ?? DEFAULT_TTL_MS, request.minHoldMs ?? 0));
     } else if (request.op === 'renew') {
@@ -233,8 +246,12 @@ export class LogClient implements LogLinkOwner, LogListener {
       return;
     }
     if (this.#reader.dropEarly()) this.#outbox.want('read');
-    if (this.#outbox.isDue) this.#session.track(this.#send(this.#outbox.take()));
-    else if (!this.#links.isEmpty) this.#setTimer();
+    if (this.#outbox.isDue) {
+      this.#session.track(this.#send(this.#outbox.take()));
+      return;
+    }
+    this.#shortenLog();
+    if (!this.#links.isEmpty) this.#setTimer();
     else {
       this.#trips.clear();
       this.#outbox.forgetLeases();
@@ -291,6 +308,12 @@ export class LogClient implements LogLinkOwner, LogListener {
     }
     if (trip.writes) this.#session.wrote();
     this.#reader.takePage(page, exchange.since);
+    if (
+      outlastsRecords(this.#reader.replica, page.keptUntilMs) ||
+      trip.messages.some(({ request }) => mayEndRecord(request))
+    ) {
+      this.#suspectEndMs = page.keptUntilMs;
+    }
     // A session counts as dead only once an entry in the log says so, since every client must decide the same.
     if (page.dead.some((name) => !page.entries.at(-1)?.dead.includes(name))) this.#outbox.want('write');
     const nowMs = page.nowMs + this.#reader.replica.leadMs;
@@ -323,6 +346,19 @@ export class LogClient implements LogLinkOwner, LogListener {
       keepMs: keepMs + recordsMs,
       keepLeasesMs: keepMs,
     };
+  }
+
+  /** If it fails, the key's next write leads here again. */
+  #shortenLog(): void {
+    const keptUntilMs = this.#suspectEndMs;
+    const { current } = this.#session.stores;
+    if (!keptUntilMs || !current.shorten) return;
+    this.#suspectEndMs = undefined;
+    const { replica } = this.#reader;
+    const untilMs = neededUntilMs(replica);
+    if (untilMs < keptUntilMs) {
+      this.#session.track(current.shorten({ log: this.log, position: replica.position, untilMs }));
+    }
   }
 
   /** Passes on what the key said in reply to an entry of this client's. */

@@ -2,7 +2,7 @@ import { KEEP_IDLE_KEY_MS } from '../../../src/protocol/limits.ts';
 import type { KeyRequest } from '../../../src/protocol/messages.ts';
 import { writeCommand } from './format.ts';
 import type { LogLink } from './log-link.ts';
-import { mayNeedNoEntry } from './records.ts';
+import { mayNeedNoEntry, recordMsOf } from './records.ts';
 
 const MAX_ENTRY_BYTES = 65_536;
 
@@ -95,7 +95,7 @@ export class Outbox {
     this.#toNotify.clear();
     const messages = writes ? this.#takeMessages(() => true) : [];
     this.#due = writes && this.#messages.length > 0 ? 'write' : undefined;
-    return { messages, inspections: this.#inspections.splice(0), toNotify, writes, ...this.#keep };
+    return { messages, inspections: this.#inspections.splice(0), toNotify, writes, ...this.#keep(messages) };
   }
 
   /** Takes only the messages that cannot wait for the exchange under way, if there are any. */
@@ -105,13 +105,14 @@ export class Outbox {
     // A read will do for whatever else wanted an exchange, since these messages make an entry.
     if (this.#messages.length === 0)
       this.#due = this.#inspections.length + this.#toNotify.size > 0 ? 'read' : undefined;
-    return { messages, inspections: [], toNotify: [], writes: true, ...this.#keep };
+    return { messages, inspections: [], toNotify: [], writes: true, ...this.#keep(messages) };
   }
 
-  get #keep(): Pick<Batch, 'keepMs' | 'recordsMs'> {
+  #keep(messages: Outgoing[]): Pick<Batch, 'keepMs' | 'recordsMs'> {
+    const recordsMs = messages.map(({ request }) => (request ? recordMsOf(request) : 0));
     return {
       keepMs: Math.ceil(this.#longestLeaseMs) + KEEP_IDLE_KEY_MS,
-      recordsMs: Math.ceil(this.#longestRecordMs),
+      recordsMs: Math.ceil(Math.max(this.#longestRecordMs, ...recordsMs)),
     };
   }
 

@@ -55,6 +55,14 @@ export interface Compaction {
   dropBefore: number;
 }
 
+export interface Shortening {
+  log: string;
+  /** Nothing changes unless this is the log's last entry, since a later one may need the log for longer. */
+  position: number;
+  /** The log need not last beyond this time, on the store's clock. */
+  untilMs: number;
+}
+
 export interface WakeUpEvents {
   /** `entries` are whole entries of the log, in order and joined by line feeds. There may be none. */
   notified(log: string, entries: string): void;
@@ -86,6 +94,8 @@ export interface Store {
   probe?(): Promise<unknown>;
   /** Absent where the store shortens its logs by itself. */
   compact?(compaction: Compaction): Promise<unknown>;
+  /** Brings a log's end nearer. Absent where a write's page does not say how long the log is kept. */
+  shorten?(shortening: Shortening): Promise<unknown>;
   /** Deletes some idle logs, and returns whether more are left. Absent where they expire by themselves. */
   sweep?(): Promise<boolean>;
   /** Gives the names of the logs, some at a time and perhaps more than once. Absent where they cannot be listed. */

@@ -1,7 +1,7 @@
 import type { LockError } from '../../../../src/protocol/lock-error.ts';
 import { codeOf, oneAtATime } from '../driver.ts';
 import { inBatches, LOGS_AT_ONCE } from '../list.ts';
-import type { Compaction, Exchange, Store, WakeUpConnection, WakeUpEvents } from '../store.ts';
+import type { Compaction, Exchange, Shortening, Store, WakeUpConnection, WakeUpEvents } from '../store.ts';
 import { explained, faultOf, isMissing } from './faults.ts';
 import { checkOnlyWriter, checkWritable, findTables, install } from './install.ts';
 import {
@@ -80,6 +80,10 @@ export class MysqlStore implements Store {
 
   compact({ log, position, snapshot, dropBefore }: Compaction): Promise<unknown> {
     return this.#call('compact', this.#version, [log, String(position), snapshot, String(dropBefore)]);
+  }
+
+  shorten({ log, position, untilMs }: Shortening): Promise<unknown> {
+    return this.#call('shorten', VERSION, [log, String(position), String(untilMs)]);
   }
 
   async sweep(): Promise<boolean> {

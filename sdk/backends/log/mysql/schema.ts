@@ -83,8 +83,22 @@ END`;
     SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'The herdlock_ procedures are copies from another database, and lead to its locks. Drop them.';
   END IF;`
     : '';
+  // The first version cannot shorten a log's life, and so does not say how long that is.
+  const canShorten = version > 1;
+  const shorten = procedure(
+    'shorten',
+    `the_log ${NAME}, the_at BIGINT, until_ms BIGINT`,
+    transaction(
+      '',
+      `${refuseReadOnly}
+  UPDATE ${logs} SET keep_until = LEAST(keep_until, until_ms * 1000) WHERE log = the_log AND last_at = the_at;
+  COMMIT ${FINALLY};`,
+    ),
+  );
 
   return [
+    ...(canShorten ? [shorten] : []),
+
     procedure(
       'compact',
       `the_log ${NAME}, the_at BIGINT, the_snapshot ${TEXT}, drop_before BIGINT`,
@@ -154,6 +168,7 @@ END`;
   DECLARE until_us BIGINT DEFAULT ${keptFrom('now_us')};
   DECLARE new_at, old_at, last_shown, listener, stamp BIGINT;
   DECLARE dead, the_snapshot ${TEXT};
+  DECLARE kept_ms BIGINT DEFAULT 0;
   DECLARE is_whole, i INT;
   -- The listener has gone, or belongs to another user.
   DECLARE CONTINUE HANDLER FOR 1094, 1095 BEGIN END;`,
@@ -168,7 +183,7 @@ END`;
         previous_at = last_at,
         last_at = GREATEST(last_at + 1, now_us),
         keep_until = GREATEST(keep_until, until_us);
-    SELECT last_at, previous_at INTO new_at, old_at FROM ${logs} WHERE log = the_log;
+    SELECT last_at, previous_at, keep_until DIV 1000 INTO new_at, old_at, kept_ms FROM ${logs} WHERE log = the_log;
     IF old_at > now_us THEN
       -- Most likely this call has waited for the row. If not, the clock was put back, and the log keeps its lead.
       SET now_us = ${NOW_US};
@@ -208,7 +223,7 @@ END`;
   IF entry IS NULL THEN
     SELECT ${lastDurableAfter('since')} INTO last_shown;
   END IF;
-  SELECT CONCAT('[', now_us, ',', IF(is_whole, 'true', 'false'), ',', dead, ']'), the_snapshot;
+  SELECT CONCAT('[', now_us, ',', IF(is_whole, 'true', 'false'), ',', dead${canShorten ? ", ',', kept_ms" : ''}, ']'), the_snapshot;
   SELECT line FROM ${entries} WHERE log = the_log AND at > since AND at <= last_shown ORDER BY at;
   IF entry IS NOT NULL THEN
     DO GET_LOCK(${lockOf('the_log', 'new_at')}, 0);

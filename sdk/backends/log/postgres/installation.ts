@@ -215,7 +215,7 @@ function explainRefusal(error: unknown, place: string, user: string, schemaExist
 
 function explainForbidden(error: unknown, { schema, version, user }: Routines): Error {
   const place = identifier(schema);
-  const routines = ['page', 'ring', 'compact', 'sweep', 'exchange'].map(
+  const routines = ['page', 'ring', 'compact', 'sweep', 'exchange', ...(version > 1 ? ['shorten'] : [])].map(
     (name) => `${place}.herdlock_${name}_${version}`,
   );
   const sql = [

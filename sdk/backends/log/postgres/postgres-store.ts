@@ -1,7 +1,15 @@
 import { type LockError, messageOf } from '../../../../src/protocol/lock-error.ts';
 import { codeOf } from '../driver.ts';
 import { inBatches, LOGS_AT_ONCE } from '../list.ts';
-import type { Compaction, Exchange, LastingFault, Store, WakeUpConnection, WakeUpEvents } from '../store.ts';
+import type {
+  Compaction,
+  Exchange,
+  LastingFault,
+  Shortening,
+  Store,
+  WakeUpConnection,
+  WakeUpEvents,
+} from '../store.ts';
 import type { Connections } from './connections.ts';
 import { Installation, readOnlyError } from './installation.ts';
 import { SWEEP_BATCH, wholePage } from './schema.ts';
@@ -67,6 +75,10 @@ export class PostgresStore implements Store {
       ['$1', '$2', '$3', '$4'],
       [log, position, snapshot, dropBefore],
     );
+  }
+
+  shorten({ log, position, untilMs }: Shortening): Promise<unknown> {
+    return this.#installation.call('shorten', ['$1', '$2', '$3'], [log, position, untilMs]);
   }
 
   async sweep(): Promise<boolean> {

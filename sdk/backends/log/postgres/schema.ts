@@ -74,7 +74,7 @@ export function wholePage(quotedSchema: string | undefined): string {
 /** `@schema` stands for the quoted name of the schema. */
 const ROUTINES = `
 -- A stable function sees one state of the tables throughout.
-CREATE OR REPLACE FUNCTION @schema.herdlock_page_${VERSION}(the_log text, since bigint, now_us bigint, dead text)
+CREATE OR REPLACE FUNCTION @schema.herdlock_page_${VERSION}(the_log text, since bigint, now_us bigint, dead text, kept_ms bigint)
 RETURNS text LANGUAGE plpgsql STABLE SET ${NO_SCANS} AS $body$
 DECLARE
   has_since boolean;
@@ -85,11 +85,11 @@ BEGIN
     SELECT bool_or(at = since), string_agg(line, chr(10) ORDER BY at) FILTER (WHERE at > since) INTO has_since, lines
       FROM @schema.herdlock_lines WHERE log = the_log AND at >= since;
     IF has_since THEN
-      RETURN concat_ws(chr(10), format('[%s,false,%s]', now_us, dead), lines);
+      RETURN concat_ws(chr(10), format('[%s,false,%s,%s]', now_us, dead, kept_ms), lines);
     END IF;
   END IF;
   SELECT snapshot, snapshot_at INTO the_snapshot, since FROM @schema.herdlock_logs WHERE log = the_log;
-  RETURN concat_ws(chr(10), format('[%s,true,%s]', now_us, dead), the_snapshot,
+  RETURN concat_ws(chr(10), format('[%s,true,%s,%s]', now_us, dead, kept_ms), the_snapshot,
     (SELECT string_agg(line, chr(10) ORDER BY at) FROM @schema.herdlock_lines WHERE log = the_log AND at > since));
 END $body$;
 
@@ -129,6 +129,15 @@ BEGIN
   END IF;
 END $body$;
 
+CREATE OR REPLACE PROCEDURE @schema.herdlock_shorten_${VERSION}(the_log text, the_at bigint, until_ms bigint)
+LANGUAGE plpgsql AS $body$
+BEGIN
+  ${READ_COMMITTED}
+  SET LOCAL ${NO_SCANS};
+  UPDATE @schema.herdlock_logs SET keep_until = least(keep_until, to_timestamp(until_ms / 1e3))
+    WHERE log = the_log AND last_at = the_at;
+END $body$;
+
 CREATE OR REPLACE PROCEDURE @schema.herdlock_sweep_${VERSION}(INOUT swept int) LANGUAGE plpgsql AS $body$
 DECLARE
   idle text[];
@@ -149,6 +158,7 @@ DECLARE
   new_at bigint;
   old_at bigint;
   clock_us bigint;
+  kept_ms bigint := 0;
   stamp text := '';
   dead text := '[]';
 BEGIN
@@ -165,7 +175,7 @@ BEGIN
         previous_at = old.last_at,
         last_at = greatest(old.last_at + 1, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint),
         keep_until = greatest(old.keep_until, excluded.keep_until)
-      RETURNING last_at, previous_at INTO new_at, old_at;
+      RETURNING last_at, previous_at, extract(epoch FROM keep_until) * 1000 INTO new_at, old_at, kept_ms;
     clock_us := extract(epoch FROM clock_timestamp()) * 1000000;
     -- The clock was put back. Time in the log goes on from the last line, whose stamp says when it was written.
     IF old_at > clock_us THEN
@@ -196,7 +206,7 @@ BEGIN
   FOR i IN 1 .. cardinality(bells) LOOP
     PERFORM @schema.herdlock_ring_${VERSION}(the_log, bells[i], bells_since[i]);
   END LOOP;
-  page := @schema.herdlock_page_${VERSION}(the_log, since, now_us, dead);
+  page := @schema.herdlock_page_${VERSION}(the_log, since, now_us, dead, kept_ms);
   -- This fails on a connection that was left inside a transaction, where a grant could still be rolled back.
   COMMIT;
 END $body$;

@@ -70,9 +70,17 @@ if index and (not last or isNewScript or not quietUntil or quietUntil > nowMs) t
   end
 end`;
 
-/** A waiter's lease may begin some time after its last entry. The extra second spares most writes the update. */
+/** A log outlasts its leases by this much, given that a waiter's lease may begin some time after its last entry. */
+const IDLE_MS = KEEP_IDLE_KEY_MS - MAX_SILENCE_MS;
+
+/** A log that expired while the index had it would be taken for lost. */
+export const SHORTEN_IN_INDEX = `
+local heldUntil = untilMs - ${IDLE_MS}
+if (tonumber(redis.call('ZSCORE', index, log)) or 0) > heldUntil then redis.call('ZADD', index, heldUntil, log) end`;
+
+/** The extra second spares most writes the update. */
 export const ENTER_IN_INDEX = `
-local heldUntil = nowMs + keepLeasesMs - ${KEEP_IDLE_KEY_MS - MAX_SILENCE_MS}
+local heldUntil = nowMs + keepLeasesMs - ${IDLE_MS}
 if not last or (tonumber(redis.call('ZSCORE', index, log)) or 0) < heldUntil then
   redis.call('ZADD', index, heldUntil + 1000, log)
 end

@@ -8,6 +8,7 @@ import {
   type Exchange,
   type LastingFault,
   Postponed,
+  type Shortening,
   type Store,
   type WakeUpConnection,
   type WakeUpEvents,
@@ -15,7 +16,7 @@ import {
 import type { Client } from './clients.ts';
 import { checkDurable } from './durable.ts';
 import { EVERYONE, INDEX, RECONNECT_MS } from './forgetting.ts';
-import { COMPACT, FLAGS, PROBE, READ, type Script, type UnusualReply, WRITE } from './scripts.ts';
+import { COMPACT, FLAGS, PROBE, READ, type Script, SHORTEN, type UnusualReply, WRITE } from './scripts.ts';
 import type { Source } from './sources.ts';
 
 const FAULTS: [RegExp, LastingFault][] = [
@@ -76,6 +77,12 @@ export class RedisStore implements Store {
     );
   }
 
+  shorten({ log, position, untilMs }: Shortening): Promise<unknown> {
+    return this.#use((client) =>
+      run(client, SHORTEN, this.#logAndIndex(client, log), [log, String(position), String(untilMs)]),
+    );
+  }
+
   /** It scans one server, which is all that a URL can name. */
   async *logs(): AsyncIterable<string[]> {
     const start = this.#key('');
@@ -116,6 +123,11 @@ export class RedisStore implements Store {
     return `${this.#settings.prefix}herdlock:${name}`;
   }
 
+  /** The index is left out where a script cannot reach it. */
+  #logAndIndex(client: Client, log: string): string[] {
+    return client.isCluster || this.#hasSlots ? [this.#key(log)] : [this.#key(log), this.#key(INDEX)];
+  }
+
   async #read(client: Client, exchange: Exchange): Promise<string> {
     return String(await run(client, READ, [this.#key(exchange.log)], exchangeValues(client, exchange)));
   }
@@ -123,8 +135,7 @@ export class RedisStore implements Store {
   async #write(client: Client, exchange: Exchange): Promise<string> {
     const { log, entry, keepMs, keepLeasesMs = keepMs, acquires } = exchange;
     const wakeUp = this.#wakeUp;
-    const hasIndex = !client.isCluster && !this.#hasSlots;
-    const keys = hasIndex ? [this.#key(log), this.#key(INDEX)] : [this.#key(log)];
+    const keys = this.#logAndIndex(client, log);
     const values = [
       ...exchangeValues(client, exchange),
       entry as string,
@@ -137,7 +148,7 @@ export class RedisStore implements Store {
     try {
       reply = await run(client, WRITE, keys, [...values, flags], [...values, flags + FLAGS.isNewScript]);
     } catch (error) {
-      if (!hasIndex || !/CROSSSLOT/.test(messageOf(error))) throw error;
+      if (keys.length === 1 || !/CROSSSLOT/.test(messageOf(error))) throw error;
       // One address does for a cluster that has one shard, or that hides its shards behind a proxy.
       const shards = /cluster_size:(\d+)/.exec(String(await client.send('CLUSTER', 'INFO').catch(ignore)));
       if (Number(shards?.[1]) > 1) throw new LockError('invalid', IS_A_CLUSTER);

@@ -4,7 +4,7 @@
  */
 import { createHash } from 'node:crypto';
 import { MAX_NOTIFY_BYTES } from '../store.ts';
-import { ENTER_IN_INDEX, FIND_QUIET, INFO } from './forgetting.ts';
+import { ENTER_IN_INDEX, FIND_QUIET, INFO, SHORTEN_IN_INDEX } from './forgetting.ts';
 
 export interface Script {
   source: string;
@@ -52,8 +52,8 @@ local function ring()
   end
 end
 
-local function page(isWhole, newLines)
-  local head = string.format('[%.0f,%s,%s]\\n', now, tostring(isWhole), dead)
+local function page(isWhole, newLines, keptUntil)
+  local head = string.format('[%.0f,%s,%s,%.0f]\\n', now, tostring(isWhole), dead, keptUntil or 0)
   if not isWhole then return head .. (newLines or linesAfter(since)) end
   local first = snapshot()
   return head .. (first or '') .. '\\n' .. linesAfter(positionOf(first))
@@ -102,11 +102,22 @@ local line = '[' .. score .. ',' .. previous .. ',' .. dead .. ',' .. entry .. s
 redis.call('ZADD', key, score, line)
 -- The extra second spares most writes the update.
 local ttl = keepMs + math.ceil((position - now) / 1000)
-if redis.call('PTTL', key) < ttl then redis.call('PEXPIRE', key, ttl + 1000) end
+local keptFor = redis.call('PTTL', key)
+if keptFor < ttl then
+  keptFor = ttl + 1000
+  redis.call('PEXPIRE', key, keptFor)
+end
 if index then ${ENTER_IN_INDEX} end
 ring()
-local reply = page(isWhole, isUpToDate and line)
+local reply = page(isWhole, isUpToDate and line, nowMs + keptFor)
 return isWakeUpElsewhere == 0 and reply or { reply, 0, 1 }`);
+
+/** Its second key is the index, if there can be one. Its arguments are the log, the position and `untilMs`. */
+export const SHORTEN: Script = script(`
+local index, log, untilMs = KEYS[2], ARGV[1], tonumber(ARGV[3])
+if positionOf(redis.call('ZRANGE', key, -1, -1)[1]) ~= ARGV[2] then return 0 end
+if index then ${SHORTEN_IN_INDEX} end
+return redis.call('PEXPIREAT', key, ARGV[3])`);
 
 /** Its write is refused wherever an entry would be, and changes nothing. */
 export const PROBE: Script = script(`${REFUSE_REPLICA}
