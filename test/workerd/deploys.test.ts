@@ -180,6 +180,83 @@ test('a socket in format 1 keeps its place in the queue, and is sent back to the
   expect(await socket.closed).toMatchObject({ code: 1012 });
 });
 
+/** What formats 2 and 3 store of any waiter. */
+const storedWaiter = (name, nowMs, place) => ({
+  id: `a-stored-waiter-in-place-${place}`,
+  weight: 1,
+  limit: 1,
+  ttlMs: 10_000,
+  graceMs: null,
+  minHoldMs: 0,
+  place,
+  sinceMs: nowMs,
+  deadlineMs: nowMs + 30_000,
+  to: { socket: name, ref: place },
+});
+
+const formatTwo = (key, name, nowMs) => ({
+  format: 2,
+  name,
+  key,
+  heardAtMs: nowMs,
+  untilMs: nowMs + HOUR_MS,
+  secretId: '4c5dc9b7708905f77f5e5d16316b5dfb',
+  waiters: [{ ...storedWaiter(name, nowMs, 1), mode: 'me', owner: 'ā' }],
+});
+
+/** Its owners and fingerprints are in UTF-8. */
+const formatThree = (key, name, nowMs) => ({
+  ...formatTwo(key, name, nowMs),
+  format: 3,
+  waiters: [
+    {
+      ...storedWaiter(name, nowMs, 1),
+      mode: 'once',
+      headStartMs: 100,
+      owner: Uint8Array.of(0xc4, 0x81),
+      once: { fingerprint: Uint8Array.of(0xc3, 0xa9), retainMs: 5000 },
+    },
+    { ...storedWaiter(name, nowMs, 2), mode: 'me', owner: null },
+    { ...storedWaiter(name, nowMs, 3), mode: 'rate', owner: null, weight: 2, limit: 2, perMs: 1000 },
+  ],
+});
+
+/** Leaves a hibernated socket with the attachment, on a key that is paused. */
+async function pausedWith(attachment) {
+  const lock = deployed('test-token');
+  await lock.post('set-limit', { limit: 0 });
+  const socket = await lock.openWith('test-token');
+  await lock.rewrite(({ name }) => attachment(lock.key, name, lock.clock.nowMs));
+  await lock.evict();
+  return { lock, socket };
+}
+
+test('a socket in format 2 keeps its waiter, and the secret that admitted it', async () => {
+  const { lock, socket } = await pausedWith(formatTwo);
+  expect((await lock.status()).waiters).toMatchObject([{ mode: 'me', owner: 'ā' }]);
+  await lock.post('set-limit');
+  expect(await socket.next()).toMatchObject({ ref: 1, status: 'locked' });
+  await lock.deploy(OTHER);
+  expect(await socket.ask('acquire-for-me')).toMatchObject(REMOVED);
+});
+
+test('a socket in format 3 keeps its waiters for a once, a lease and a rate', async () => {
+  const { lock, socket } = await pausedWith(formatThree);
+  expect((await lock.status()).waiters).toMatchObject([
+    { mode: 'once', owner: 'ā' },
+    { mode: 'me', owner: null },
+    { mode: 'rate', weight: 2, limit: 2 },
+  ]);
+  await lock.post('set-limit');
+  const [attempt, spend] = [await socket.next(), await socket.next()].sort((a, b) => a.ref - b.ref);
+  expect(attempt).toMatchObject({ ref: 1, status: 'locked', attempt: 1 });
+  expect(spend).toMatchObject({ ref: 3, status: 'spent', cost: 2, perMs: 1000 });
+  await lock.post('release', { id: attempt.id, done: true, value: 7 });
+  expect(await socket.next()).toMatchObject({ ref: 2, status: 'locked' });
+  expect((await lock.status()).once).toMatchObject({ expiresInMs: 5000 });
+  expect(await lock.post('acquire-once', { fingerprint: 'é' })).toMatchObject({ status: 'done', value: 7 });
+});
+
 test.for(['its own frame', 'another call'])(
   'a socket in a newer format is closed with the reason, when %s wakes the key',
   async (waker) => {
