@@ -1,3 +1,4 @@
+import type { UnreadableLog } from '../sdk/backends/log/list.ts';
 import { defaultPrefix } from '../sdk/client/default-prefix.ts';
 import { platform } from '../sdk/platform/node.ts';
 import { type BackendValues, openExistingBackend, readService } from './backend-flags.ts';
@@ -13,7 +14,7 @@ export function listBusyKeys(values: BackendValues & { prefix?: string; owner?: 
   return service ? listOnService(service, filter) : listStored(openExistingBackend(values), filter);
 }
 
-export function describeBusyKeys({ keys, full, unnamed }: Listing): string {
+export function describeBusyKeys({ keys, full, unnamed, unreadable }: Listing, owner?: string): string {
   const rows = keys.map((each) => [
     each.waiting,
     each.waiting > 0 ? shortDuration(each.waitedMs) : '-',
@@ -25,8 +26,15 @@ export function describeBusyKeys({ keys, full, unnamed }: Listing): string {
   const list =
     rows.length > 0
       ? table([['WAITING', 'WAITED', 'HOLDING', 'HELD', 'HOLDER', 'KEY'], ...rows])
-      : `No key is ${full || unnamed ? 'listed' : 'busy'}.`;
+      : `No key is ${full || unnamed || unreadable ? 'listed' : 'busy'}.`;
   if (unnamed)
     return `${list}\n\nBusy keys with no name: ${unnamed}. Only clients of an earlier release use them.`;
-  return full ? `${list}\n\nThe board is full, or was: keys with shorter queues may be missing.` : list;
+  if (!full) return list;
+  return owner === undefined
+    ? `${list}\n\nThe board is full, or was: keys with shorter queues may be missing.`
+    : `${list}\n\nSome of this owner's keys may be missing: the service could not look at, or list, every busy key and waiter.`;
+}
+
+export function describeUnreadable({ key, log, problem }: UnreadableLog): string {
+  return `Could not read ${key === undefined ? 'a key of unknown name' : quoted(key)} (log ${log}). ${problem}`;
 }

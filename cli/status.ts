@@ -1,10 +1,10 @@
 import { createLocks, type KeyStatus, type Locks } from '../sdk/index.ts';
 import { backendFlags, backendHelp, openExistingBackend } from './backend-flags.ts';
-import { describeBusyKeys, listBusyKeys } from './busy-keys.ts';
-import { UsageError } from './exit.ts';
+import { describeBusyKeys, describeUnreadable, listBusyKeys } from './busy-keys.ts';
+import { EXIT, UsageError } from './exit.ts';
 import { readFlags } from './flags.ts';
 import { shortDuration, table } from './table.ts';
-import { quoted } from './terminal.ts';
+import { quoted, say } from './terminal.ts';
 
 export const help = `Usage: herdlock status [KEY] [OPTIONS]
 
@@ -16,7 +16,7 @@ Without a KEY, it lists the busy keys, longest queue first.
                      or waits for
   --watch            Print the KEY's status again whenever its holders change
   --json             Print { key, holders, waiting, waiters, once?, cap?, rate? },
-                     or { keys, full }
+                     or { keys, full, unreadable? }
 ${backendHelp}
 
 Examples:
@@ -105,8 +105,10 @@ export async function main(args: string[]): Promise<number> {
   if (key === undefined) {
     if (values.watch) throw new UsageError('--watch needs a KEY.');
     const busy = await listBusyKeys(values);
-    console.log(values.json ? quoted(busy) : describeBusyKeys(busy));
-    return 0;
+    console.log(values.json ? quoted(busy) : describeBusyKeys(busy, values.owner));
+    for (const each of busy.unreadable ?? []) say(describeUnreadable(each));
+    // The status of such a key alone would exit with the same code.
+    return busy.unreadable ? EXIT.usage : 0;
   }
   for (const flag of ['prefix', 'owner'] as const) {
     if (values[flag] !== undefined) throw new UsageError(`Give a KEY or --${flag}, but not both.`);

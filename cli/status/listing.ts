@@ -1,9 +1,11 @@
-import type { KeyReport } from '../../src/protocol/messages.ts';
+import type { UnreadableLog } from '../../sdk/backends/log/list.ts';
 import type { BusyKeys } from '../../src/server/board/busy-key.ts';
 
 export interface Listing extends Omit<BusyKeys, 'status'> {
   /** How many busy keys a database knows only by their hash. */
   unnamed?: number;
+  /** The logs in a database that may be those of busy keys, and that are damaged or in a newer format. */
+  unreadable?: UnreadableLog[];
 }
 
 export interface Filter {
@@ -12,11 +14,4 @@ export interface Filter {
   /** What a name must start with, after that. */
   start: string;
   owner: string | undefined;
-}
-
-export function hasOwner(
-  { holders, waiters }: Pick<KeyReport, 'holders' | 'waiters'>,
-  start: string,
-): boolean {
-  return [...holders, ...waiters].some(({ owner }) => owner?.startsWith(start));
 }

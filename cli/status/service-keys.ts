@@ -3,9 +3,9 @@ import { errorOf } from '../../src/leasing/errors.ts';
 import { messageOf } from '../../src/protocol/lock-error.ts';
 import { isFailure } from '../../src/protocol/messages.ts';
 import { readMessage } from '../../src/protocol/replies.ts';
-import type { BusyKeys } from '../../src/server/board/busy-key.ts';
+import { type BusyKeys, hasOwner } from '../../src/server/board/busy-key.ts';
 import { CommandError, EXIT } from '../exit.ts';
-import { type Filter, hasOwner, type Listing } from './listing.ts';
+import type { Filter, Listing } from './listing.ts';
 
 type Service = { url: string; token: string };
 
@@ -42,11 +42,13 @@ export async function listOnService(service: Service, { prefix, start, owner }: 
   if (owner === undefined) return { keys, full };
   // The board names only one holder of each key, so the keys that have other owners are asked.
   const locks = createLocks({ backend: edge(service), prefix });
+  const claimsOf = (key: string) =>
+    locks.inspect(key).then(({ holders, waiters }) => [...holders, ...waiters]);
   const matches = await Promise.all(
     keys.map(
       async (busy) =>
         busy.owner?.startsWith(owner) ||
-        ((busy.holding > 1 || busy.waiting > 0) && hasOwner(await locks.inspect(busy.key), owner)),
+        ((busy.holding > 1 || busy.waiting > 0) && hasOwner(await claimsOf(busy.key), owner)),
     ),
   ).finally(() => locks.close());
   return { keys: keys.filter((_, index) => matches[index]), full };

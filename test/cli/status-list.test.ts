@@ -3,12 +3,16 @@ import { describe, expect } from 'vitest';
 import { describeBusyKeys } from '../../cli/busy-keys.ts';
 import { listStored } from '../../cli/status/stored-keys.ts';
 import { defineBackend, partsOf } from '../../sdk/backends/backend.ts';
+import { logName } from '../../sdk/backends/log/format.ts';
 import { edge } from '../../sdk/index.ts';
 import { platform } from '../../sdk/platform/node.ts';
 import { sqlite } from '../../sdk/sqlite.ts';
 import { KeyState } from '../../src/core/key-state.ts';
 import { step } from '../../src/core/step.ts';
+import { adminAt } from '../stores/redis-support.ts';
 import { HOUR_MS, test, withServer } from '../stores/server-test.ts';
+import { NO_SYNC, startServer } from '../stores/servers.ts';
+import { addRow } from '../stores/stored-logs.ts';
 import { herdlock, ONE_LINE, scratchFolder } from './herdlock.ts';
 import { useService } from './service.ts';
 
@@ -69,6 +73,37 @@ for (const product of ['postgres', 'mysql', 'redis']) {
       let count = 0;
       for await (const { key } of partsOf(at()).list(platform)) count += Number(key.startsWith('many:'));
       expect(count).toBe(keys.length);
+    });
+
+    test('status lists the rest, and names the logs that it cannot read', async ({ open, later }) => {
+      const own = await startServer(product, NO_SYNC[product]);
+      later(() => own.stop());
+      const locks = open(at(own.url));
+      const rows = {
+        [ODD_KEY]: '[12,',
+        'app:gap': '[12,11,[],{"format":1,"from":"a","serial":1,"bell":0,"run":[]}]',
+        newer: '[12,11,[],{"format":3}]',
+      };
+      for (const key of ['sound', ...Object.keys(rows)]) await locks.setLimit(key, 0);
+      for (const [key, row] of Object.entries(rows)) await addRow(product, own.url, logName(key), row);
+      const status = (...args) => herdlock(['status', ...args], { env: { HERDLOCK_URL: own.url } }).ended;
+
+      const { code, stdout, stderr } = await status();
+      expect([code, stdout]).toEqual([64, expect.stringMatching(/^WAITING.*\n.*"sound".*\n$/)]);
+      expect(stderr.trim().split('\n')).toHaveLength(3);
+      expect(stderr).toContain(`"app:gap" (log ${logName('app:gap')}). This key's log is damaged.`);
+      expect(stderr).toMatch(/"newer" .* has format 3/);
+      const { unreadable } = JSON.parse((await status('--json', '--prefix', 'app:')).stdout);
+      expect(unreadable.map(({ key }) => key).sort()).toEqual(['app:gap', ODD_KEY]);
+      expect(await status('--prefix', 'sound')).toMatchObject({ code: 0, stderr: '' });
+
+      if (product !== 'redis') return;
+      await adminAt(later, own.url).set(`herdlock:${logName('other')}`, 'not a log');
+      expect(await status('--prefix', 'sound')).toEqual({
+        code: 64,
+        stdout: expect.stringContaining('"sound"'),
+        stderr: expect.stringContaining(`a key of unknown name (log ${logName('other')})`),
+      });
     });
 
     test('status says why it cannot reach the database', async () => {

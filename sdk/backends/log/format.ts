@@ -205,6 +205,12 @@ export function readPage(text: string): Page {
   return { nowMs: nowUs / 1000, isWhole, dead, keptUntilMs, ...readRows(rows) };
 }
 
+/** Looks for the key's name in a log that cannot be read. A shared result may have such a field too, so the digest decides. */
+export function keyIn(text: string, log: string): string | undefined {
+  const names = text.match(/(?<="key":)"(?:[ !#-[\]-~]|\\["\\bfnrt]|\\u[0-9a-f]{4})*"/g) ?? [];
+  return names.map((name): string => JSON.parse(name)).find((key) => logName(key) === log);
+}
+
 function parseRow(row: string): [number, number | null, string[], Entry | SavedState, number?] {
   let parsed: ReturnType<typeof parseRow>;
   try {

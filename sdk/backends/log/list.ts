@@ -1,9 +1,10 @@
 import { errorOf } from '../../../src/leasing/errors.ts';
 import type { Clock } from '../../../src/leasing/runtime.ts';
-import { LockError } from '../../../src/protocol/lock-error.ts';
+import { hasCode, LockError, messageOf } from '../../../src/protocol/lock-error.ts';
 import type { ListedKey } from '../backend.ts';
-import { readPage } from './format.ts';
+import { damaged, keyIn, type Page, readPage } from './format.ts';
 import { Replica } from './replica.ts';
+import { wholeLog } from './store.ts';
 import { type Destination, Stores } from './stores.ts';
 
 /** How many names a store asks for at a time. */
@@ -22,10 +23,28 @@ export async function* inBatches(read: (after: string) => Promise<string[]>): As
   }
 }
 
+export interface UnreadableLog {
+  log: string;
+  /** Absent if no part of the log still tells it. */
+  key: string | undefined;
+  problem: string;
+}
+
+/** A listing ends with this if it had to leave some logs out. It has given all the others by then. */
+export class UnreadableLogs extends LockError {
+  readonly logs: UnreadableLog[];
+
+  constructor(logs: UnreadableLog[]) {
+    super('invalid', `Some logs cannot be read: ${logs.length}.`);
+    this.logs = logs;
+  }
+}
+
 /** Replays every log of a database. It writes nothing. */
 export async function* listLogs(destination: Destination, clock: Clock): AsyncIterable<ListedKey> {
   const stores = new Stores(destination, clock);
   const seen = new Set<string>();
+  const unreadable: UnreadableLog[] = [];
   // The drivers' connections keep no process alive, since that is left to the timer of a call.
   const keepAlive = setInterval(() => {}, destination.timeoutMs);
   try {
@@ -33,7 +52,11 @@ export async function* listLogs(destination: Destination, clock: Clock): AsyncIt
     for await (const batch of stores.current.logs()) {
       const logs = batch.filter((log) => !seen.has(log) && seen.add(log));
       while (logs.length > 0) {
-        yield* await Promise.all(logs.splice(0, READS_AT_ONCE).map((log) => replay(stores, log)));
+        const reads = logs.splice(0, READS_AT_ONCE).map((log) => read(stores, log));
+        for (const result of await Promise.all(reads)) {
+          if ('problem' in result) unreadable.push(result);
+          else yield result;
+        }
       }
     }
   } catch (error) {
@@ -42,14 +65,33 @@ export async function* listLogs(destination: Destination, clock: Clock): AsyncIt
     clearInterval(keepAlive);
     await stores.close();
   }
+  if (unreadable.length > 0) throw new UnreadableLogs(unreadable);
 }
 
-async function replay(stores: Stores, log: string): Promise<ListedKey> {
-  const page = readPage(
-    await stores.exchange({ log, since: 0, entry: null, ask: [], notify: [], keepMs: 0 }),
-  );
+/** It rejects only if the database fails, as it then would for the other logs too. */
+async function read(stores: Stores, log: string, isRepeat = false): Promise<ListedKey | UnreadableLog> {
+  let text: string;
+  try {
+    text = await stores.exchange(wholeLog(log));
+  } catch (error) {
+    if (!stores.current.isDamage?.(error)) throw error;
+    return { log, key: undefined, problem: damaged().message };
+  }
+  try {
+    return replay(readPage(text));
+  } catch (error) {
+    // A compaction in the middle of a read can make a sound log seem to lack some entries.
+    if (!isRepeat) return read(stores, log, true);
+    return { log, key: keyIn(text, log), problem: messageOf(hasCode(error, 'invalid') ? error : damaged()) };
+  }
+}
+
+function replay(page: Page): ListedKey {
   const replica = new Replica(page.snapshot);
-  for (const stored of page.entries) if (stored.previous === replica.position) replica.apply(stored);
+  for (const stored of page.entries) {
+    if (stored.previous !== replica.position) throw damaged();
+    replica.apply(stored);
+  }
   // A deadline that has passed takes effect only at the next entry, so this copy is given an empty one.
   const { position: previous, leadMs } = replica;
   const position = Math.max(previous, Math.round((page.nowMs + leadMs) * 1000));

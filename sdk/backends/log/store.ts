@@ -27,6 +27,11 @@ export interface Exchange {
   keepLeasesMs?: number;
 }
 
+/** The exchange that reads all of a log, and does nothing else. */
+export function wholeLog(log: string): Exchange {
+  return { log, since: 0, entry: null, ask: [], notify: [], keepMs: 0 };
+}
+
 /** An exchange rejects with this if the server has forgotten leases, and their holders must hear of that first. */
 export class Postponed extends Error {
   /** What a read would have returned. Nothing was stored. */
@@ -103,6 +108,8 @@ export interface Store {
   /** Returns nothing if this client can never have a wake-up connection, and so must poll. */
   openWakeUp?(name: string, events: WakeUpEvents): Promise<WakeUpConnection | undefined>;
   faultOf?(error: unknown): LastingFault | undefined;
+  /** Whether an exchange failed because something other than a log has the log's name. */
+  isDamage?(error: unknown): boolean;
   /** Closes the connections that the store opened itself. */
   close(): Promise<unknown>;
 }

@@ -4,10 +4,10 @@ import { hasCode, messageOf } from '../../../src/protocol/lock-error.ts';
 import type { Failure } from '../../../src/protocol/messages.ts';
 import { printable } from '../../../src/protocol/text.ts';
 import { tlsMistakeIn } from '../tls-mistake.ts';
-import { type Exchange, Postponed, type Store } from './store.ts';
+import { type Exchange, Postponed, type Store, wholeLog } from './store.ts';
 
 /** A store that has no probe of its own reads this log, which no key has. */
-const PROBE = { log: 'probe'.padEnd(32, '-'), since: 0, entry: null, ask: [], notify: [], keepMs: 0 };
+const PROBE = wholeLog('probe'.padEnd(32, '-'));
 
 export interface Destination {
   /** Makes a store with connections of its own, as far as the user's pool or client allows. */

@@ -46,6 +46,10 @@ export interface BusyKeys {
   full: boolean;
 }
 
+export function hasOwner(claims: { owner: string | null }[], start: string): boolean {
+  return claims.some(({ owner }) => owner?.startsWith(start));
+}
+
 /** Returns `null` for a key that is not busy. */
 export function summarize(key: string, { holders, waiting, waiters, cap }: KeyReport): Summary | null {
   const { owner = null, heldMs = 0, expiresInMs } = holders[0] ?? {};

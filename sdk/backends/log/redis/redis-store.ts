@@ -113,6 +113,10 @@ export class RedisStore implements Store {
     return FAULTS.find(([sign]) => sign.test(messageOf(error)))?.[1];
   }
 
+  isDamage(error: unknown): boolean {
+    return /WRONGTYPE/.test(messageOf(error));
+  }
+
   async close(): Promise<void> {
     this.#isClosed = true;
     this.#source.drop();
