@@ -87,11 +87,7 @@ async function read(stores: Stores, log: string, isRepeat = false): Promise<List
 }
 
 function replay(page: Page): ListedKey {
-  const replica = new Replica(page.snapshot);
-  for (const stored of page.entries) {
-    if (stored.previous !== replica.position) throw damaged();
-    replica.apply(stored);
-  }
+  const replica = Replica.of(page);
   // A deadline that has passed takes effect only at the next entry, so this copy is given an empty one.
   const { position: previous, leadMs } = replica;
   const position = Math.max(previous, Math.round((page.nowMs + leadMs) * 1000));

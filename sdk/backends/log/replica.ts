@@ -6,7 +6,9 @@ import type { KeyRequest } from '../../../src/protocol/messages.ts';
 import {
   type Command,
   type Completion,
+  damaged,
   type Presence,
+  type Rows,
   type SavedState,
   type Snapshot,
   type StoredEntry,
@@ -70,6 +72,16 @@ export class Replica {
     this.sessions = new Map(saved?.sessions);
     this.completions = saved?.completions ?? [];
     this.#marks = saved?.marks ?? [];
+  }
+
+  /** Replays a whole log. */
+  static of({ snapshot, entries }: Rows): Replica {
+    const replica = new Replica(snapshot);
+    for (const stored of entries) {
+      if (stored.previous !== replica.position) throw damaged();
+      replica.apply(stored);
+    }
+    return replica;
   }
 
   get isAtMark(): boolean {

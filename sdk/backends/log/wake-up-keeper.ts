@@ -1,4 +1,4 @@
-import { backOffMs, type Cancel, type Runtime } from '../../../src/leasing/runtime.ts';
+import { backOffMs, type Cancel, type Runtime, within } from '../../../src/leasing/runtime.ts';
 import { wakeUpName } from './format.ts';
 import type { WakeUpConnection } from './store.ts';
 import type { Stores } from './stores.ts';
@@ -50,10 +50,7 @@ export class WakeUpKeeper {
     if (this.#state !== 'idle') return this.#firstTry;
     const opening = this.#open();
     if (this.#tries > 1) return undefined;
-    this.#firstTry = new Promise<void>((resolve) => {
-      const cancel = this.#runtime.clock.after(patienceMs, resolve);
-      void opening.then(resolve).then(cancel);
-    }).then(() => {
+    this.#firstTry = within(this.#runtime.clock, patienceMs, opening).then(() => {
       this.#firstTry = undefined;
     });
     return this.#firstTry;

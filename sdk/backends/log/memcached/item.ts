@@ -73,9 +73,7 @@ export class Item {
         bytes += entry.length;
         return bytes > KEPT_TAIL_BYTES;
       });
-    const { snapshot, entries } = readRows([this.#snapshot(), ...this.#entries.slice(0, cut).map(rowOf)]);
-    const replica = new Replica(snapshot);
-    for (const stored of entries) replica.apply(stored);
+    const replica = Replica.of(readRows([this.#snapshot(), ...this.#entries.slice(0, cut).map(rowOf)]));
     const tail = this.#entries.slice(cut).map(({ position, entry }) => writeStamped(position, entry));
     const packed = deflateSync(replica.snapshot(), { level: 1 }).toString('base64');
     return `@${replica.position} ${packed}\n${tail.join('')}`;

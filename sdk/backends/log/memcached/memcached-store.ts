@@ -1,8 +1,8 @@
-import { connect } from 'node:tls';
 import type { Clock } from '../../../../src/leasing/runtime.ts';
 import { KEEP_IDLE_KEY_MS, MAX_DURATION_MS } from '../../../../src/protocol/limits.ts';
 import { LockError, messageOf } from '../../../../src/protocol/lock-error.ts';
 import { duration } from '../../../../src/protocol/text.ts';
+import { speaksTls } from '../ask-port.ts';
 import { Recheck } from '../recheck.ts';
 import type { Exchange, Store } from '../store.ts';
 import { Item, writeStamped } from './item.ts';
@@ -32,15 +32,6 @@ const KEEP_SECONDS = (MAX_DURATION_MS + KEEP_IDLE_KEY_MS) / 1000;
 const MAX_SKEW_MS = 2500;
 const MAX_REMEMBERED_LONG_LOGS = 1024;
 const HANDSHAKE_TIMEOUT_MS = 2000;
-
-/** Nothing is sent after the handshake, so it does not matter whose certificate it is. */
-function speaksTls(host: string, port: number): Promise<boolean> {
-  const socket = connect({ host, port, rejectUnauthorized: false, timeout: HANDSHAKE_TIMEOUT_MS }).unref();
-  return new Promise<boolean>((resolve) => {
-    socket.on('secureConnect', () => resolve(true));
-    for (const event of ['error', 'timeout', 'close']) socket.on(event, () => resolve(false));
-  }).finally(() => socket.destroy());
-}
 
 export class MemcachedStore implements Store {
   readonly #server: Server;
@@ -138,7 +129,8 @@ export class MemcachedStore implements Store {
   /** A server that demands TLS hangs up on plain text without a word, just as one does that is going down. */
   async #explain(error: unknown): Promise<never> {
     const { host, port, tlsEnabled } = this.#server;
-    if (tlsEnabled || /timeout/.test(messageOf(error)) || !(await speaksTls(host, port))) throw error;
+    if (tlsEnabled || /timeout/.test(messageOf(error))) throw error;
+    if (!(await speaksTls(host, port, this.#clock, HANDSHAKE_TIMEOUT_MS))) throw error;
     throw new LockError(
       'invalid',
       'The server demands TLS. Use memcaches:// in the URL, or "tls" in your client.',

@@ -1,9 +1,9 @@
-import { isIP } from 'node:net';
 import { SubstituteGrant } from '../../../../src/leasing/grant-set.ts';
 import { isDone, type Locker, type LockRequest, layer } from '../../../../src/leasing/locker.ts';
 import { LockError } from '../../../../src/protocol/lock-error.ts';
 import { field, isRecord, optional, record } from '../../../../src/protocol/schema.ts';
 import type { Backend } from '../../backend.ts';
+import { serverNameOf } from '../ask-port.ts';
 import { type StoreOptions, storeBackend, storeFields } from '../backend.ts';
 import { addressOf, MEMCACHED, urlField } from '../database-url.ts';
 import { ignore, loadDriver } from '../driver.ts';
@@ -41,7 +41,7 @@ function tlsOptionsIn(url: URL): object | undefined {
   if (url.protocol === 'memcaches:') asked.searchParams.append('tls', 'true');
   const tls = tlsIn(asked);
   if (!tls) return undefined;
-  const servername = isIP(hostOf(url)) ? undefined : hostOf(url);
+  const servername = serverNameOf(hostOf(url));
   return { servername, ...tls, ...(!tls.verifyIdentity && { checkServerIdentity: ignore }) };
 }
 

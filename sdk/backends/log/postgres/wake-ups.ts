@@ -1,4 +1,4 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { systemClock, within } from '../../../../src/leasing/runtime.ts';
 import { LockError } from '../../../../src/protocol/lock-error.ts';
 import type { WakeUpConnection, WakeUpEvents } from '../store.ts';
 import type { Connections } from './connections.ts';
@@ -65,15 +65,15 @@ async function hearsNotifications(
     if (Number(await connections.queryOn(sender, PROCESS_ID)) === processId) return false;
     for (const waitMs of [FIRST_TRIAL_MS, connections.giveUpMs]) {
       let hasArrived = false;
-      const arrival = new Promise<void>((resolve) => listener.on('notification', () => resolve())).then(
-        () => {
+      const arrival = new Promise<void>((resolve) => {
+        listener.on('notification', () => {
           hasArrived = true;
-        },
-      );
+          resolve();
+        });
+      });
       await connections.queryOn(listener, `LISTEN "${name}"`);
       await connections.queryOn(sender, `NOTIFY "${name}"`);
-      await Promise.race([arrival, sleep(waitMs, undefined, { ref: false })]);
-      if (hasArrived) return true;
+      if (await within(systemClock, waitMs, arrival)) return true;
       // A notification that is merely late comes before this reply, and earns a longer trial.
       await connections.queryOn(listener, `UNLISTEN "${name}"`);
       if (!hasArrived) break;

@@ -1,10 +1,10 @@
 /** Reads a URL's parameters here, because one driver ignores them all and the other ignores most. */
 import { readFileSync } from 'node:fs';
-import { isIP } from 'node:net';
 import type { ConnectionOptions } from 'node:tls';
 import { LockError } from '../../../../src/protocol/lock-error.ts';
 import { oneOf, parse } from '../../../../src/protocol/schema.ts';
 import { quote } from '../../../../src/protocol/text.ts';
+import { serverNameOf } from '../ask-port.ts';
 import { REDIS } from '../database-url.ts';
 import { codeOf } from '../driver.ts';
 
@@ -50,8 +50,7 @@ function readTls({ protocol, searchParams: query }: URL, host: string): Connecti
   if (switches.some((value) => value === 'false' || value === '0'))
     throw invalid('ssl or tls is false, and another part of it asks for TLS.');
   const check = choice(query, 'ssl_cert_reqs', ['required', 'none', 'cert_required', 'cert_none']);
-  // Hosts that share an address route by the server's name, which Node sends only if it is told to.
-  const tls: ConnectionOptions = { servername: isIP(host) ? undefined : host };
+  const tls: ConnectionOptions = { servername: serverNameOf(host) };
   if (check) tls.rejectUnauthorized = check.endsWith('required');
   for (const [name, option] of Object.entries(TLS_FILES)) {
     try {
