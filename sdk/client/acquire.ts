@@ -58,10 +58,14 @@ export function acquireKey<Mode extends LockRequest['mode']>(
   override?: Partial<WaitOptions>,
 ): Promise<Taken<Mode>> {
   const request = requestFor(client, key, mode, options);
-  return runWait(client, [key], options, async (wait) => {
-    const outcome = await client.locker.acquire(request, override ? { ...wait, ...override } : wait);
-    return isDone(outcome) ? outcome : toHandle(client, [key], [outcome], options, wait);
-  }) as Promise<Taken<Mode>>;
+  const keys = [key];
+  return runWait(client, keys, options, (wait) =>
+    client.locker
+      .acquire(request, override ? { ...wait, ...override } : wait)
+      .then<LeaseHandle | Done>((outcome) =>
+        isDone(outcome) ? outcome : toHandle(client, keys, [outcome], options, wait),
+      ),
+  ) as Promise<Taken<Mode>>;
 }
 
 /** Returns nothing only if the key was found busy, which is what `timeout` means. */
@@ -127,9 +131,9 @@ export function runWait<T>(
   run: (wait: WaitOptions) => Promise<T>,
 ): Promise<T> {
   return new Promise<T>((resolve, reject) => {
-    const signal = lifetime.startWait(callerSignal);
+    const { signal, end } = lifetime.startWait(callerSignal);
     const fail = (error: unknown) => {
-      lifetime.endWait(signal);
+      end();
       reject(signal.aborted ? error : lifetime.explain(keys, error));
     };
     const running = run({
@@ -139,7 +143,7 @@ export function runWait<T>(
       onQueued: onQueued && ((position) => tell(onQueued, position)),
     });
     running.then((result) => {
-      lifetime.endWait(signal);
+      end();
       resolve(result);
     }, fail);
     // After an abort, each layer waits briefly for its own clean-up. The caller waits that long only once.
@@ -160,7 +164,5 @@ function toHandle(
   { signal }: WaitOptions,
 ): LeaseHandle | Promise<never> {
   if (signal?.aborted) return releaseUnused(grants, client.host).then(() => Promise.reject(signal.reason));
-  const handle = new LeaseHandle(client, keys, grants, options);
-  client.lifetime.add(handle);
-  return handle;
+  return new LeaseHandle(client, keys, grants, options);
 }

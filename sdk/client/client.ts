@@ -17,8 +17,7 @@ import { acquireKey, acquireKeys, resumeKeys, tryAcquireKey } from './acquire.ts
 import { chainOn } from './chain.ts';
 import type { ClientContext } from './context.ts';
 import { defaultPrefix, prefixField } from './default-prefix.ts';
-import type { Lease, MultiLease } from './lease.ts';
-import { asyncDispose } from './lease-handle.ts';
+import { asyncDispose, type Lease, type MultiLease } from './lease.ts';
 import { Lifetime } from './lifetime.ts';
 import type { CloseOptions, Locks, LocksOptions } from './locks.ts';
 import { once, onceOptions } from './once.ts';
@@ -118,11 +117,9 @@ export function createLocksOn(
   const base: AcquireOptions = { owner: host.defaultOwner, failsafe, ...defaults };
   let closing: Promise<void> | undefined;
 
-  const read = (options: unknown, more?: AcquireOptions) => ({
-    ...base,
-    ...more,
-    ...readOptions(acquireOptions, options),
-  });
+  const read = (options: unknown, usual = base): AcquireOptions =>
+    options === undefined ? usual : { ...usual, ...readOptions(acquireOptions, options) };
+  const withoutWait = { ...base, waitMs: 0 };
 
   // Programs hand this to `process.on` and its like, which pass arguments of their own. So nothing else is refused.
   async function close(options?: CloseOptions): Promise<void> {
@@ -146,7 +143,7 @@ export function createLocksOn(
 
     tryAcquire(key, options) {
       return lifetime.call(
-        async () => (await tryAcquireKey(client, key, read(options, { waitMs: 0 })))?.asLease() ?? null,
+        async () => (await tryAcquireKey(client, key, read(options, withoutWait)))?.asLease() ?? null,
       );
     },
 

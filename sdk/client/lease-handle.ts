@@ -8,9 +8,9 @@ import { optional, readOptions, record } from '../../src/protocol/schema.ts';
 import { duration, quote } from '../../src/protocol/text.ts';
 import { checkOnUse } from './checked-signal.ts';
 import type { ClientContext } from './context.ts';
-import { type HasHandle, handleOf } from './handle-of.ts';
 import { holdWhileRead, type StreamHold } from './hold-for.ts';
 import type { Lease, MultiLease } from './lease.ts';
+import { KeyLease, KeysLease, type LeaseActions } from './lease-object.ts';
 import { loanOf } from './loan.ts';
 import type { HoldOptions } from './options.ts';
 import { packValue, reportUnshared, toWire } from './shared-result.ts';
@@ -22,28 +22,18 @@ import { refuseGenerator } from './work.ts';
 const UNREAD_MS = 30_000;
 
 const renewOptions = record({ ttlMs: optional(ttlMs) });
-/** Node 20 and some browsers have only the registered symbol, which is also what compilers fall back to. */
-export const asyncDispose: typeof Symbol.asyncDispose =
-  Symbol.asyncDispose ?? Symbol.for('Symbol.asyncDispose');
-
-/** All leases share this getter. One of its own would make each lease slow to build and slow to collect. */
-const lazySignal: PropertyDescriptor = {
-  enumerable: true,
-  configurable: true,
-  get(this: HasHandle) {
-    return this[handleOf]().signal();
-  },
-};
 
 /** The state behind a `Lease` or `MultiLease`. The client keeps the handle, and users get only the lease. */
-export class LeaseHandle {
+export class LeaseHandle implements LeaseActions {
   readonly grant: Grant;
   isWorking = false;
   /** Aborts when the holder should stop. The lease's `signal` follows it. */
   readonly interrupted = new Abort();
+  /** Takes the lease off the client's books. */
+  readonly forget: Cancel;
   readonly #keys: string[];
-  /** One for each key. */
-  readonly #parts: Grant[];
+  /** One for each key, if there are several. */
+  readonly #parts: Grant[] | undefined;
   readonly #firstKey: string;
   readonly #client: ClientContext;
   readonly #cancelMaxHold: Cancel;
@@ -65,9 +55,9 @@ export class LeaseHandle {
     parts: Grant[],
     { autoRenew = true, maxHoldMs = Infinity }: HoldOptions,
   ) {
-    this.grant = parts.length === 1 ? (parts[0] as Grant) : new GrantSet(parts);
+    this.#parts = parts.length > 1 ? parts : undefined;
+    this.grant = this.#parts ? new GrantSet(parts) : (parts[0] as Grant);
     this.#keys = keys;
-    this.#parts = parts;
     this.#firstKey = keys[0] as string;
     this.#client = client;
 
@@ -76,6 +66,7 @@ export class LeaseHandle {
       this.giveUp(new LockError('lease_lost', `Given up after maxHoldMs, ${duration(maxHoldMs)}.`)),
     );
     for (const key of keys) onAbort(this.#partFor(key)?.lost, (error) => this.#lose(key, error));
+    this.forget = client.lifetime.add(this);
   }
 
   /** Why `release` returned false. */
@@ -117,7 +108,7 @@ export class LeaseHandle {
   }
 
   asLease(): Lease {
-    return Object.assign(this.#newLease(false), { key: this.#firstKey, fence: this.grant.fence });
+    return new KeyLease(this, this.grant.scope, this.#firstKey, this.grant.fence);
   }
 
   asMultiLease(): MultiLease {
@@ -126,7 +117,7 @@ export class LeaseHandle {
       if (!part) throw new LockError('invalid', `${quote(String(key))} is not one of this lease's keys.`);
       return part.fence;
     };
-    return Object.assign(this.#newLease(true), { keys: Object.freeze([...this.#keys]), fenceOf });
+    return new KeysLease(this, this.grant.scope, this.#keys, fenceOf);
   }
 
   /** Most holders never read their signal, so it is made on the first read. */
@@ -166,6 +157,52 @@ export class LeaseHandle {
     return this.#released;
   }
 
+  async releaseFirst(done?: { value: unknown }): Promise<boolean> {
+    const isFirst = !this.#released;
+    const onUnshared = reportUnshared(this.#client.emit, this.#firstKey);
+    const ending = done ? { done: true, value: toWire(packValue(done.value, onUnshared), onUnshared) } : {};
+    return (await this.release(ending)) && isFirst;
+  }
+
+  async renew(options: unknown): Promise<void> {
+    const { ttlMs } = readOptions(renewOptions, options);
+    this.#mustBeHeld();
+    const renewal = this.grant.renew(ttlMs);
+    this.#client.host.keepAlive(renewal);
+    await renewal.catch((error) => {
+      throw this.#loss ?? aboutKey(this.#firstKey, error);
+    });
+  }
+
+  holdFor(stream: unknown): unknown {
+    return wrapStream(stream, (source) => {
+      try {
+        this.#mustBeHeld();
+      } catch (error) {
+        source.cancel(error).catch(() => {});
+        throw error;
+      }
+      return holdWhileRead(source, this.#openStream(), this.#client.host.clock);
+    });
+  }
+
+  detach(isMulti: boolean): string {
+    this.#mustBeHeld();
+    const parts = this.#parts ?? [this.grant];
+    if (parts.some((part) => part.fence === null)) {
+      throw new LockError('invalid', 'Only a lease with a fence can be detached. Set minScope.');
+    }
+    if (this.#loans?.size || this.#openStreams || parts.some((part) => part.isLoan))
+      throw new LockError('invalid', 'A lease that nested calls or streams share cannot be detached.');
+    this.grant.checkDetach?.();
+    const tickets = this.grant.detach();
+    this.#ended = this.#released = Promise.resolve(true);
+    this.#cancelMaxHold();
+    this.#cancelWatch?.();
+    this.forget();
+    return writeTicket(isMulti ? tickets : (tickets[0] as (typeof tickets)[0]));
+  }
+
   /** Releases the grant, if the holder has let go and no nested call or stream can still use it. */
   #end(): Promise<boolean> {
     if (this.#ended) return this.#ended;
@@ -174,7 +211,7 @@ export class LeaseHandle {
       return Promise.resolve(wasHeld);
     // That check may have noticed a loss, and a listener to the loss may have released already.
     this.#ended ??= this.grant.release(wasHeld ? this.#ending : {}).then((held) => {
-      this.#client.lifetime.remove(this);
+      this.forget();
       for (const listener of this.#endListeners ?? []) listener(held && wasHeld);
       return held && wasHeld;
     });
@@ -197,18 +234,6 @@ export class LeaseHandle {
   #inChain<T>(step: () => T): T {
     const { chain } = this.#client;
     return chain ? chain.run(this, step) : step();
-  }
-
-  #holdFor(stream: unknown): unknown {
-    return wrapStream(stream, (source) => {
-      try {
-        this.#mustBeHeld();
-      } catch (error) {
-        source.cancel(error).catch(() => {});
-        throw error;
-      }
-      return holdWhileRead(source, this.#openStream(), this.#client.host.clock);
-    });
   }
 
   #openStream(): StreamHold {
@@ -239,69 +264,8 @@ export class LeaseHandle {
   }
 
   #partFor(key: string): Grant | undefined {
-    return this.#parts[this.#keys.indexOf(key)];
-  }
-
-  #newLease(isMulti: boolean): Omit<Lease, 'key' | 'fence'> {
-    const handle = this;
-    const lease: Omit<Lease, 'key' | 'fence' | 'signal'> & HasHandle = {
-      scope: this.grant.scope,
-      release() {
-        return handle.#releaseFirst({});
-      },
-      complete(value) {
-        const onUnshared = reportUnshared(handle.#client.emit, handle.#firstKey);
-        return handle.#releaseFirst({ done: true, value: toWire(packValue(value, onUnshared), onUnshared) });
-      },
-      renew(options) {
-        return handle.#renew(options);
-      },
-      holdFor(source: unknown) {
-        return handle.#holdFor(source) as never;
-      },
-      detach() {
-        return handle.#detach(isMulti);
-      },
-      async [asyncDispose]() {
-        await handle.release({});
-      },
-      [handleOf]() {
-        return handle;
-      },
-    };
-    return Object.defineProperty(lease, 'signal', lazySignal) as typeof lease & Pick<Lease, 'signal'>;
-  }
-
-  /** To a user, only the first release returns true. */
-  async #releaseFirst(options: ReleaseOptions): Promise<boolean> {
-    const isFirst = !this.#released;
-    return (await this.release(options)) && isFirst;
-  }
-
-  async #renew(options: unknown): Promise<void> {
-    const { ttlMs } = readOptions(renewOptions, options);
-    this.#mustBeHeld();
-    const renewal = this.grant.renew(ttlMs);
-    this.#client.host.keepAlive(renewal);
-    await renewal.catch((error) => {
-      throw this.#loss ?? aboutKey(this.#firstKey, error);
-    });
-  }
-
-  #detach(isMulti: boolean): string {
-    this.#mustBeHeld();
-    if (this.#parts.some((part) => part.fence === null)) {
-      throw new LockError('invalid', 'Only a lease with a fence can be detached. Set minScope.');
-    }
-    if (this.#loans?.size || this.#openStreams || this.#parts.some((part) => part.isLoan))
-      throw new LockError('invalid', 'A lease that nested calls or streams share cannot be detached.');
-    this.grant.checkDetach?.();
-    const tickets = this.grant.detach();
-    this.#ended = this.#released = Promise.resolve(true);
-    this.#cancelMaxHold();
-    this.#cancelWatch?.();
-    this.#client.lifetime.remove(this);
-    return writeTicket(isMulti ? tickets : (tickets[0] as (typeof tickets)[0]));
+    if (this.#parts) return this.#parts[this.#keys.indexOf(key)];
+    return key === this.#firstKey ? this.grant : undefined;
   }
 
   #mustBeHeld(): void {

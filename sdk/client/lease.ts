@@ -1,5 +1,9 @@
 import type { Scope } from '../../src/leasing/locker.ts';
 
+/** Node 20 and some browsers have only the registered symbol, which is also what compilers fall back to. */
+export const asyncDispose: typeof Symbol.asyncDispose =
+  Symbol.asyncDispose ?? Symbol.for('Symbol.asyncDispose');
+
 /** Streams are named by their members, so that these types need neither Node's nor the DOM's. */
 type Streamed = { body: unknown; status: number } | { getReader: unknown } | { pipe: unknown };
 

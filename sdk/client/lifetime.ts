@@ -1,4 +1,5 @@
 import type { Grant } from '../../src/leasing/locker.ts';
+import { Roster } from '../../src/leasing/roster.ts';
 import { Abort, type Cancel, onAbort, type Runtime, type Signal } from '../../src/leasing/runtime.ts';
 import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
 import type { ReleaseOptions } from '../../src/protocol/messages.ts';
@@ -13,9 +14,20 @@ interface OpenLease {
   /** Asks the holder to stop, while the lease stays held. */
   readonly interrupted: Abort;
   release(options: ReleaseOptions): Promise<boolean>;
+  /** What `add` returned for it. */
+  readonly forget: Cancel | undefined;
+}
+
+/** A call's wait for a key. */
+export interface Wait {
+  /** Aborts with the caller's signal, or when the client closes. */
+  readonly signal: Abort;
+  end(): void;
 }
 
 const FIRST_SWEEP_SIZE = 64;
+/** A lease this far past its end belongs to a Worker's request that is gone, or to a holder that forgot it. */
+const ABANDONED_MS = 60_000;
 
 /**
  * Keeps track of a client's calls and leases, so that `close()` can end them. A close has two stages: it drains,
@@ -24,8 +36,8 @@ const FIRST_SWEEP_SIZE = 64;
 export class Lifetime {
   readonly #runtime: Runtime;
   readonly #isNested: (() => boolean) | undefined;
-  readonly #waits = new Map<Abort, { isNested: boolean | undefined; unlisten: Cancel | undefined }>();
-  readonly #leases = new Set<OpenLease>();
+  readonly #waits = new Roster<{ signal: Abort; isNested: boolean | undefined }>();
+  readonly #leases = new Roster<OpenLease>();
   #calls = 0;
   #sweepSize = FIRST_SWEEP_SIZE;
   #closed: LockError | undefined;
@@ -60,44 +72,39 @@ export class Lifetime {
 
   /** Passes `run` a signal that aborts with the caller's, or when the client closes. */
   async wait<T>(signal: Signal | undefined, run: (signal: Signal) => Promise<T>): Promise<T> {
-    const ended = this.startWait(signal);
+    const wait = this.startWait(signal);
     try {
-      return await run(ended);
+      return await run(wait.signal);
     } finally {
-      this.endWait(ended);
+      wait.end();
     }
   }
 
-  /** The two halves of `wait`, for a caller that has a promise of its own already. */
-  startWait(signal: Signal | undefined): Abort {
+  /** The first half of `wait`, for a caller that has a promise of its own already. */
+  startWait(callerSignal: Signal | undefined): Wait {
     if (this.#refuses()) throw this.#closed;
-    signal?.throwIfAborted();
-    const ended = new Abort();
-    const unlisten = signal && onAbort(signal, (reason) => ended.abort(reason));
-    this.#waits.set(ended, { isNested: this.#isNested?.(), unlisten });
-    return ended;
+    callerSignal?.throwIfAborted();
+    const signal = new Abort();
+    const remove = this.#waits.add({ signal, isNested: this.#isNested?.() });
+    const unlisten = callerSignal && onAbort(callerSignal, (reason) => signal.abort(reason));
+    return {
+      signal,
+      end() {
+        unlisten?.();
+        remove();
+      },
+    };
   }
 
-  endWait(ended: Abort): void {
-    this.#waits.get(ended)?.unlisten?.();
-    this.#waits.delete(ended);
-  }
-
-  add(lease: OpenLease): void {
-    // A lease this far past its end belongs to a Worker's request that is gone, or to a holder that forgot it.
-    const ABANDONED_MS = 60_000;
-
-    this.#leases.add(lease);
+  /** Returns how to remove the lease. */
+  add(lease: OpenLease): Cancel {
+    const remove = this.#leases.add(lease);
     if (this.#isAborted) lease.interrupted.abort(this.#closed);
-    if (this.#leases.size < this.#sweepSize) return;
-    const longAgoMs = this.#runtime.clock.nowMs() - ABANDONED_MS;
-    for (const each of this.#leases) if (each.grant.partlyHeldUntilMs < longAgoMs) this.#leases.delete(each);
-    this.#sweepSize = Math.max(FIRST_SWEEP_SIZE, 2 * this.#leases.size);
-  }
-
-  remove(lease: OpenLease): void {
-    this.#leases.delete(lease);
-    this.checkIdle();
+    if (this.#leases.size >= this.#sweepSize) this.#forgetAbandoned();
+    return () => {
+      remove();
+      this.checkIdle();
+    };
   }
 
   /** A call that waits for its own caller's lease looks like any other timeout, so the error points that out. */
@@ -121,7 +128,7 @@ export class Lifetime {
     this.#idle ??= new Promise((resolve) => {
       this.#onIdle = resolve;
     });
-    for (const [wait, { isNested }] of [...this.#waits]) if (!isNested) wait.abort(this.#closed);
+    for (const { signal, isNested } of this.#waits) if (!isNested) signal.abort(this.#closed);
     const cancel = this.#runtime.clock.after(drainMs, () => this.#abort());
     if (drainMs === 0) this.#abort();
     this.checkIdle();
@@ -137,14 +144,20 @@ export class Lifetime {
     if (this.#isAborted || [...this.#leases].every((lease) => lease.grant.lost.aborted)) this.#onIdle();
   }
 
+  #forgetAbandoned(): void {
+    const longAgoMs = this.#runtime.clock.nowMs() - ABANDONED_MS;
+    for (const lease of this.#leases) if (lease.grant.partlyHeldUntilMs < longAgoMs) lease.forget?.();
+    this.#sweepSize = Math.max(FIRST_SWEEP_SIZE, 2 * this.#leases.size);
+  }
+
   #refuses(): boolean | undefined {
     return this.#closed && (this.#isAborted || !this.#isNested?.());
   }
 
   #abort(): void {
     this.#isAborted = true;
-    for (const wait of [...this.#waits.keys()]) wait.abort(this.#closed);
-    for (const lease of [...this.#leases]) {
+    for (const { signal } of this.#waits) signal.abort(this.#closed);
+    for (const lease of this.#leases) {
       lease.interrupted.abort(this.#closed);
       // These go first, because running work may be waiting for one of their keys.
       if (!lease.isWorking) void lease.release({});

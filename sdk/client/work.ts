@@ -3,10 +3,11 @@ import { LockError } from '../../src/protocol/lock-error.ts';
 import { callback, parse } from '../../src/protocol/schema.ts';
 
 const workField = callback();
+const GENERATORS: unknown[] = ['Generator', 'GeneratorFunction', 'AsyncGenerator', 'AsyncGeneratorFunction'];
 
 /** Takes the function, or what it returned: a wrapper hides a generator function until it is called. */
 export function refuseGenerator<T>(value: T): T {
-  if (/^\[object (Async)?Generator(Function)?]$/.test(Object.prototype.toString.call(value))) {
+  if (GENERATORS.includes((value as { [Symbol.toStringTag]?: unknown })?.[Symbol.toStringTag])) {
     throw new LockError(
       'invalid',
       'work is or returns a generator, which would run after the release. Return lease.holdFor(asyncGenerator()).',

@@ -1,4 +1,13 @@
-import { covers, type Grant, isOutage, type Locker, layer } from '../../src/leasing/locker.ts';
+import {
+  covers,
+  type Done,
+  type Grant,
+  isOutage,
+  type Locker,
+  type LockRequest,
+  layer,
+  type WaitOptions,
+} from '../../src/leasing/locker.ts';
 import { Abort, backOffMs, type Runtime, sleep } from '../../src/leasing/runtime.ts';
 import { DEFAULT_TTL_MS } from '../../src/protocol/limits.ts';
 import type { Terms } from '../../src/protocol/messages.ts';
@@ -6,26 +15,29 @@ import type { Emit } from './events.ts';
 
 /** Decides a call that no backend could serve: it gets a lease that excludes nobody, waits for the outage to end, or fails. */
 export function withFailsafe(inner: Locker, runtime: Runtime, emit: Emit): Locker {
-  return layer(inner, {
-    async acquire(request, wait) {
-      const { key, terms, minScope, failsafe } = request;
-      for (let tries = 0; ; tries++) {
-        try {
-          return await inner.acquire(request, wait);
-        } catch (error) {
-          if (!isOutage(error, wait)) throw error;
-          if (tries === 0) emit({ type: 'failsafe', key, error });
-          if (failsafe === 'grant' && covers('none', minScope)) return emptyGrant(terms);
-          if (!wait.outlastOutage || !covers(inner.scope, minScope)) {
-            // A caller that retries at once must not starve the timers that would end the outage.
-            await sleep(runtime.clock, 0, wait.signal);
-            throw error;
-          }
-        }
-        wait.onWaiting?.(true);
-        await sleep(runtime.clock, backOffMs(runtime, tries, 100, 1000), wait.signal);
+  async function decide(error: unknown, request: LockRequest, wait: WaitOptions): Promise<Grant | Done> {
+    const { key, terms, minScope, failsafe } = request;
+    for (let tries = 0; isOutage(error, wait); tries++) {
+      if (tries === 0) emit({ type: 'failsafe', key, error });
+      if (failsafe === 'grant' && covers('none', minScope)) return emptyGrant(terms);
+      if (!wait.outlastOutage || !covers(inner.scope, minScope)) {
+        // A caller that retries at once must not starve the timers that would end the outage.
+        await sleep(runtime.clock, 0, wait.signal);
+        break;
       }
-    },
+      wait.onWaiting?.(true);
+      await sleep(runtime.clock, backOffMs(runtime, tries, 100, 1000), wait.signal);
+      try {
+        return await inner.acquire(request, wait);
+      } catch (next) {
+        error = next;
+      }
+    }
+    throw error;
+  }
+
+  return layer(inner, {
+    acquire: (request, wait) => inner.acquire(request, wait).catch((error) => decide(error, request, wait)),
   });
 }
 

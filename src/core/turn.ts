@@ -16,6 +16,11 @@ import { noteOfCap, passedOver, timedOut } from './refusals.ts';
 import { spend } from './throttle.ts';
 import type { WaitQueue } from './wait-queue.ts';
 
+/** The clock keeps fences rising when the counter is lost, to idle clean-up or to a restored backup. */
+export function nextFence(lastFence: number, nowMs: number): number {
+  return Math.max(lastFence + 1, Math.floor(nowMs * 1000));
+}
+
 /** One step's work on a key: what time brings, and how a lease or a wait begins and ends. */
 export class Turn extends Moves {
   /** Ends what is overdue, then admits. Every path that frees capacity ends here. */
@@ -48,8 +53,7 @@ export class Turn extends Moves {
 
   #lease({ id, owner, weight, limit, ttlMs, graceMs, minHoldMs, keepMs, once }: Claim, to: Address): void {
     const { nowMs } = this.world;
-    // The clock keeps fences rising when the counter is lost, to idle clean-up or to a restored backup.
-    const fence = Math.max(this.state.lastFence + 1, Math.floor(nowMs * 1000));
+    const fence = nextFence(this.state.lastFence, nowMs);
     const times = { ttlMs, graceMs, minHoldMs, grantedAtMs: nowMs, expiresAtMs: nowMs + ttlMs };
     const holder: Holder = { id, owner, weight, limit, fence, ...times, socket: to.socket, ended: null };
     this.state.lastFence = fence;

@@ -1,6 +1,6 @@
 import { LockError } from '../protocol/lock-error.ts';
 import type { Held, ReleaseOptions, Terms } from '../protocol/messages.ts';
-import type { Acquisition } from './acquisition.ts';
+import type { BackendContext } from './context.ts';
 import { errorOf } from './errors.ts';
 import { UNANSWERED_TIMEOUTS } from './patience.ts';
 import { RenewingGrant } from './renewing-grant.ts';
@@ -13,8 +13,8 @@ const LONGEST_TRY_MS = 30_000;
 export class AttemptGrant extends RenewingGrant {
   readonly attempt: number;
 
-  constructor(acquisition: Acquisition, terms: Terms, held: Held) {
-    super(acquisition, terms, held);
+  constructor(context: BackendContext, terms: Terms, held: Held) {
+    super(context, terms, held);
     this.attempt = held.attempt as number;
   }
 

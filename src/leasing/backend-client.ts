@@ -92,7 +92,7 @@ export class BackendClient implements Locker, KeyClients {
   }
 
   watch(key: string, listener: ReportListener, signal: Signal): Promise<never> {
-    return pushOrPoll(this.#context(), this, key, listener, signal);
+    return pushOrPoll(this.context(), this, key, listener, signal);
   }
 
   forceRelease(key: string, fence?: number, reason?: string): Promise<number> {
@@ -101,13 +101,13 @@ export class BackendClient implements Locker, KeyClients {
 
   async administer(key: string, request: AdminRequest): Promise<number> {
     // A second copy could hit the next holder, the next success or a newer cap, so none is sent.
-    const reply = await this.#ask(key, request, onlyOnce(this.#context()));
+    const reply = await this.#ask(key, request, onlyOnce(this.context()));
     if (isFailure(reply)) throw errorOf(reply);
     return 'count' in reply ? (reply.count ?? 0) : 0;
   }
 
   async probe(): Promise<LockError | undefined> {
-    const { liveness, timeoutMs, connector } = this.#context();
+    const { liveness, timeoutMs, connector } = this.context();
     const failure = await (timeoutMs > 0 ? liveness.probe() : connector.probe?.(new Abort()));
     // One failed probe does not mark down a backend that is answering. Nor does a first `Retry-After`.
     const isFirstPause =
@@ -131,7 +131,7 @@ export class BackendClient implements Locker, KeyClients {
   clientFor(key: string): KeyClient {
     let client = this.#keys.get(key);
     if (client) return client;
-    client = new KeyClient(key, this.#context(), this);
+    client = new KeyClient(key, this.context(), this);
     if (!this.#shared) return client;
     this.#keys.set(key, client);
     if (client.routes) this.#sweeper.runWithin(SWEEP_MS);
@@ -155,7 +155,7 @@ export class BackendClient implements Locker, KeyClients {
     if (this.#keys.size > 0) this.#sweeper.runWithin(SWEEP_MS);
   }
 
-  #context(): BackendContext {
+  context(): BackendContext {
     return this.#shared ?? this.#newContext();
   }
 

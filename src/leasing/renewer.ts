@@ -1,7 +1,7 @@
-import { Deadlines } from '../core/deadlines.ts';
+import { Heap, type Timed } from '../core/heap.ts';
 import { type Clock, Timer } from './runtime.ts';
 
-export interface Renewable {
+export interface Renewable extends Timed {
   /** The time that it asked for has come. */
   wake(): void;
 }
@@ -9,7 +9,7 @@ export interface Renewable {
 /** One timer for all of a client's leases. Those that are due together are woken together, and so share a request. */
 export class Renewer {
   readonly #clock: Clock;
-  readonly #leases = new Deadlines<Renewable>();
+  readonly #leases = new Heap<Renewable>();
   readonly #timer: Timer;
 
   constructor(clock: Clock) {
@@ -34,8 +34,8 @@ export class Renewer {
   #wakeDue(): void {
     const nowMs = this.#clock.nowMs();
     for (let due = this.#leases.first; due && due.atMs <= nowMs; due = this.#leases.first) {
-      this.#leases.delete(due.item);
-      due.item.wake();
+      this.#leases.delete(due);
+      due.wake();
     }
     this.#timer.runBy(this.#leases.first?.atMs ?? Infinity);
   }

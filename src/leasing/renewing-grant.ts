@@ -35,11 +35,14 @@ export class RenewingGrant implements Grant, NoticeListener, Renewable {
   readonly fence: number;
   ttlMs: number;
   validUntilMs = -Infinity;
-  protected readonly acquisition: Acquisition;
+  /** When the renewer will wake it, and its place there. */
+  atMs = Infinity;
+  index = -1;
   protected readonly context: BackendContext;
   protected autoRenew = true;
   readonly #terms: Terms;
   readonly #lost = new Abort();
+  #acquisition!: Acquisition;
   /** A lease is `expired` by this client's clock, though the key may hold it still. It is `gone` once the key says so. */
   #state: 'held' | 'expired' | 'gone' | 'released' = 'held';
   #released: Promise<boolean> | undefined;
@@ -50,19 +53,28 @@ export class RenewingGrant implements Grant, NoticeListener, Renewable {
   #renewal: PendingRequest | undefined;
   #lastFailure: Failure | undefined;
 
-  constructor(acquisition: Acquisition, terms: Terms, { fence, ttlMs }: Held) {
-    this.scope = acquisition.context.scope;
+  constructor(context: BackendContext, terms: Terms, { fence, ttlMs }: Held) {
+    this.scope = context.scope;
     this.fence = fence;
     this.ttlMs = ttlMs;
-    this.acquisition = acquisition;
-    this.context = acquisition.context;
+    this.context = context;
     this.#terms = terms;
   }
 
+  /** From now on, the lease is renewed and released through this acquisition, and hears its notices. */
+  attach(acquisition: Acquisition): this {
+    this.#acquisition = acquisition;
+    acquisition.listener = this;
+    return this;
+  }
+
   start(held: Held, sentAtMs: number): this {
-    this.acquisition.listener = this;
     this.extend(held, sentAtMs);
     return this;
+  }
+
+  protected get acquisition(): Acquisition {
+    return this.#acquisition;
   }
 
   get partlyHeldUntilMs(): number {
@@ -200,10 +212,10 @@ export class RenewingGrant implements Grant, NoticeListener, Renewable {
   }
 
   #planLink(): void {
-    const { isLinked, hasGrace } = this.acquisition;
-    const afterMs = hasGrace ? GRACE_LINK_AFTER_MS : LINK_AFTER_MS;
-    const canLink = !isLinked && this.context.sockets?.source.connector;
-    this.#linkAtMs = canLink ? this.context.runtime.clock.nowMs() + afterMs : Infinity;
+    this.#linkAtMs = Infinity;
+    if (!this.context.sockets?.source.connector || this.acquisition.isLinked) return;
+    const afterMs = this.acquisition.hasGrace ? GRACE_LINK_AFTER_MS : LINK_AFTER_MS;
+    this.#linkAtMs = this.context.runtime.clock.nowMs() + afterMs;
   }
 
   async #renewInBackground(): Promise<void> {

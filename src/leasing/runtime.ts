@@ -1,3 +1,5 @@
+import { Roster } from './roster.ts';
+
 export type Cancel = () => void;
 
 export interface Clock {
@@ -30,7 +32,7 @@ export const systemClock: Clock = {
     return Date.now();
   },
   after(ms, run) {
-    if (ms === Infinity) return () => {};
+    if (ms === Infinity) return NOTHING;
     let cancelRest: Cancel | undefined;
     const timer = setTimeout(
       ms > LONGEST_TIMER_MS ? () => (cancelRest = systemClock.after(ms - LONGEST_TIMER_MS, run)) : run,
@@ -63,11 +65,15 @@ export function backOffMs(runtime: Runtime, attempt: number, firstMs: number, mo
 /** What the code below the public API needs of a signal. An `AbortSignal` is one, and so is an `Abort`. */
 export type Signal = AbortSignal | Pick<Abort, 'aborted' | 'reason' | 'throwIfAborted' | 'listen'>;
 
+type Reaction = (reason: unknown) => void;
+
+const NOTHING: Cancel = () => {};
+
 /** A controller and its signal in one. In Node, a real pair costs more than all the rest of a short hold. */
 export class Abort {
   aborted = false;
   reason: unknown;
-  #reactions: Set<(reason: unknown) => void> | undefined;
+  #reactions: Roster<Reaction> | undefined;
 
   abort(reason?: unknown): void {
     if (this.aborted) return;
@@ -80,10 +86,9 @@ export class Abort {
     if (this.aborted) throw this.reason;
   }
 
-  listen(react: (reason: unknown) => void): Cancel {
-    this.#reactions ??= new Set();
-    this.#reactions.add(react);
-    return () => this.#reactions?.delete(react);
+  listen(react: Reaction): Cancel {
+    this.#reactions ??= new Roster();
+    return this.#reactions.add(react);
   }
 }
 
@@ -99,7 +104,7 @@ function reactAll(event: Event): void {
 /** Runs `react` when the signal aborts, or at once if it has. */
 export function onAbort(signal: Signal | undefined, react: (reason: unknown) => void): Cancel {
   if (signal?.aborted) react(signal.reason);
-  if (!signal || signal.aborted) return () => {};
+  if (!signal || signal.aborted) return NOTHING;
   if ('listen' in signal) return signal.listen(react);
   const all = reactions.get(signal) ?? new Set();
   reactions.set(signal, all.add(react));

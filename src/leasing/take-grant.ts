@@ -4,6 +4,7 @@ import { type Held, isHeld, type Terms, type WaitRequest } from '../protocol/mes
 import type { Acquisition, AcquisitionOwner } from './acquisition.ts';
 import { AttemptGrant } from './attempt-grant.ts';
 import { isUnreachable } from './connector.ts';
+import type { BackendContext } from './context.ts';
 import { errorOf } from './errors.ts';
 import type { Done, Grant, LockRequest, Ticket, WaitOptions } from './locker.ts';
 import { RenewingGrant } from './renewing-grant.ts';
@@ -17,33 +18,37 @@ const MIN_TRIES = 3;
 const OPS = { me: 'acquire-for-me', any: 'acquire-for-any', once: 'acquire-once', rate: 'throttle' } as const;
 
 /** What differs for a lease that the client means to keep. */
-export interface GrantKind<G extends Grant> {
+export interface GrantKind {
   keepMs?: number;
-  make(acquisition: Acquisition, terms: Terms, held: Held, sentAtMs: number): G;
+  make(context: BackendContext, terms: Terms, held: Held): RenewingGrant;
 }
 
-const PLAIN: GrantKind<RenewingGrant> = {
-  make: (acquisition, terms, held, sentAtMs) =>
-    new (held.attempt ? AttemptGrant : RenewingGrant)(acquisition, terms, held).start(held, sentAtMs),
+const PLAIN: GrantKind = {
+  make: (context, terms, held) => new (held.attempt ? AttemptGrant : RenewingGrant)(context, terms, held),
 };
 
-export async function takeGrant<G extends Grant = RenewingGrant>(
+/** Returns the message that asks a key for this. */
+export function messageFor({ mode, terms, fields }: LockRequest, id: string, keepMs?: number): WaitRequest {
+  return { ...terms, ...fields, op: OPS[mode], id, keepMs } as WaitRequest;
+}
+
+export async function takeGrant(
   client: AcquisitionOwner,
-  { mode, terms, fields, autoRenew }: LockRequest,
+  request: LockRequest,
   wait: WaitOptions,
-  kind = PLAIN as GrantKind<Grant> as GrantKind<G>,
-): Promise<G | Done> {
-  const { runtime } = client.context;
+  kind = PLAIN,
+): Promise<Grant | Done> {
+  const { terms, autoRenew } = request;
+  const { context } = client;
+  const { runtime } = context;
   const leftMs = (sentAtMs: number, held: Held) => validUntil(sentAtMs, held) - runtime.clock.nowMs();
 
   for (let tries = 1; ; tries++) {
     wait.signal?.throwIfAborted();
     const acquisition = client.open(newId(runtime), terms.graceMs !== undefined);
     const { id } = acquisition;
-    let { reply, sentAtMs, inDoubt } = await acquisition.send(
-      { op: OPS[mode], id, ...terms, ...fields, keepMs: kind.keepMs } as WaitRequest,
-      { wait },
-    ).answer;
+    const message = messageFor(request, id, kind.keepMs);
+    let { reply, sentAtMs, inDoubt } = await acquisition.send(message, { wait }).answer;
 
     // The renewal below holds up the whole queue for a round trip. If the link knows that the key granted the lease
     // long after the request was sent, validity counts from then, and the renewal may not be needed.
@@ -55,7 +60,7 @@ export async function takeGrant<G extends Grant = RenewingGrant>(
       inDoubt = true;
     }
     if (isHeld(reply) && leftMs(sentAtMs, reply) > 0 && !acquisition.loss && !wait.signal?.aborted)
-      return kind.make(acquisition, terms, reply, sentAtMs);
+      return kind.make(context, terms, reply).attach(acquisition).start(reply, sentAtMs);
     if (reply.status === 'spent' && !wait.signal?.aborted) {
       acquisition.close(true);
       return spendOf(client, reply);
@@ -86,7 +91,8 @@ export async function resumeGrant(
   const { id, fence, terms } = ticket;
   const acquisition = client.open(id, terms.graceMs !== undefined);
   const { reply, sentAtMs } = await acquisition.send({ op: 'renew', id }, { wait }).answer;
-  if (isHeld(reply) && reply.fence === fence) return PLAIN.make(acquisition, terms, reply, sentAtMs);
+  if (isHeld(reply) && reply.fence === fence)
+    return PLAIN.make(client.context, terms, reply).attach(acquisition).start(reply, sentAtMs);
   acquisition.close(reply.status === 'not_held');
   wait.signal?.throwIfAborted();
   throw isHeld(reply) ? new LockError('lease_lost', 'The lease ended. Acquire again.') : errorOf(reply);

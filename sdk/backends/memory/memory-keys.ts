@@ -2,8 +2,9 @@ import { KeyState } from '../../../src/core/key-state.ts';
 import type { Send } from '../../../src/core/moves.ts';
 import { report } from '../../../src/core/report.ts';
 import { type Command, step } from '../../../src/core/step.ts';
+import { nextFence } from '../../../src/core/turn.ts';
 import type { ReportListener } from '../../../src/leasing/locker.ts';
-import type { Cancel, Clock } from '../../../src/leasing/runtime.ts';
+import type { Cancel, Clock, Runtime } from '../../../src/leasing/runtime.ts';
 import { KEEP_IDLE_KEY_MS } from '../../../src/protocol/limits.ts';
 
 export interface Listener {
@@ -11,6 +12,15 @@ export interface Listener {
   readonly name: string;
   isLive(): boolean;
   receive(send: Send): void;
+}
+
+/** A hold on a key that nobody else has asked about, and that the rules have therefore not seen. */
+export interface Reservation {
+  readonly fence: number;
+  /** On the keys' clock. */
+  readonly grantedAtMs: number;
+  /** Somebody has asked about the key, so the hold must be passed to `enter` now. */
+  enter(): void;
 }
 
 interface Entry {
@@ -23,6 +33,7 @@ interface Entry {
 /** The rules over a `Map`: the keys of one `memory()`. A key is kept only while someone holds it or waits, or it has records. */
 export class MemoryKeys {
   readonly #entries = new Map<string, Entry>();
+  readonly #reservations = new Map<string, Reservation | undefined>();
   readonly #watches = new Map<string, Set<ReportListener>>();
   readonly #clock: Clock;
   readonly #hasTimers: boolean;
@@ -31,20 +42,45 @@ export class MemoryKeys {
   #wallOffsetMs: number | undefined;
   #sweepAtMs = 0;
   #lastName = 0;
+  #lastFreed = '';
 
-  /** Without timers, deadlines are met only when `run` is called. */
-  constructor(clock: Clock, hasTimers: boolean) {
+  /** The keys keep the time of their first client. In a Worker they have no timers, and deadlines are met only by `run`. */
+  constructor({ clock, sharesIo }: Pick<Runtime, 'clock' | 'sharesIo'>) {
     this.#clock = clock;
-    this.#hasTimers = hasTimers;
+    this.#hasTimers = !!sharesIo;
   }
 
   newName(): string {
     return String(++this.#lastName);
   }
 
+  /** Reserves the key with what `make` returns, unless anything at all is known of it. */
+  reserve<R extends Reservation>(key: string, make: (fence: number, nowMs: number) => R): R | undefined {
+    if (this.#entries.has(key) || this.#reservations.get(key) || this.#watches.has(key)) return undefined;
+    const nowMs = this.#nowMs();
+    this.#lastFence = nextFence(this.#lastFence, nowMs);
+    const reservation = make(this.#lastFence, nowMs);
+    this.#reservations.set(key, reservation);
+    return reservation;
+  }
+
+  /** The last key to be freed keeps its place in the map. Emptying a map rebuilds it, and the same key often comes next. */
+  unreserve(key: string): void {
+    const last = this.#lastFreed;
+    if (last !== key && !this.#reservations.get(last)) this.#reservations.delete(last);
+    this.#reservations.set(key, undefined);
+    this.#lastFreed = key;
+  }
+
+  /** Runs a reservation's acquire as of the time when it was made, which gives it the same fence and the same end. */
+  enter(key: string, { fence, grantedAtMs }: Reservation, acquire: Command, from: Listener): void {
+    this.#reservations.delete(key);
+    this.#step(key, this.#add(key, fence - 1), acquire, grantedAtMs, from);
+  }
+
   /** Tells `listener` the key's report now, and after every change to a holder. */
   watch(key: string, listener: ReportListener): Cancel {
-    listener(report(this.#entries.get(key)?.state ?? new KeyState(), this.#nowMs()));
+    listener(report(this.#entryOf(key)?.state ?? new KeyState(), this.#nowMs()));
     const listeners = this.#watches.get(key) ?? new Set();
     this.#watches.set(key, listeners.add(listener));
     return () => {
@@ -54,9 +90,22 @@ export class MemoryKeys {
 
   /** `from` gets the replies, and any notices for as long as it holds or waits. */
   run(key: string, command: Command, from?: Listener): void {
-    const entry = this.#entries.get(key) ?? this.#add(key);
-    const { state, listeners } = entry;
     const nowMs = this.#nowMs();
+    this.#step(key, this.#entryOf(key) ?? this.#add(key, this.#lastFence), command, nowMs, from);
+    if (nowMs < this.#sweepAtMs) return;
+    // This drops the records that have ended, and the leases that no timer was there to end.
+    this.#sweepAtMs = nowMs + KEEP_IDLE_KEY_MS;
+    for (const each of [...this.#entries.keys(), ...this.#reservations.keys()])
+      this.run(each, { type: 'tick' });
+  }
+
+  #entryOf(key: string): Entry | undefined {
+    this.#reservations.get(key)?.enter();
+    return this.#entries.get(key);
+  }
+
+  #step(key: string, entry: Entry, command: Command, nowMs: number, from?: Listener): void {
+    const { state, listeners } = entry;
     if (from) listeners.set(from.name, from);
     const { holders, sends, wakeAtMs } = step(state, command, {
       nowMs,
@@ -74,11 +123,7 @@ export class MemoryKeys {
       entry.cancelWake?.();
       entry.wakeAtMs = Infinity;
       if (!state.records) this.#entries.delete(key);
-    } else if (this.#hasTimers) this.#wakeBy(key, entry, wakeAtMs, nowMs);
-    if (nowMs < this.#sweepAtMs) return;
-    // This drops the records that have ended, and the leases that no timer was there to end.
-    this.#sweepAtMs = nowMs + KEEP_IDLE_KEY_MS;
-    for (const each of [...this.#entries.keys()]) this.run(each, { type: 'tick' });
+    } else if (this.#hasTimers) this.#wakeBy(key, entry, wakeAtMs);
   }
 
   /** It starts at the wall clock, so that fences rise across restarts, but it never jumps with it. */
@@ -87,9 +132,9 @@ export class MemoryKeys {
     return this.#wallOffsetMs + this.#clock.nowMs();
   }
 
-  #add(key: string): Entry {
+  #add(key: string, lastFence: number): Entry {
     const entry = {
-      state: new KeyState({ lastFence: this.#lastFence }),
+      state: new KeyState({ lastFence }),
       listeners: new Map(),
       wakeAtMs: Infinity,
     };
@@ -97,11 +142,11 @@ export class MemoryKeys {
     return entry;
   }
 
-  #wakeBy(key: string, entry: Entry, atMs: number, nowMs: number): void {
+  #wakeBy(key: string, entry: Entry, atMs: number): void {
     if (entry.wakeAtMs <= atMs) return;
     entry.cancelWake?.();
     entry.wakeAtMs = atMs;
-    entry.cancelWake = this.#clock.after(atMs - nowMs, () => {
+    entry.cancelWake = this.#clock.after(atMs - this.#nowMs(), () => {
       entry.wakeAtMs = Infinity;
       this.run(key, { type: 'tick' });
     });

@@ -1,5 +1,5 @@
 import { LockError } from '../../../src/protocol/lock-error.ts';
-import { asyncDispose } from '../../client/lease-handle.ts';
+import { asyncDispose } from '../../client/lease.ts';
 import type { Item } from './idle-items.ts';
 
 /** One object, lent until `release` or `discard`. Neither rejects, and only the first call counts. */

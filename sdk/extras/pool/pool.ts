@@ -9,7 +9,7 @@ import { DEFAULT_WAIT_MS } from '../../../src/protocol/limits.ts';
 import { LockError } from '../../../src/protocol/lock-error.ts';
 import { callback, parse } from '../../../src/protocol/schema.ts';
 import { duration } from '../../../src/protocol/text.ts';
-import { asyncDispose } from '../../client/lease-handle.ts';
+import { asyncDispose } from '../../client/lease.ts';
 import { refuseGenerator } from '../../client/work.ts';
 import { acquireForWork, type WorkLease } from '../../client/work-lease.ts';
 import { IdleItems, type Item } from './idle-items.ts';

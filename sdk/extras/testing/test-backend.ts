@@ -3,7 +3,8 @@ import { type Connector, type LinkEvents, unreachable } from '../../../src/leasi
 import { flag } from '../../../src/protocol/fields.ts';
 import { parse } from '../../../src/protocol/schema.ts';
 import { type Backend, defineBackend } from '../../backends/backend.ts';
-import { type MemoryConnector, memoryConnectors } from '../../backends/memory/memory.ts';
+import { type MemoryConnector, memoryConnector } from '../../backends/memory/memory-connector.ts';
+import { MemoryKeys } from '../../backends/memory/memory-keys.ts';
 
 export interface TestBackend extends Backend {
   /** While it is unreachable, calls and waits fail as in an outage. Leases stay until they run out. */
@@ -66,13 +67,16 @@ function nextName(): string {
 
 /** Stands in for the service in an application's tests: in memory, with scope `global`, and with outages on demand. */
 export function testBackend(): TestBackend {
-  const connectorFor = memoryConnectors();
+  let keys: MemoryKeys | undefined;
   const network: Network = { isUp: true, onOutage: new Set() };
   const backend = defineBackend({
     // A member of a failover or quorum needs a name.
     name: nextName(),
-    connect: (platform) =>
-      new BackendClient({ scope: 'global', connector: behind(network, connectorFor(platform)) }, platform),
+    connect(platform) {
+      keys ??= new MemoryKeys(platform);
+      const connector = behind(network, memoryConnector(keys, platform));
+      return new BackendClient({ scope: 'global', connector }, platform);
+    },
   });
 
   return Object.assign(backend, {

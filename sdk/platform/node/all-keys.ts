@@ -149,7 +149,7 @@ class SharedLink implements Link {
   }
 
   send(ref: number | undefined, request: KeyRequest | { op: 'watch' | 'close' }): void {
-    this.#shared.send({ link: this.#link, key: this.#key, ref, ...request });
+    this.#shared.send({ ...request, link: this.#link, key: this.#key, ref });
   }
 
   ping(): void {

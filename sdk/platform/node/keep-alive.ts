@@ -11,10 +11,10 @@ export function keepAlive(work: Promise<unknown>): void {
     // Bun and Deno wait only for a port that has a listener.
     anchor.port1.on('message', () => {});
   }
-  const port = anchor.port1;
-  if (pendingWork++ === 0) port.ref();
-  const leave = () => {
-    if (--pendingWork === 0) port.unref();
-  };
+  if (pendingWork++ === 0) anchor.port1.ref();
   work.then(leave, leave);
+}
+
+function leave(): void {
+  if (--pendingWork === 0) anchor?.port1.unref();
 }

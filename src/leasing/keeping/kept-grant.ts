@@ -1,6 +1,6 @@
 import { type Held, isHeld, type RenewRequest, type Terms } from '../../protocol/messages.ts';
-import type { Acquisition } from '../acquisition.ts';
 import { CLOSED } from '../connector.ts';
+import type { BackendContext } from '../context.ts';
 import type { TimedReply } from '../pending-request.ts';
 import { RenewingGrant } from '../renewing-grant.ts';
 
@@ -26,12 +26,16 @@ export class KeptGrant extends RenewingGrant {
   /** Whether the key has a block on its books that it has not been told to take back. */
   #owesStop: boolean;
 
-  constructor(acquisition: Acquisition, terms: Terms, held: Held, keepMs: number) {
-    super(acquisition, terms, held);
+  constructor(context: BackendContext, terms: Terms, held: Held, keepMs: number) {
+    super(context, terms, held);
     this.#keepMs = keepMs;
     this.#usedFence = this.#namedFence = held.fence;
     this.#owesStop = held.lastFence !== undefined;
+  }
+
+  override start(held: Held, sentAtMs: number): this {
     this.#readBlock(held, false);
+    return super.start(held, sentAtMs);
   }
 
   /** When the client first heard that the lease must end. */

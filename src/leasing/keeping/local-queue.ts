@@ -190,8 +190,7 @@ export class LocalQueue implements Keeper {
     try {
       const taken = await takeGrant(this.#client, request, wait, {
         keepMs,
-        make: (acquisition, terms, held, sentAtMs) =>
-          new KeptGrant(acquisition, terms, held, keepMs).start(held, sentAtMs),
+        make: (context, terms, held) => new KeptGrant(context, terms, held, keepMs),
       });
       resolve(this.#adopt(taken as KeptGrant));
     } catch (error) {
