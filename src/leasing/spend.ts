@@ -11,7 +11,7 @@ export function spendOf(client: AcquisitionOwner, { id, atMs, cost, perMs }: Spe
     value: undefined,
     async settle(actual) {
       const acquisition = client.open(id);
-      // A key that has restarted would not know a second copy, and would give the same cost back twice.
+      // A key stores only its latest corrections. It could take a late copy for new, and give the same cost back twice.
       const once = onlyOnce(client.context);
       const { reply } = await acquisition.send({ op: 'settle', id, atMs, cost, perMs, actual }, once).answer;
       acquisition.close(true);
