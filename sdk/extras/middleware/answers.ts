@@ -1,4 +1,5 @@
 /** What a caller gets in place of the handler's response. */
+import { hasCode } from '../../../src/protocol/lock-error.ts';
 
 export interface Reply {
   status: number;
@@ -12,6 +13,11 @@ export const REFUSAL: Reply = {
   headers: { 'content-type': 'text/plain; charset=utf-8', 'retry-after': '1' },
   body: 'This is busy or unavailable. Try again shortly.\n',
 };
+
+/** Whether a wait that failed gets `REFUSAL`. Any other error goes to the application. */
+export function isRefusal(error: unknown, hungUp: AbortSignal): boolean {
+  return hungUp.aborted || hasCode(error, 'timeout', 'queue_full', 'unavailable', 'closed');
+}
 
 /** A response that reports a failure stands even if its lease was lost, as the error of `work` does in `withLock`. */
 export function isFailure(status: number): boolean {

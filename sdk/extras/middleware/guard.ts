@@ -7,11 +7,13 @@ import { duration } from '../../../src/protocol/text.ts';
 import { type HasHandle, handleOf } from '../../client/handle-of.ts';
 import type { Lease, MultiLease } from '../../client/lease.ts';
 import type { Locks } from '../../client/locks.ts';
+import { isRefusal, REFUSAL, type Reply } from './answers.ts';
+import type { Recording } from './idempotency/recording.ts';
 import { type OptionsFor, optionsReader, type RequestKey } from './options.ts';
 
 /** A request's lease, as the middleware sees it. */
-export interface Hold<Held = Pick<Lease, 'signal'>> {
-  readonly lease: Held;
+export interface Hold {
+  readonly lease: Pick<Lease, 'signal'>;
   /** Unlike the lease's signal, this does not abort when the client closes, since the key is still held then. */
   readonly lost: Signal;
   /** Why the lease is lost, if it is. It also notices a deadline whose timer has not run yet. */
@@ -20,15 +22,18 @@ export interface Hold<Held = Pick<Lease, 'signal'>> {
   startCountdown(): void;
 }
 
-/** Handles a request, and settles when its key may be released. */
-type Handle = (hold: Hold<Lease | MultiLease>) => Promise<void>;
+/** Handles a request, and settles when its key may be released. With a `recording`, it copies the response into that. */
+type Handle = (hold: Hold, recording?: Recording) => Promise<void>;
 
-/** It settles after the release, and rejects with `lease_lost` if the lease did not last until then. */
-type Guard<Request> = (
+/**
+ * Calls `handle` under the request's key, or gives what to answer in its place. It settles after the release, and
+ * rejects if a loss of the lease spoils the response.
+ */
+export type Guard<Request> = (
   request: Request,
   hungUp: AbortSignal,
   handle: Handle,
-) => Promise<'handled' | 'refused' | 'skipped'>;
+) => Promise<'handled' | 'skipped' | Reply>;
 
 export const DEFAULT_AFTER_HANG_UP_MS = 30_000;
 
@@ -48,9 +53,8 @@ export function createGuard<Request>(locks: Locks, given: OptionsFor<Request, Re
       await locks.withLock(key, work, { ...options, signal: hungUp });
       return 'handled';
     } catch (error) {
-      const isRefusal = hungUp.aborted || hasCode(error, 'timeout', 'queue_full', 'unavailable', 'closed');
-      if (isGranted || !isRefusal) throw error;
-      return 'refused';
+      if (isGranted || !isRefusal(error, hungUp)) throw error;
+      return REFUSAL;
     }
   };
 }

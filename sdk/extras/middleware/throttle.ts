@@ -6,7 +6,7 @@ import { callback, field, optional, parse, record } from '../../../src/protocol/
 import type { Locks } from '../../client/locks.ts';
 import { waitFields } from '../../client/options.ts';
 import type { ThrottleOptions as CallOptions, Spend } from '../../client/throttle.ts';
-import { REFUSAL, type Reply } from './answers.ts';
+import { isRefusal, REFUSAL, type Reply } from './answers.ts';
 import type { From } from './options.ts';
 
 interface Settings extends Omit<CallOptions, 'signal'> {
@@ -19,8 +19,6 @@ export type ThrottleOptions<Request> =
   | (Settings & { key: From<Request, string | null> })
   | From<Request, Settings & { key: string | null | From<Request, string | null> }>;
 
-type Outcome = { spend?: Spend; refusal?: Reply };
-
 // The only signal is the request's own.
 const { signal: _, ...settingFields } = { ...rateFields, ...waitFields };
 const fixedOptions = record({ key: callback(), ...settingFields });
@@ -30,7 +28,7 @@ const requestOptions = record({ key: optional(field('a key', () => true)), ...se
 export function createThrottle<Request>(
   locks: Locks,
   given: ThrottleOptions<Request>,
-): (request: Request, hungUp: AbortSignal) => Promise<Outcome> {
+): (request: Request, hungUp: AbortSignal) => Promise<{ spend?: Spend; refusal?: Reply }> {
   parse(locksField, locks, 'locks');
   if (typeof given !== 'function') checkCost(parse(fixedOptions, given, 'options'));
 
@@ -44,7 +42,7 @@ export function createThrottle<Request>(
       return { spend: await locks.throttle(parse(keyField, key, 'key'), call) };
     } catch (error) {
       if (hasCode(error, 'timeout', 'queue_full')) return { refusal: tooMany(error as LockError) };
-      if (hungUp.aborted || hasCode(error, 'unavailable', 'closed')) return { refusal: REFUSAL };
+      if (isRefusal(error, hungUp)) return { refusal: REFUSAL };
       throw error;
     }
   };

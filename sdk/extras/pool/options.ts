@@ -25,7 +25,7 @@ export interface PoolOptions<T> {
   guard?: { locks: Locks; key: string; limit: number };
 }
 
-const poolOptions = record({
+export const poolOptions = record({
   create: callback(),
   destroy: optional(callback()),
   verify: optional(callback()),
@@ -35,10 +35,6 @@ const poolOptions = record({
   waitMs: optional(milliseconds(0, Infinity)),
   guard: optional(record({ locks: locksField, key, limit: count(1, MAX_HOLDERS) })),
 });
-
-export function readPoolOptions<T>(options: PoolOptions<T>): PoolOptions<T> {
-  return parse(poolOptions, options, 'options') as PoolOptions<T>;
-}
 
 const callOptions = record({ signal: acquireFields.signal });
 

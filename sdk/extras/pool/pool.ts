@@ -14,7 +14,7 @@ import { refuseGenerator } from '../../client/work.ts';
 import { acquireForWork, type WorkLease } from '../../client/work-lease.ts';
 import { IdleItems, type Item } from './idle-items.ts';
 import { createLoan, type Loan } from './loan.ts';
-import { type PoolOptions, readPoolOptions, readSignal } from './options.ts';
+import { type PoolOptions, poolOptions, readSignal } from './options.ts';
 import { Permits } from './permits.ts';
 
 export interface PoolStats {
@@ -46,7 +46,7 @@ interface Taken<T> {
 }
 
 export function createPool<T>(given: PoolOptions<T>): Pool<T> {
-  const options = readPoolOptions(given);
+  const options = parse(poolOptions, given, 'options') as PoolOptions<T>;
   const { clock } = platform;
   const { max, guard } = options;
   const waitMs = options.waitMs ?? DEFAULT_WAIT_MS;

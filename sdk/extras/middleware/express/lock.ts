@@ -1,14 +1,10 @@
 import type { NextFunction, Request, Response } from 'express';
-import { callback, parse } from '../../../../src/protocol/schema.ts';
-import type { Lease, MultiLease } from '../../../client/lease.ts';
+import type { Lease } from '../../../client/lease.ts';
 import type { Locks } from '../../../client/locks.ts';
-import { REFUSAL } from '../answers.ts';
-import { createGuard, type Hold } from '../guard.ts';
+import { createGuard } from '../guard.ts';
 import type { LeaseFor, OptionsFor, RequestKey } from '../options.ts';
-import { ResponseGate } from './gate.ts';
-import { callHandler, type Handler, runHandler } from './handler.ts';
-import { hangUpOf } from './hang-up.ts';
-import { send } from './send.ts';
+import { guarded } from './guarded.ts';
+import type { Handler } from './handler.ts';
 
 declare global {
   namespace Express {
@@ -45,29 +41,5 @@ export function lock(
   options: OptionsFor<Request, RequestKey>,
   given: unknown = passOn,
 ): unknown {
-  const guard = createGuard(locks, options);
-  const handler = parse(callback<Handler>(), given, 'handler');
-
-  return (request: Request, response: Response, next: NextFunction) => {
-    const hungUp = hangUpOf(response);
-    let leaveGate: ((loss?: unknown) => void) | undefined;
-
-    async function handle(hold: Hold<Lease | MultiLease>): Promise<void> {
-      // Another middleware, such as a timeout, has answered while the request waited.
-      if (response.writableEnded) return;
-      const gate = ResponseGate.of(response);
-      const leave = gate.enter(hold, next);
-      leaveGate = leave;
-      response.locals.lease = hold.lease as Lease;
-      await runHandler(handler, { request, response, next, hungUp, hold, gate, leave });
-    }
-
-    guard(request, hungUp, handle)
-      .then((outcome) => {
-        leaveGate?.();
-        if (outcome === 'skipped') callHandler(handler, request, response, next);
-        if (outcome === 'refused') send(response, REFUSAL);
-      })
-      .catch((error) => (leaveGate ?? next)(error));
-  };
+  return guarded(createGuard(locks, options), 'lease', given);
 }

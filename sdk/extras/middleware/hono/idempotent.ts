@@ -5,8 +5,7 @@ import type { Attempt } from '../../../client/once.ts';
 import { createIdempotencyGuard, type IdempotentOptions } from '../idempotency/guard.ts';
 import type { RequestView } from '../idempotency/request.ts';
 import type { AnyEnv, AnyInput, Undeclared } from './lock.ts';
-import { type Answer, type Handler, LockedRequest } from './locked-request.ts';
-import { send } from './send.ts';
+import { type Answer, guarded, type Handler } from './locked-request.ts';
 
 type EnvWithRun<E> = (Env extends E ? AnyEnv : E) & { Variables: { idempotency: Attempt | undefined } };
 
@@ -26,26 +25,8 @@ export function idempotent<E extends Env, Result extends Answer>(
   handler: (c: Context<E, Undeclared, AnyInput>, next: Next) => Result | Promise<Result>,
 ): (c: unknown, next: Next) => Promise<Result>;
 export function idempotent(locks: Locks, options: IdempotentOptions<Context>, given: unknown): Handler {
-  const guard = createIdempotencyGuard(locks, options);
-  const handler = parse(callback<Handler>(), given, 'handler');
-
-  return (c, next) =>
-    new Promise((resolve, reject) => {
-      const locked = new LockedRequest(c, resolve);
-      guard(c, viewOf(c), locked.hungUp.signal, (hold, recording) => {
-        c.set('idempotency', hold.lease);
-        return locked.handle(hold, handler, next, recording);
-      })
-        .then(
-          (outcome) => {
-            if (outcome === 'skipped') return handler(c, next);
-            return outcome === 'handled' ? locked.finish() : send(c, outcome);
-          },
-          (error) => locked.fail(error),
-        )
-        .then(resolve, reject)
-        .finally(locked.unlisten);
-    });
+  const guard = createIdempotencyGuard(locks, options, viewOf);
+  return guarded(guard, 'idempotency', parse(callback<Handler>(), given, 'handler'));
 }
 
 function viewOf({ req }: Context): RequestView {

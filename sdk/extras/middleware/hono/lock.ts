@@ -1,11 +1,9 @@
 import type { Context, Env, MiddlewareHandler, Next, ValidationTargets } from 'hono';
 import { callback, parse } from '../../../../src/protocol/schema.ts';
 import type { Locks } from '../../../client/locks.ts';
-import { REFUSAL } from '../answers.ts';
 import { createGuard } from '../guard.ts';
 import type { LeaseFor, OptionsFor, RequestKey } from '../options.ts';
-import { type Answer, type Handler, LockedRequest } from './locked-request.ts';
-import { send } from './send.ts';
+import { type Answer, guarded, type Handler } from './locked-request.ts';
 
 // biome-ignore lint/suspicious/noExplicitAny: this is Hono's default for a context whose bindings are not declared.
 export type Undeclared = any;
@@ -40,24 +38,9 @@ export function lock<E extends Env, Result extends Answer>(
 ): (c: unknown, next: Next) => Promise<Result>;
 export function lock(locks: Locks, options: OptionsFor<Context, RequestKey>, given?: unknown): Handler {
   const guard = createGuard(locks, options);
-  const handler = given === undefined ? undefined : parse(callback<Handler>(), given, 'handler');
-
-  return (c, next) =>
-    new Promise((resolve, reject) => {
-      const locked = new LockedRequest(c, resolve);
-      guard(c, locked.hungUp.signal, (hold) => {
-        c.set('lease', hold.lease);
-        return locked.handle(hold, handler, next);
-      })
-        .then(
-          (outcome) => {
-            if (outcome === 'skipped') return handler ? handler(c, next) : next();
-            if (outcome === 'refused') return send(c, REFUSAL);
-            return locked.finish();
-          },
-          (error) => locked.fail(error),
-        )
-        .then(resolve, reject)
-        .finally(locked.unlisten);
-    });
+  return guarded(
+    guard,
+    'lease',
+    given === undefined ? undefined : parse(callback<Handler>(), given, 'handler'),
+  );
 }

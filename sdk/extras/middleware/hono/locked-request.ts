@@ -1,10 +1,11 @@
 import type { Context, Next } from 'hono';
-import { onAbort, systemClock } from '../../../../src/leasing/runtime.ts';
+import { onAbort, systemClock, within } from '../../../../src/leasing/runtime.ts';
 import { isFailure } from '../answers.ts';
-import type { Hold } from '../guard.ts';
+import type { Guard, Hold } from '../guard.ts';
 import type { Recording } from '../idempotency/recording.ts';
 import { runLaterHandlers } from './later-handlers.ts';
 import { relay } from './relay.ts';
+import { send } from './send.ts';
 
 // biome-ignore lint/suspicious/noConfusingVoidType: a Hono middleware may return nothing.
 export type Answer = Response | void;
@@ -13,8 +14,29 @@ export type Handler = (c: Context, next: Next) => Answer | Promise<Answer>;
 /** How long the answer to HEAD waits for the writer of a body that it does not carry. */
 const HEAD_WAIT_MS = 1000;
 
+/** Returns the middleware that runs a handler, or else the rest of the route, under `guard`. The lease is `c.var[name]`. */
+export function guarded(guard: Guard<Context>, name: string, handler: Handler | undefined): Handler {
+  return (c, next) =>
+    new Promise((resolve, reject) => {
+      const locked = new LockedRequest(c, resolve);
+      guard(c, locked.hungUp.signal, (hold, recording) => {
+        c.set(name, hold.lease);
+        return locked.handle(hold, handler, next, recording);
+      })
+        .then(
+          (outcome) => {
+            if (outcome === 'skipped') return handler ? handler(c, next) : next();
+            return outcome === 'handled' ? locked.finish() : send(c, outcome);
+          },
+          (error) => locked.fail(error),
+        )
+        .then(resolve, reject)
+        .finally(locked.unlisten);
+    });
+}
+
 /** One request under a lock. Its response is returned after the release, unless work on it is still going on. */
-export class LockedRequest {
+class LockedRequest {
   readonly hungUp = new AbortController();
   readonly unlisten: () => void;
   readonly #c: Context;
@@ -78,7 +100,7 @@ export class LockedRequest {
     onAbort(this.hungUp.signal, hold.startCountdown);
 
     // A body that was whole from the start is sent as bytes, which keeps its Content-Length.
-    if (await within(0, ended)) {
+    if ((await within(systemClock, 0, ended)) && (await ended)) {
       recording?.end('whole');
       finish();
       return this.#use(new Response(await bytesOf(body), response));
@@ -92,7 +114,7 @@ export class LockedRequest {
     if (isDropped) body.cancel().catch(() => {});
     const streamed = new Response(isDropped ? null : body, response);
     this.#use(streamed);
-    if (isHead && ((await within(HEAD_WAIT_MS, ended)) !== undefined || hold.loss())) return;
+    if (isHead && ((await within(systemClock, HEAD_WAIT_MS, ended)) || hold.loss())) return;
     this.#finishBody = finish;
     this.#answer(streamed);
     await ended;
@@ -113,14 +135,6 @@ function replaceResponse(c: Context, response: Response): void {
   // Without this, Hono would merge the new response with the old one, and turn its bytes back into a stream.
   c.res = undefined;
   c.res = response;
-}
-
-/** Returns nothing if the promise has not resolved in time. */
-function within<T>(ms: number, promise: Promise<T>): Promise<T | undefined> {
-  return new Promise((resolve) => {
-    const cancel = systemClock.after(ms, () => resolve(undefined));
-    void promise.then(resolve).then(cancel);
-  });
 }
 
 /** Hono's server for Node accepts a stream of strings too, which `Response.arrayBuffer` would refuse. */

@@ -7,8 +7,8 @@ import { callback, field, list, optional, parse, record } from '../../../../src/
 import type { Locks } from '../../../client/locks.ts';
 import type { Attempt } from '../../../client/once.ts';
 import { type AcquireOptions, acquireFields } from '../../../client/options.ts';
-import { REFUSAL, type Reply } from '../answers.ts';
-import { DEFAULT_AFTER_HANG_UP_MS, type Hold, withCountdown } from '../guard.ts';
+import { isRefusal, REFUSAL } from '../answers.ts';
+import { DEFAULT_AFTER_HANG_UP_MS, type Guard, withCountdown } from '../guard.ts';
 import type { From } from '../options.ts';
 import { CHANGED, MALFORMED, MISSING, RUNNING, TOO_LARGE } from './problems.ts';
 import { Recording, replayOf, type StoredResponse } from './recording.ts';
@@ -32,13 +32,6 @@ export interface IdempotentOptions<Request>
   afterHangUpMs?: number;
 }
 
-type Guard<Request> = (
-  request: Request,
-  view: RequestView,
-  hungUp: AbortSignal,
-  handle: (hold: Hold<Attempt>, recording: Recording) => Promise<void>,
-) => Promise<'handled' | 'skipped' | Reply>;
-
 const { ttlMs, maxHoldMs, maxQueue, minScope, owner, waitMs } = acquireFields;
 const headerName = field<string>(
   'the name of a header other than Set-Cookie',
@@ -58,6 +51,7 @@ const callerField = text(1, 256);
 export function createIdempotencyGuard<Request>(
   locks: Locks,
   given: IdempotentOptions<Request>,
+  viewOf: (request: Request) => RequestView,
 ): Guard<Request> {
   parse(locksField, locks, 'locks');
   const {
@@ -69,7 +63,8 @@ export function createIdempotencyGuard<Request>(
     ...options
   } = parse(idempotentOptions, given, 'options');
 
-  return async (request, view, hungUp, handle) => {
+  return async (request, hungUp, handle) => {
+    const view = viewOf(request);
     if (view.header === undefined) return required ? MISSING : 'skipped';
     const sentKey = parseKey(view.header);
     if (!sentKey) return MALFORMED;
@@ -102,7 +97,7 @@ export function createIdempotencyGuard<Request>(
       if (handling) return handling.then(() => 'handled' as const);
       if (hasCode(error, 'mismatch')) return CHANGED;
       if (hasCode(error, 'timeout')) return RUNNING;
-      if (hungUp.aborted || hasCode(error, 'queue_full', 'unavailable', 'closed')) return REFUSAL;
+      if (isRefusal(error, hungUp)) return REFUSAL;
       throw error;
     }
   };
