@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { KeyState } from '../../../src/core/key-state.ts';
 import { step } from '../../../src/core/step.ts';
 import { errorOf } from '../../../src/leasing/errors.ts';
@@ -24,7 +25,7 @@ export async function* listFile(source: Source, host: Host, clock: Clock): Async
     } catch (error) {
       if (!isBusy(error) || tries === BUSY_TRIES) throw errorOf(failureOf(source.name, error));
     }
-    await new Promise((resolve) => setTimeout(resolve, BUSY_PAUSE_MS));
+    await sleep(BUSY_PAUSE_MS);
   }
 }
 

@@ -43,9 +43,8 @@ export class RecordTable {
   /** When some row is next to be deleted. */
   nextDueMs(): number {
     if (this.#meta.format === 1) return Infinity;
-    return (
-      this.#db.get<{ ms: number | null }>('SELECT min(until_ms) AS ms FROM herdlock_records')?.ms ?? Infinity
-    );
+    const sql = 'SELECT min(until_ms) AS ms FROM herdlock_records';
+    return this.#db.get<{ ms: number | null }>(sql)?.ms ?? Infinity;
   }
 
   deleteEnded(most: number): void {

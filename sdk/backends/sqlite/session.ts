@@ -8,7 +8,7 @@
 import type { Send } from '../../../src/core/moves.ts';
 import type { Command } from '../../../src/core/step.ts';
 import { CLOSED, type Link, type LinkEvents } from '../../../src/leasing/connector.ts';
-import { backOffMs, type Cancel, newId, type Runtime, sleep } from '../../../src/leasing/runtime.ts';
+import { backOffMs, type Cancel, newId, type Runtime, sleep, Timer } from '../../../src/leasing/runtime.ts';
 import type { Failure, KeyRequest } from '../../../src/protocol/messages.ts';
 import { LocalLink } from '../local-link.ts';
 import { failureOf, isBusy } from './faults.ts';
@@ -19,8 +19,8 @@ import type { Opened, Source } from './source.ts';
 import { Store } from './store.ts';
 import type { WakeUpFiles } from './wake-up-files.ts';
 
-/** The longest pause between looks. `deaf` is for a waiter that could not get a watcher. */
-const LOOK_MS = { deaf: 10, waiting: 100, holding: 1000, idle: 60_000 };
+/** The longest pause between looks. `unwatched` is for a waiter that could not get a watcher. */
+const LOOK_MS = { unwatched: 10, waiting: 100, holding: 1000, idle: 60_000 };
 const LONGEST_BUSY_PAUSE_MS = 16;
 const LONGEST_FAULT_PAUSE_MS = 1000;
 
@@ -46,6 +46,7 @@ export class Session {
   readonly #host: Host;
   readonly #name: string;
   readonly #outbox: Outbox;
+  readonly #timer: Timer;
   readonly #links = new Map<string, SessionLink>();
   /** The sockets that were told `queued`, and have had no final reply. */
   readonly #queued = new Set<string>();
@@ -54,7 +55,6 @@ export class Session {
   #failures = 0;
   #isTurnComing = false;
   #isClosed = false;
-  #timer: { atMs: number; cancel: Cancel } | undefined;
   #watch: { stop: Cancel | undefined } | undefined;
 
   constructor(source: Source, runtime: Runtime, host: Host) {
@@ -63,6 +63,7 @@ export class Session {
     this.#host = host;
     this.#name = newId(runtime);
     this.#outbox = new Outbox(runtime.clock);
+    this.#timer = new Timer(runtime.clock, () => this.#turn());
   }
 
   openLink(key: string, events: LinkEvents): Link {
@@ -91,7 +92,7 @@ export class Session {
   async close(): Promise<void> {
     for (const link of [...this.#links.values()]) link.close(true);
     this.#isClosed = true;
-    this.#timer?.cancel();
+    this.#timer.cancel();
     const { clock } = this.#runtime;
     const giveUpAtMs = clock.nowMs() + PATIENCE_MS;
     for (let tries = 0; this.#file && clock.nowMs() < giveUpAtMs; tries++) {
@@ -118,18 +119,6 @@ export class Session {
       this.#isTurnComing = false;
       this.#turn();
     });
-  }
-
-  #turnWithin(ms: number): void {
-    const { clock } = this.#runtime;
-    const atMs = clock.nowMs() + ms;
-    if (atMs >= (this.#timer?.atMs ?? Infinity)) return;
-    this.#timer?.cancel();
-    const cancel = clock.after(ms, () => {
-      this.#timer = undefined;
-      this.#turn();
-    });
-    this.#timer = { atMs, cancel };
   }
 
   /** Never throws. Gives false if the database failed. */
@@ -202,7 +191,7 @@ export class Session {
     if (this.#links.size === 0) {
       this.#stopWatching();
       store.dropCache();
-      if (dueInMs < Infinity) this.#turnWithin(dueInMs <= 0 ? 0 : Math.max(dueInMs, LOOK_MS.idle));
+      if (dueInMs < Infinity) this.#timer.runWithin(dueInMs <= 0 ? 0 : Math.max(dueInMs, LOOK_MS.idle));
       return;
     }
     if (!this.#watch) {
@@ -210,8 +199,8 @@ export class Session {
       // Another process may have tried to wake this one before it was listening.
       this.#turnSoon();
     }
-    const waitingMs = this.#watch.stop ? LOOK_MS.waiting : LOOK_MS.deaf;
-    this.#turnWithin(Math.min(dueInMs, this.#queued.size > 0 ? waitingMs : LOOK_MS.holding));
+    const waitingMs = this.#watch.stop ? LOOK_MS.waiting : LOOK_MS.unwatched;
+    this.#timer.runWithin(Math.min(dueInMs, this.#queued.size > 0 ? waitingMs : LOOK_MS.holding));
   }
 
   #recover(error: unknown): void {
@@ -227,7 +216,7 @@ export class Session {
       if (this.#outbox.isEmpty) return;
       longestPauseMs = LONGEST_FAULT_PAUSE_MS;
     }
-    this.#turnWithin(backOffMs(this.#runtime, this.#failures++, 1, longestPauseMs));
+    this.#timer.runWithin(backOffMs(this.#runtime, this.#failures++, 1, longestPauseMs));
   }
 
   #endWaits(failure: Failure): void {

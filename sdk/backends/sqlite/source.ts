@@ -28,13 +28,11 @@ export interface Source {
   open(): Opened;
 }
 
-type Driver = typeof DatabaseSync;
-
 const SMALLEST_DATABASE_BYTES = 512;
 const NOT_OURS =
   'is not a Herdlock file. Name a new file, or pass an open handle as { database } to share it.';
 
-export function fileSource(path: string, driver: Driver): Source {
+export function fileSource(path: string, driver: typeof DatabaseSync): Source {
   return {
     name: `The SQLite file ${JSON.stringify(path)}`,
     identity: path,
@@ -73,7 +71,7 @@ export function pathOf(handle: SqliteDatabase): string | null | undefined {
 }
 
 // The file is never opened but through SQLite: closing any other descriptor would drop this process's locks.
-function openFile(path: string, driver: Driver): Opened {
+function openFile(path: string, driver: typeof DatabaseSync): Opened {
   const found = statSync(path, { throwIfNoEntry: false });
   if (found) {
     // SQLite would take a file of one byte for an empty one, and write over it.
@@ -103,7 +101,7 @@ function openFile(path: string, driver: Driver): Opened {
   }
 }
 
-function examineReadOnly(path: string, driver: Driver): void {
+function examineReadOnly(path: string, driver: typeof DatabaseSync): void {
   const reader = new driver(path, { readOnly: true });
   try {
     examine(new Connection(reader, false));

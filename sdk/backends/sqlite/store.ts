@@ -24,14 +24,14 @@ export interface Order {
   command: Command;
 }
 
-export interface News {
-  /** For this session's channels, in order. */
+interface News {
+  /** For this session's links, in order. */
   sends: Send[];
   /** Until some key is due. */
   dueInMs: number;
 }
 
-export interface Written extends News {
+interface Written extends News {
   /** The file did not know this session, so earlier waits are not in it. */
   wasUnknown: boolean;
   mailed: string[];
@@ -126,9 +126,9 @@ export class Store {
     this.#sessions.discardMail(this.#name);
     const wasUnknown = this.#owesHeartbeat(nowMs) && !this.#beat(nowMs);
 
-    // The next holder is waiting for a release, so other writes do the chores.
-    const hasTimeForChores = orders.length === 0 || !orders.every(isRelease);
-    const removed = [...(hasTimeForChores ? this.#sweep(nowMs) : []), ...(isLeaving ? [this.#name] : [])];
+    // The next holder is waiting for a release, so other writes do the housekeeping.
+    const tidiesUp = orders.length === 0 || !orders.every(isRelease);
+    const removed = [...(tidiesUp ? this.#sweep(nowMs) : []), ...(isLeaving ? [this.#name] : [])];
     const commands = new Map<string, Command[]>();
     for (const name of removed) {
       this.#sessions.remove(name);
@@ -137,9 +137,9 @@ export class Store {
       }
     }
     for (const { key, command } of orders) append(commands, key, command);
-    const due = hasTimeForChores ? this.#keys.due(nowMs, DUE_KEYS_PER_WRITE) : [];
+    const due = tidiesUp ? this.#keys.due(nowMs, DUE_KEYS_PER_WRITE) : [];
     for (const key of due) append(commands, key, { type: 'tick' });
-    if (hasTimeForChores) records.deleteEnded(DUE_KEYS_PER_WRITE);
+    if (tidiesUp) records.deleteEnded(DUE_KEYS_PER_WRITE);
 
     const peerNamed = remembering((name) => this.#sessions.find(name));
     const isLive = remembering((name) => name === this.#name || this.#isListening(peerNamed(name), nowMs));
