@@ -65,6 +65,7 @@ test('a lease whose end is noticed late is logged with its true length', () => {
   const lines = [];
   const holder = { owner: 'ann', fence: 1, grantedAtMs: 5000, expiresAtMs: 6000 };
   new KeyLog((line) => lines.push(line), Date.now).stepped(
+    'k',
     { losses: [{ holder, reason: 'expired' }], waiters: [] },
     315_000,
   );

@@ -9,7 +9,7 @@ import type { Changes, HolderRow, TableStorage } from '../../server/table/storag
 import { objectNameOf, readOldFolder, retireOldFolder } from './old-folder.ts';
 import { syncFolder } from './sync-folder.ts';
 
-export const DATABASE_FILE = 'locks.db';
+const DATABASE_FILE = 'locks.db';
 /** The file's `user_version`. Format 1 was workerd's folder, with a file for each key. */
 const FORMAT = 2;
 /** The file's `application_id`: "Hrdl" in ASCII. */

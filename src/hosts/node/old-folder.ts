@@ -20,7 +20,7 @@ const OTHER_FILES = ['workerd.capnp', 'workerd.pid'];
 
 const SECRET = createHash('sha256').update(NAMESPACE).digest();
 
-export interface OldKey {
+interface OldKey {
   name: string;
   lastFence: number;
   holders: Holder[];

@@ -184,9 +184,7 @@ export class KeyServer {
   /** May come late, or twice. */
   alarm(): void {
     this.#alarmAtMs = null;
-    this.#guard(() => {
-      this.#step({ type: 'tick' }, this.#host.nowMs(), 'may erase');
-    });
+    this.#guard(() => this.#step({ type: 'tick' }, this.#host.nowMs(), 'may erase'));
   }
 
   /** A step with no request, for the watcher's sake. */

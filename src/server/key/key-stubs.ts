@@ -35,17 +35,15 @@ export const SECRET_ID_HEADER = 'herdlock-secret-id';
 /** The router's way to each key's object. */
 export class KeyStubs extends Keys {
   readonly #namespace: KeyNamespace;
+  readonly #rights: Partial<Rights>;
   readonly #expiry: Record<string, string> | undefined;
-  readonly #secret: string | undefined;
-  readonly #noHeadStart: true | undefined;
 
   /** The service's own calls come with no rights. */
-  constructor(namespace: KeyNamespace, { untilMs, noHeadStart, secret }: Partial<Rights> = {}) {
+  constructor(namespace: KeyNamespace, rights: Partial<Rights> = {}) {
     super();
     this.#namespace = namespace;
-    this.#secret = secret;
-    this.#noHeadStart = noHeadStart;
-    this.#expiry = untilMs === undefined ? undefined : { [UNTIL_HEADER]: String(untilMs) };
+    this.#rights = rights;
+    this.#expiry = rights.untilMs === undefined ? undefined : { [UNTIL_HEADER]: String(rights.untilMs) };
   }
 
   async call(key: string, request: KeyRequest, signal?: AbortSignal): Promise<Reply> {
@@ -66,9 +64,9 @@ export class KeyStubs extends Keys {
   ): Promise<Response | Failure> {
     const headers = {
       upgrade: 'websocket',
-      ...(this.#secret && { [SECRET_ID_HEADER]: await idOfSecret(this.#secret) }),
+      ...(this.#rights.secret && { [SECRET_ID_HEADER]: await idOfSecret(this.#rights.secret) }),
       ...this.#expiry,
-      ...(this.#noHeadStart && { [NO_HEAD_START_HEADER]: 'true' }),
+      ...(this.#rights.noHeadStart && { [NO_HEAD_START_HEADER]: 'true' }),
       ...(protocol && { 'sec-websocket-protocol': protocol }),
     };
     return this.#reach(key, REPEATABLE, (stub) =>

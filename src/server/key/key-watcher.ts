@@ -2,9 +2,9 @@ import { systemClock } from '../../leasing/runtime.ts';
 import { callBoard } from '../board/board-stub.ts';
 import { Reporter } from '../board/reporter.ts';
 import { log } from '../log.ts';
+import type { KeyNamespace } from '../placement.ts';
 import { KeyLog } from './key-log.ts';
 import type { KeyWatcher } from './key-server.ts';
-import type { KeyNamespace } from './key-stubs.ts';
 
 /** Passes what happens on a key to the log and, if the deployment has one, to the board. */
 export function watchKey(
@@ -12,7 +12,7 @@ export function watchKey(
   board: KeyNamespace | undefined,
   tick: () => void,
 ): KeyWatcher {
-  const keyLog = new KeyLog(({ event, ...fields }) => log({ event, key, ...fields }), systemClock.wallMs);
+  const keyLog = new KeyLog(log, systemClock.wallMs);
   const reporter =
     key !== undefined && board
       ? new Reporter({
@@ -25,9 +25,9 @@ export function watchKey(
       : undefined;
   return {
     stepped(state, effects, nowMs) {
-      keyLog.stepped(effects, nowMs);
+      keyLog.stepped(key, effects, nowMs);
       return reporter?.stepped(state, effects, nowMs) ?? Infinity;
     },
-    refused: (failure) => keyLog.refused(failure),
+    refused: (failure) => keyLog.refused(key, failure),
   };
 }

@@ -11,7 +11,7 @@ import { isAcquire, type KeyRequest } from '../../protocol/messages.ts';
 /** The longest wait for a keeper. With more, a caller with a short `timeoutMs` would take a frozen one for an outage. */
 const RECALL_MS = 250;
 
-export interface Recall {
+interface Recall {
   id: string;
   socket: string;
   /** Whether the keeper must stop making grants, so that its answer stays true. */

@@ -57,9 +57,9 @@ export class Journal {
     this.lastFence = Math.max(this.lastFence, fenceCeiling);
   }
 
-  /** Returns this turn's changes, to add to. `isPromise` says that nobody may hear of the addition before a sync. */
-  change(isPromise: boolean): Changes {
-    this.#mustSync ||= isPromise;
+  /** Returns this turn's changes, to add to. `mustSync` says that nobody may hear of the addition before a sync. */
+  change(mustSync: boolean): Changes {
+    this.#mustSync ||= mustSync;
     this.#changes ??= new Changes();
     this.#plan();
     return this.#changes;

@@ -13,7 +13,7 @@ import { SLICE, TABLE_LIMITS, type TableLimits } from './limits.ts';
 import { type Carrier, Link } from './link.ts';
 import { ActiveKey, type KeyOwner, TableKey } from './table-key.ts';
 
-export interface TableHost extends JournalHost, Pick<Runtime, 'randomBytes'> {
+interface TableHost extends JournalHost, Pick<Runtime, 'randomBytes'> {
   log(line: Record<string, unknown>): void;
   limits?: Partial<TableLimits>;
 }
@@ -52,7 +52,6 @@ export class KeyTable {
   /** The links that are closed, and whose keys have not heard of it yet. */
   #closing: Link[] = [];
   #isStopped = false;
-  #loggedKey = '';
   #lastRow = 0;
   #lastLink = 0;
   #leases = 0;
@@ -66,10 +65,7 @@ export class KeyTable {
     this.#runId = newId(host).slice(0, 10);
     this.journal = new Journal(host, (failure) => this.#failed(failure));
     this.#timer = new Timer(clock, () => this.#wake());
-    this.#keyLog = new KeyLog(
-      ({ event, ...fields }) => host.log({ event, key: this.#loggedKey, ...fields }),
-      clock.wallMs,
-    );
+    this.#keyLog = new KeyLog(host.log, clock.wallMs);
     this.#owner = {
       endedIds: new TableEndedIds(),
       nowMs: clock.wallMs,
@@ -140,7 +136,8 @@ export class KeyTable {
   ): Failure | undefined {
     let link = carrier.links.get(number);
     if (link && link.key !== key) {
-      this.#forgetIfUnused(link);
+      const other = this.#keys.get(link.key);
+      if (other?.active?.server.forgetIfUnused(link)) this.#removeLink(other, link);
       if (carrier.links.has(number))
         return { status: 'invalid', message: 'This link is in use for another key. Choose another number.' };
       link = undefined;
@@ -271,11 +268,6 @@ export class KeyTable {
     this.#deadlines.delete(record);
   }
 
-  #forgetIfUnused(link: Link): void {
-    const record = this.#keys.get(link.key);
-    if (record?.active?.server.forgetIfUnused(link)) this.#removeLink(record, link);
-  }
-
   #addLink(record: TableKey, carrier: Carrier, number: number): Link {
     const link = new Link(carrier, number, `${this.#runId}${++this.#lastLink}`, record.key);
     carrier.links.set(number, link);
@@ -294,12 +286,7 @@ export class KeyTable {
     this.journal.noteFence(state.lastFence);
     for (const { kind, item } of effects.holders) {
       if (kind === 'put') this.#put(record, item);
-      else
-        this.#drop(
-          record,
-          item,
-          effects.losses.some(({ reason }) => reason === 'forced'),
-        );
+      else this.#drop(record, item, effects);
     }
     const { records = null } = state;
     record.records = records;
@@ -312,12 +299,12 @@ export class KeyTable {
       this.#deadlines.set(record, effects.wakeAtMs);
       if (effects.wakeAtMs - nowMs < ROUND_MS) this.#timer.runWithin(effects.wakeAtMs - nowMs);
     }
-    this.#logOf(record.key).stepped(effects, nowMs);
+    this.#keyLog.stepped(record.key, effects, nowMs);
     this.#host.metrics?.stepped(effects, nowMs);
   }
 
   #refused(key: string, failure: Failure): void {
-    this.#logOf(key).refused(failure);
+    this.#keyLog.refused(key, failure);
     this.#host.metrics?.answered(failure.status);
   }
 
@@ -333,18 +320,14 @@ export class KeyTable {
     this.journal.change(true).holders.set(row.row, row);
   }
 
-  /** The end of a lease is a promise only if it was forced: the caller is told that its holder cannot renew. */
-  #drop(record: TableKey, { id }: Holder, isForced: boolean): void {
+  /** The end of a lease needs a sync only if it was forced: the caller is told that its holder cannot renew. */
+  #drop(record: TableKey, { id }: Holder, { losses }: Effects): void {
+    const isForced = losses.some(({ reason }) => reason === 'forced');
     const at = record.rows.findIndex(({ holder }) => holder.id === id);
     for (const { row } of at < 0 ? [] : record.rows.splice(at, 1)) {
       this.journal.change(isForced).holders.set(row, null);
       this.#leases--;
     }
-  }
-
-  #logOf(key: string): KeyLog {
-    this.#loggedKey = key;
-    return this.#keyLog;
   }
 
   /** Does one slice of the work that no request brings. */
@@ -366,12 +349,8 @@ export class KeyTable {
       active.server.tick();
       this.#rest(active);
     }
-    const hasMore = this.#sweep(nowMs) || this.#closing.length > 0;
+    const hasMore = this.#use(() => this.#host.storage.sweep(nowMs, SLICE)) || this.#closing.length > 0;
     this.#timer.runWithin(hasMore ? 0 : (this.#deadlines.first?.atMs ?? Infinity) - this.nowMs());
-  }
-
-  #sweep(nowMs: number): boolean | undefined {
-    return this.#use(() => this.#host.storage.sweep(nowMs, SLICE));
   }
 
   #use<T>(work: () => T): T | undefined {
@@ -413,7 +392,7 @@ export class KeyTable {
 }
 
 /** The parts of a request, checked or not, that the limits look at. */
-export interface Asked {
+interface Asked {
   op?: unknown;
   id?: unknown;
 }

@@ -1,4 +1,5 @@
 import { ATTACHMENT_FORMAT, type Attachment, OPEN, type ServerSocket } from '../key/key-sockets.ts';
+import type { SocketRights } from '../token.ts';
 
 const CLOSED = 3;
 
@@ -6,8 +7,7 @@ const CLOSED = 3;
 export interface Carrier {
   readonly isOpen: boolean;
   readonly heardAtMs: number;
-  readonly untilMs: number | undefined;
-  readonly noHeadStart: true | undefined;
+  readonly rights: SocketRights;
   /** The links that the table remembers, by their numbers. */
   readonly links: Map<number, Link>;
   send(link: Link, text: string): void;
@@ -40,11 +40,11 @@ export class Link implements ServerSocket, Attachment {
   }
 
   get untilMs(): number | undefined {
-    return this.carrier.untilMs;
+    return this.carrier.rights.untilMs;
   }
 
   get noHeadStart(): true | undefined {
-    return this.carrier.noHeadStart;
+    return this.carrier.rights.noHeadStart;
   }
 
   get readyState(): number {

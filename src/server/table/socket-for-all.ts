@@ -23,11 +23,8 @@ const BAD_LINK: Failure = {
 
 /** One socket for all of a client's keys. Each message names a link, which stands for one key's own socket. */
 export class SocketForAll extends TableSocket {
-  readonly #rights: Rights;
-
   constructor(table: KeyTable, raw: RawSocket, rights: Rights) {
     super(table, raw, rights, MAX_UNREAD_BYTES_FOR_ALL);
-    this.#rights = rights;
   }
 
   send({ number }: Link, text: string): void {
@@ -75,7 +72,7 @@ export class SocketForAll extends TableSocket {
 
   #checkKey(key: unknown): Failure | undefined {
     try {
-      checkKey(this.#rights, keyField.read(key, 'key'));
+      checkKey(this.rights, keyField.read(key, 'key'));
       return undefined;
     } catch (error) {
       if (!(error instanceof LockError)) throw error;

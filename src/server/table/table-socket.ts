@@ -17,8 +17,7 @@ export interface RawSocket {
 /** What the two kinds of socket share: pings, output that waits for the commit, and the end of their links. */
 export abstract class TableSocket implements Carrier {
   readonly links = new Map<number, Link>();
-  readonly untilMs: number | undefined;
-  readonly noHeadStart: true | undefined;
+  readonly rights: Rights;
   isOpen = true;
   heardAtMs: number;
   protected readonly table: KeyTable;
@@ -30,11 +29,10 @@ export abstract class TableSocket implements Carrier {
   #closeWith: [code: number, reason: string] | undefined;
   #isHeld = false;
 
-  constructor(table: KeyTable, raw: RawSocket, { untilMs, noHeadStart }: Rights, maxUnreadBytes: number) {
+  constructor(table: KeyTable, raw: RawSocket, rights: Rights, maxUnreadBytes: number) {
     this.table = table;
     this.#raw = raw;
-    this.untilMs = untilMs;
-    this.noHeadStart = noHeadStart;
+    this.rights = rights;
     this.#maxUnreadBytes = maxUnreadBytes;
     this.heardAtMs = table.nowMs();
     table.carriers.add(this);
