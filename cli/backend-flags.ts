@@ -3,7 +3,7 @@ import { partsOf } from '../sdk/backends/backend.ts';
 import { databaseAt, isDatabaseUrl } from '../sdk/backends/log/from-url.ts';
 import { localBackend } from '../sdk/backends/sqlite/default-file.ts';
 import { nodeDriver } from '../sdk/backends/sqlite/driver.ts';
-import { type Backend, type EdgeOptions, edge } from '../sdk/index.ts';
+import { type Backend, createLocks, type EdgeOptions, edge, type Locks } from '../sdk/index.ts';
 import { sqlite } from '../sdk/sqlite.ts';
 import { secretsIn } from '../src/protocol/secrets.ts';
 import { UsageError } from './exit.ts';
@@ -16,6 +16,9 @@ export const backendFlags = {
   'token-file': { type: 'string' },
   sqlite: { type: 'string' },
 } as const;
+
+/** For the commands with which an operator changes a key. */
+export const adminFlags = { reason: { type: 'string' }, json: { type: 'boolean' }, ...backendFlags } as const;
 
 export const backendHelp = `  --url URL          The lock service or database; default HERDLOCK_URL
   --token-file FILE  The service's token; default HERDLOCK_TOKEN
@@ -101,4 +104,10 @@ export function openExistingBackend(values: BackendValues): Backend {
   throw new UsageError(
     `There is no file ${quoted(values.sqlite)}. Give --sqlite the file that the holders use.`,
   );
+}
+
+/** Makes one call to the backend that `openExistingBackend` gives. */
+export function withClient<T>(values: BackendValues, call: (locks: Locks) => Promise<T>): Promise<T> {
+  const locks = createLocks({ backend: openExistingBackend(values) });
+  return call(locks).finally(() => locks.close());
 }

@@ -50,29 +50,17 @@ export function readDuration(flag: string, text: string | undefined): number | u
   return Math.ceil(Number(totalMs.toPrecision(15)));
 }
 
-export function readWholeNumber(flag: string, text: string, min?: number, max?: number): number;
-export function readWholeNumber(
-  flag: string,
-  text: string | undefined,
-  min?: number,
-  max?: number,
-): number | undefined;
-export function readWholeNumber(
-  flag: string,
-  text: string | undefined,
-  min = 0,
-  max = Number.MAX_SAFE_INTEGER,
-): number | undefined {
+export function readWholeNumber(flag: string, text: string, max?: number): number;
+export function readWholeNumber(flag: string, text: string | undefined): number | undefined;
+export function readWholeNumber(flag: string, text: string | undefined, max?: number): number | undefined {
   if (text === undefined) return undefined;
-  const number = /^\d+$/.test(text.trim()) ? Number(text) : Number.NaN;
-  if (number >= min && number <= max) return number;
-  const range = max === Number.MAX_SAFE_INTEGER ? '' : ` from ${min} to ${max}`;
-  throw new UsageError(`${flag} takes a whole number${range}, not ${quoted(text)}.`);
+  if (/^\d+$/.test(text.trim()) && Number(text) <= (max ?? Number.MAX_SAFE_INTEGER)) return Number(text);
+  throw new UsageError(`${flag} takes a whole number${max ? ` from 0 to ${max}` : ''}, not ${quoted(text)}.`);
 }
 
 /** 0 asks for any free port. */
 export function readPort(text: string): number {
-  return readWholeNumber('--port', text, 0, 65_535);
+  return readWholeNumber('--port', text, 65_535);
 }
 
 const FLAG_OF_OPTION: Record<string, string> = {

@@ -1,5 +1,4 @@
-import { createLocks } from '../sdk/index.ts';
-import { backendFlags, backendHelp, openExistingBackend } from './backend-flags.ts';
+import { adminFlags, backendHelp, withClient } from './backend-flags.ts';
 import { readFlags, readKey, readWholeNumber } from './flags.ts';
 import { quoted } from './terminal.ts';
 
@@ -17,17 +16,12 @@ Example:
   herdlock force-release nightly-backup --fence 1798185600000000`;
 
 export async function main(args: string[]): Promise<number> {
-  const flags = {
-    fence: { type: 'string' },
-    reason: { type: 'string' },
-    json: { type: 'boolean' },
-    ...backendFlags,
-  } as const;
-  const { values, positionals } = readFlags(args, flags, 1);
+  const { values, positionals } = readFlags(args, { fence: { type: 'string' }, ...adminFlags }, 1);
   const key = readKey(positionals);
   const fence = readWholeNumber('--fence', values.fence);
-  const locks = createLocks({ backend: openExistingBackend(values) });
-  const count = await locks.forceRelease(key, fence, { reason: values.reason }).finally(() => locks.close());
+  const count = await withClient(values, (locks) =>
+    locks.forceRelease(key, fence, { reason: values.reason }),
+  );
   if (values.json) console.log(quoted({ key, count }));
   else if (count > 0) console.log(`Freed ${count} ${count === 1 ? 'holder' : 'holders'} of ${quoted(key)}.`);
   else console.log(`Nobody holds ${quoted(key)}${fence === undefined ? '' : ` with fence ${fence}`}.`);

@@ -1,5 +1,4 @@
-import { createLocks } from '../sdk/index.ts';
-import { backendFlags, backendHelp, openExistingBackend } from './backend-flags.ts';
+import { adminFlags, backendHelp, withClient } from './backend-flags.ts';
 import { readFlags, readKey } from './flags.ts';
 import { quoted } from './terminal.ts';
 
@@ -16,11 +15,9 @@ Example:
   herdlock forget report:2026-12-30 --reason "the figures were wrong"`;
 
 export async function main(args: string[]): Promise<number> {
-  const flags = { reason: { type: 'string' }, json: { type: 'boolean' }, ...backendFlags } as const;
-  const { values, positionals } = readFlags(args, flags, 1);
+  const { values, positionals } = readFlags(args, adminFlags, 1);
   const key = readKey(positionals);
-  const locks = createLocks({ backend: openExistingBackend(values) });
-  const forgotten = await locks.forget(key, { reason: values.reason }).finally(() => locks.close());
+  const forgotten = await withClient(values, (locks) => locks.forget(key, { reason: values.reason }));
   if (values.json) console.log(quoted({ key, forgotten }));
   else if (forgotten) console.log(`Forgot the success of ${quoted(key)}.`);
   else console.log(`${quoted(key)} has no success to forget.`);

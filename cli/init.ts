@@ -5,7 +5,7 @@ import { printable } from '../src/protocol/text.ts';
 import { UsageError } from './exit.ts';
 import { readFlags } from './flags.ts';
 import { type ProjectFile, projectFiles, WRANGLER_NODE } from './init/project.ts';
-import { quoted } from './terminal.ts';
+import { quoted, shellWord } from './terminal.ts';
 
 export const help = `Usage: herdlock init [DIR]
 
@@ -40,7 +40,7 @@ function writeAll(folder: string, files: ProjectFile[]): void {
 function cdCommand(folder: string): string {
   const path = folder.startsWith('-') ? `./${folder}` : folder;
   if (/^[\w./-]+$/.test(path)) return `cd ${path}`;
-  return printable(process.platform === 'win32' ? `cd "${path}"` : `cd '${path.replaceAll("'", "'\\''")}'`);
+  return printable(process.platform === 'win32' ? `cd "${path}"` : `cd ${shellWord(path)}`);
 }
 
 export async function main(args: string[]): Promise<number> {

@@ -1,7 +1,6 @@
-import { createLocks } from '../sdk/index.ts';
-import { backendFlags, backendHelp, openExistingBackend } from './backend-flags.ts';
+import { adminFlags, backendHelp, withClient } from './backend-flags.ts';
 import { UsageError } from './exit.ts';
-import { readDuration, readFlags, readKey, readWholeNumber, withFlagNames } from './flags.ts';
+import { readDuration, readFlags, readKey, readWholeNumber } from './flags.ts';
 import { shortDuration } from './table.ts';
 import { quoted } from './terminal.ts';
 
@@ -25,20 +24,12 @@ function readLimit(text: string | undefined): number | null {
 }
 
 export async function main(args: string[]): Promise<number> {
-  const { values, positionals } = readFlags(
-    args,
-    { for: { type: 'string' }, reason: { type: 'string' }, json: { type: 'boolean' }, ...backendFlags },
-    2,
-  );
+  const { values, positionals } = readFlags(args, { for: { type: 'string' }, ...adminFlags }, 2);
   const key = readKey(positionals);
   const limit = readLimit(positionals[1]);
   const forMs = readDuration('--for', values.for);
   if (limit === null && forMs !== undefined) throw new UsageError('--for cannot go with "none".');
-  const locks = createLocks({ backend: openExistingBackend(values) });
-  await locks
-    .setLimit(key, limit, { forMs, reason: values.reason })
-    .catch((error) => Promise.reject(withFlagNames(error)))
-    .finally(() => locks.close());
+  await withClient(values, (locks) => locks.setLimit(key, limit, { forMs, reason: values.reason }));
   const until = forMs === undefined ? 'until the cap is lifted' : `for ${shortDuration(forMs)}`;
   if (values.json) console.log(quoted({ key, limit }));
   else if (limit === null) console.log(`${quoted(key)} has no cap now.`);

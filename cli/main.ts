@@ -2,6 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { messageOf } from '../src/protocol/lock-error.ts';
 import { EXIT, exitCodeOf, UsageError } from './exit.ts';
+import { withFlagNames } from './flags.ts';
 import { quoted, say } from './terminal.ts';
 
 /** What the file of each command exports. */
@@ -67,6 +68,6 @@ for (const stream of [process.stdout, process.stderr]) stream.on('error', () => 
 try {
   process.exitCode = await dispatch(process.argv.slice(2));
 } catch (error) {
-  say(messageOf(error));
+  say(messageOf(withFlagNames(error)));
   process.exitCode = exitCodeOf(error);
 }

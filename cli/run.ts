@@ -4,7 +4,7 @@ import { DEFAULT_WAIT_MS } from '../src/protocol/limits.ts';
 import { hasCode } from '../src/protocol/lock-error.ts';
 import { backendFlags, backendHelp, openBackend } from './backend-flags.ts';
 import { UsageError } from './exit.ts';
-import { readDuration, readFlags, readKey, readWholeNumber, withFlagNames } from './flags.ts';
+import { readDuration, readFlags, readKey, readWholeNumber } from './flags.ts';
 import { type Command, runCommand, runLocked, runOnce } from './run/holding.ts';
 import { END_SIGNALS, exitCodeFor, hearsKeyboard, USER_SIGNALS } from './run/supervise.ts';
 import { quoted, say } from './terminal.ts';
@@ -138,7 +138,7 @@ async function run({ values, key, job, options }: ReturnType<typeof readArgument
     return await withinWait(call, () => hasStarted, signal, options.waitMs);
   } catch (error) {
     if (signal.aborted && !hasStarted) return exitCodeFor(signal.reason);
-    throw withFlagNames(error);
+    throw error;
   } finally {
     await locks.close();
   }

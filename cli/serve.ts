@@ -13,7 +13,7 @@ import { readFlags, readPort } from './flags.ts';
 import { readToken, readTokenFile } from './read-token.ts';
 import { claimWorkingDirectory } from './serve/claim-folder.ts';
 import { checkAddress, hostAndPort } from './serve/free-address.ts';
-import { quoted } from './terminal.ts';
+import { quoted, shellWord } from './terminal.ts';
 
 export const help = `Usage: herdlock serve [OPTIONS]
 
@@ -29,7 +29,6 @@ Runs the lock service on this machine. Leases outlive a restart.
 Example:
   herdlock serve --port 9000 --data /var/lib/herdlock`;
 
-const TOKEN_FILE = 'token';
 /** Node's default of 511 would drop part of a herd that connects at once. The kernel may cut it. */
 const BACKLOG = 4096;
 const STOP_SIGNALS: NodeJS.Signals[] = ['SIGINT', 'SIGTERM', 'SIGHUP'];
@@ -42,7 +41,7 @@ async function takeFolder(dataDir: string): Promise<Server> {
     process.chdir(dataDir);
     claim = await claimWorkingDirectory();
   } catch (error) {
-    throw new UsageError(`Cannot keep data in ${quoted(dataDir)}: ${(error as Error).message}.`);
+    throw new UsageError(`Cannot keep data in ${quoted(dataDir)}: ${messageOf(error)}.`);
   }
   if (claim) return claim;
   throw new CommandError(
@@ -69,8 +68,6 @@ function keptToken(path: string): string {
   }
   return readTokenFile(path);
 }
-
-const shellWord = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
 
 /** Shell text that gives a token. The secret is named, never shown: this output ends up in logs. */
 function bearerFor(token: string, file: string | undefined): string {
@@ -132,7 +129,7 @@ async function serve(values: ReturnType<typeof readOptions>): Promise<number> {
   if (values.data === '') throw new UsageError('--data is empty. Give a folder.');
   const dataDir = resolve(values.data);
   const givenToken = readToken(values['token-file']);
-  const keptFile = join(dataDir, TOKEN_FILE);
+  const keptFile = join(dataDir, 'token');
   const tokenFile = givenToken ? values['token-file'] && resolve(values['token-file']) : keptFile;
   if (!nodeDriver()) {
     throw new CommandError(

@@ -5,6 +5,11 @@ export function quoted(value: unknown): string {
   return printable(JSON.stringify(value));
 }
 
+/** The text as one word of a POSIX shell. */
+export function shellWord(text: string): string {
+  return `'${text.replaceAll("'", "'\\''")}'`;
+}
+
 /** One line for the person at the terminal. It goes to stderr: stdout is for results. */
 export function say(message: string): void {
   console.error(`herdlock: ${printable(message)}`);

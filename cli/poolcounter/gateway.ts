@@ -1,24 +1,23 @@
-// The gateway differs from poolcounterd on purpose. Each line has the case, what the daemon does, what the gateway
-// does, and why.
-// - A holder disconnects while both kinds wait: Serves `ACQ4ME` waiters first: Serves the oldest waiter: A key has
-//   one queue, which nobody passes.
-// - Clients give one key different `workers`: Each is judged by its own: The smallest among the holders binds all,
-//   and `maxqueue − workers` limits the waiters: A holder's limit is a promise to that holder.
-// - Very large numbers: No limit, but they wrap at 32 bits: At most 1,000 holders, 10,000 waiters (1,000 of them
-//   `ACQ4ANY`) and 24 hours: The service's limits.
-// - A command split over packets, or several in one: Loses them: Serves them: TCP keeps no boundaries.
-// - A waiter sends another command: Forgets its timeout: Keeps it: Every wait must end.
-// - A waiter sends `RELEASE`: Sends others a false `DONE`: Ends the wait; `RELEASED`: No work was done.
-// - The service cannot be used: `ERROR UNAVAILABLE`, `ERROR UNAUTHORIZED` or `ERROR FORBIDDEN`: MediaWiki then does
-//   the work without a lock.
-// - A lock is lost, by force or with the link to the service: Logs it; its `RELEASE` gets `RELEASED`, and sends no
-//   `DONE`: On `NOT_LOCKED`, MediaWiki believes that it still holds.
-// - A client has hung up, and its acquire was held back for over a second: `TIMEOUT`, without asking the service:
-//   Abandoned commands must not lengthen a busy key's line.
-// - A waiter disconnects, and the service takes over 250 ms to confirm: Frees its place before any later command: The
-//   key's next command may still find the place taken: A silent link must not hold up the key.
-// - `STATS`: Covers every client: Covers this gateway's clients. For work finished elsewhere, `gained time` counts
-//   the wait.: Add up the gateways for the whole.
+// Where the gateway differs from poolcounterd on purpose:
+// - When a holder disconnects, the daemon serves `ACQ4ME` waiters first. The gateway serves the oldest waiter, because
+//   a key has one queue, which nobody passes.
+// - The daemon judges each client by its own `workers`. Here the smallest among the holders binds all, because a
+//   holder's limit is a promise to that holder, and `maxqueue − workers` limits the waiters.
+// - The daemon's numbers have no limit, but wrap at 32 bits. Here the service's limits apply: 1,000 holders, 10,000
+//   waiters (1,000 of them `ACQ4ANY`) and 24 hours.
+// - The daemon loses a command that is split over packets, or shares one. TCP keeps no boundaries, so it is served here.
+// - The daemon forgets the timeout of a waiter that sends another command. It is kept here, since every wait must end.
+// - A waiter's `RELEASE` makes the daemon send others a false `DONE`. Here it only ends the wait, with `RELEASED`.
+// - If the service cannot be used, the reply is `ERROR UNAVAILABLE`, `ERROR UNAUTHORIZED` or `ERROR FORBIDDEN`.
+//   MediaWiki then does the work without a lock.
+// - A lock that is lost, by force or with the link to the service, is logged. Its `RELEASE` sends no `DONE`, and gets
+//   `RELEASED`, because on `NOT_LOCKED` MediaWiki believes that it still holds.
+// - An acquire that was held back for over a second, and whose client has hung up, gets `TIMEOUT` without a call to the
+//   service. Abandoned commands must not lengthen a busy key's queue.
+// - The daemon frees the place of a waiter that disconnects before any later command. If the service takes over 250 ms
+//   to confirm that, the key's next command may still find the place taken. A silent link must not hold up the key.
+// - `STATS` covers only this gateway's clients, so add up the gateways for the whole. For work that was finished
+//   elsewhere, `gained time` counts the wait.
 
 import { once } from 'node:events';
 import { type AddressInfo, createServer, type Socket } from 'node:net';
@@ -32,15 +31,10 @@ const BACKLOG = 4096;
 /** Finds a client whose machine went away, whose locks would otherwise be renewed for ever. */
 const KEEP_ALIVE_MS = 30_000;
 
-export interface Gateway {
-  port: number;
-  /** Disconnects every client, and resolves when their locks are free. */
-  close(): Promise<void>;
-}
-
+/** Its `close` disconnects every client, and resolves when their locks are free. */
 export async function startGateway(
   options: Omit<Shared, 'stats'> & { host: string; port: number },
-): Promise<Gateway> {
+): Promise<{ port: number; close(): Promise<void> }> {
   const { host, port, locks, onFailure } = options;
   const shared = { locks, onFailure, stats: new Stats() };
   const order = new KeyOrder(locks);
