@@ -6,14 +6,14 @@ import { withFlagNames } from './flags.ts';
 import { quoted, say } from './terminal.ts';
 
 /** What the file of each command exports. */
-interface Command {
+interface CommandModule {
   help: string;
   /** Gives the exit code. */
   main(args: string[]): Promise<number>;
 }
 
 // Loaded on demand, so that no command waits for another's imports.
-const commands = new Map<string, [summary: string, load: () => Promise<Command>]>([
+const commands = new Map<string, [summary: string, load: () => Promise<CommandModule>]>([
   ['init', ['Write a project that deploys the lock service to Cloudflare', () => import('./init.ts')]],
   ['serve', ['Run the lock service on this machine', () => import('./serve.ts')]],
   ['run', ['Run a command under a lock', () => import('./run.ts')]],

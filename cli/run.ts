@@ -5,7 +5,7 @@ import { hasCode } from '../src/protocol/lock-error.ts';
 import { backendFlags, backendHelp, openBackend } from './backend-flags.ts';
 import { UsageError } from './exit.ts';
 import { readDuration, readFlags, readKey, readWholeNumber } from './flags.ts';
-import { type Command, runCommand, runLocked, runOnce } from './run/holding.ts';
+import { type CommandRunner, runCommand, runLocked, runOnce } from './run/holding.ts';
 import { END_SIGNALS, exitCodeFor, hearsKeyboard, USER_SIGNALS } from './run/supervise.ts';
 import { quoted, say } from './terminal.ts';
 
@@ -16,7 +16,7 @@ If the lock is lost, the command and its children are stopped.
 Children that outlive the command are stopped before the release.
 
   --limit N          Let N commands hold the key at once; default 1
-  --shared           Hold it with other --shared commands, as a reader
+  --shared           CommandLease it with other --shared commands, as a reader
   --once             Remember exit 0, and then skip the command and exit with 0.
                      HERDLOCK_ATTEMPT counts the tries, from 1
   --retain D         How long --once remembers; default 1d, at most 30d
@@ -122,7 +122,7 @@ async function run({ values, key, job, options }: ReturnType<typeof readArgument
   for (const signal of USER_SIGNALS) process.on(signal, () => {});
   const { signal } = interrupted;
   let hasStarted = false;
-  const command: Command = (hold, attempt) => {
+  const command: CommandRunner = (hold, attempt) => {
     hasStarted = true;
     return runCommand(job, hold, attempt);
   };

@@ -8,34 +8,34 @@ import type { Stats } from './stats.ts';
 /** The daemon's limit for one connection, in which a wait counts as a lock. */
 const MAX_LOCKS = 4;
 
-export interface Shared {
+export interface GatewayContext {
   locks: Locks;
   stats: Stats;
   onFailure(error: unknown): void;
 }
 
-interface Hold {
+interface HeldLock {
   key: string;
   lease: Lease;
   uncount: ReturnType<Stats['hold']>;
 }
 
-interface Wait {
+interface PendingLock {
   key: string;
   /** Leaves the queue without a reply. */
   cancel(): Promise<void>;
 }
 
 /** The locks of one connection, and what each command does to them. Its methods are called one at a time. */
-export class Client {
-  readonly #shared: Shared;
+export class GatewayClient {
+  readonly #context: GatewayContext;
   readonly #reply: (line: string) => void;
   /** Oldest first. */
-  #holds: Hold[] = [];
-  #wait: Wait | undefined;
+  #holds: HeldLock[] = [];
+  #wait: PendingLock | undefined;
 
-  constructor(shared: Shared, reply: (line: string) => void) {
-    this.#shared = shared;
+  constructor(context: GatewayContext, reply: (line: string) => void) {
+    this.#context = context;
     this.#reply = reply;
   }
 
@@ -50,7 +50,7 @@ export class Client {
 
   /** The reply to any acquire, if the connection may not make one now. */
   refusal(): string | undefined {
-    const { counters } = this.#shared.stats;
+    const { counters } = this.#context.stats;
     if (this.keys.length >= MAX_LOCKS) {
       counters.lock_mismatch++;
       return 'LOCK_HELD';
@@ -66,7 +66,7 @@ export class Client {
       const cancelled = new AbortController();
       let uncount: ReturnType<Stats['wait']> | undefined;
       const onQueued = () => {
-        uncount ??= this.#shared.stats.wait(request);
+        uncount ??= this.#context.stats.wait(request);
         placed();
       };
       const answered = this.#ask(request, cancelled.signal, onQueued).then(async (outcome) => {
@@ -79,7 +79,7 @@ export class Client {
         const reply = typeof outcome === 'string' ? outcome : 'LOCKED';
         uncount?.(reply);
         if (typeof outcome !== 'string') this.#hold(request.key, outcome);
-        if (reply === 'QUEUE_FULL') this.#shared.stats.counters.full_queues++;
+        if (reply === 'QUEUE_FULL') this.#context.stats.counters.full_queues++;
         this.#reply(reply);
         placed();
       });
@@ -96,7 +96,7 @@ export class Client {
   /** Ends the newest lock, or the wait. Only the end of a lock tells the waiters that the work is done. */
   async release(): Promise<void> {
     const released = await this.#releaseNewest();
-    this.#shared.stats.counters[released ? 'total_releases' : 'release_mismatch']++;
+    this.#context.stats.counters[released ? 'total_releases' : 'release_mismatch']++;
     this.#reply(released ? 'RELEASED' : 'NOT_LOCKED');
   }
 
@@ -124,20 +124,20 @@ export class Client {
     // The reply hides a loss, so the log must show it. One that was known before is there already.
     if (!(await hold.lease.complete()) && !hold.lease.signal.aborted) {
       const message = `The lock on ${quote(hold.key)} was lost before its RELEASE.`;
-      this.#shared.onFailure(new LockError('lease_lost', message));
+      this.#context.onFailure(new LockError('lease_lost', message));
     }
     return true;
   }
 
   // A lost lease stays among the holds, or its RELEASE would free the lock beneath it.
   #hold(key: string, lease: Lease): void {
-    this.#holds.push({ key, lease, uncount: this.#shared.stats.hold(key) });
-    lease.signal.addEventListener('abort', () => this.#shared.onFailure(lease.signal.reason));
+    this.#holds.push({ key, lease, uncount: this.#context.stats.hold(key) });
+    lease.signal.addEventListener('abort', () => this.#context.onFailure(lease.signal.reason));
   }
 
   /** Gives the lease, or the reply that says why there is none. */
   async #ask(request: Acquire, signal: AbortSignal, onQueued: () => void): Promise<Lease | string> {
-    const { locks, onFailure } = this.#shared;
+    const { locks, onFailure } = this.#context;
     const { key, limit, maxQueue, waitMs } = request;
     const options = { limit, maxQueue, waitMs, graceMs: 0, signal, onQueued };
     try {

@@ -11,7 +11,7 @@ export interface Acquire {
   waitMs: number;
 }
 
-export type Command =
+export type ClientCommand =
   | Acquire
   | { type: 'bad-acquire' }
   | { type: 'release' }
@@ -19,7 +19,7 @@ export type Command =
   | { type: 'unknown' };
 
 /** `line` has one character for each byte, and no line ending. */
-export function parseCommand(line: string): Command {
+export function parseCommand(line: string): ClientCommand {
   // For the daemon a NUL ends the line.
   const [text = ''] = line.split('\0', 1);
   if (text.startsWith('RELEASE')) return { type: 'release' };

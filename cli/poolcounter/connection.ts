@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
-import { Client, type Shared } from './client.ts';
-import { type Acquire, type Command, parseCommand } from './commands.ts';
+import { GatewayClient, type GatewayContext } from './client.ts';
+import { type Acquire, type ClientCommand, parseCommand } from './commands.ts';
 import type { KeyOrder } from './key-order.ts';
 import { Lines } from './lines.ts';
 
@@ -15,24 +15,24 @@ const ABANDONED_AFTER_MS = 1000;
  * No step ever waits for the socket. A client that sends faster than it reads is simply not read from, so
  * it fills its own buffers and holds up nobody.
  */
-export class Connection {
+export class GatewayConnection {
   /** Resolves when the socket has ended and its locks are free. */
   readonly over: Promise<void>;
   readonly #socket: Socket;
-  readonly #shared: Shared;
+  readonly #context: GatewayContext;
   readonly #order: KeyOrder;
-  readonly #client: Client;
+  readonly #client: GatewayClient;
   readonly #lines = new Lines();
-  readonly #pending: Command[] = [];
+  readonly #pending: ClientCommand[] = [];
   #lastStep: Promise<unknown> = Promise.resolve();
   #state: 'open' | 'ended' | 'leaving' = 'open';
   #onOver = () => {};
 
-  constructor(socket: Socket, shared: Shared, order: KeyOrder) {
+  constructor(socket: Socket, context: GatewayContext, order: KeyOrder) {
     this.#socket = socket;
-    this.#shared = shared;
+    this.#context = context;
     this.#order = order;
-    this.#client = new Client(shared, (line) => this.#send(`${line}\n`));
+    this.#client = new GatewayClient(context, (line) => this.#send(`${line}\n`));
     this.over = new Promise((resolve) => {
       this.#onOver = resolve;
     });
@@ -63,7 +63,7 @@ export class Connection {
     this.#socket.pause();
   }
 
-  #schedule(command: Command): void {
+  #schedule(command: ClientCommand): void {
     const arrivedAtMs = performance.now();
     const keys = this.#keysOf(command);
     this.#pending.push(command);
@@ -76,7 +76,7 @@ export class Connection {
     });
   }
 
-  #keysOf(command: Command): string[] {
+  #keysOf(command: ClientCommand): string[] {
     if (command.type === 'acquire') return [command.key];
     if (command.type !== 'release') return [];
     // Which lock is the newest may depend on replies that are still to come.
@@ -89,9 +89,9 @@ export class Connection {
     return [...new Set([...this.#client.keys, ...asked])];
   }
 
-  async #run(command: Command, delayMs: number): Promise<void> {
+  async #run(command: ClientCommand, delayMs: number): Promise<void> {
     if (command.type === 'release') return this.#client.release();
-    if (command.type === 'stats') return this.#send(this.#shared.stats.report(command.name));
+    if (command.type === 'stats') return this.#send(this.#context.stats.report(command.name));
     if (command.type === 'unknown') return this.#send('ERROR BAD_COMMAND\n');
     const refusal = this.#client.refusal();
     if (refusal || command.type === 'bad-acquire') return this.#send(`${refusal ?? 'ERROR BAD_SYNTAX'}\n`);
@@ -105,7 +105,7 @@ export class Connection {
   }
 
   #send(text: string): void {
-    const { counters } = this.#shared.stats;
+    const { counters } = this.#context.stats;
     if (!this.#socket.writable) counters.failed_sends++;
     else this.#socket.write(text, (error) => error && counters.failed_sends++);
   }

@@ -21,8 +21,8 @@
 
 import { once } from 'node:events';
 import { type AddressInfo, createServer, type Socket } from 'node:net';
-import type { Shared } from './client.ts';
-import { Connection } from './connection.ts';
+import type { GatewayContext } from './client.ts';
+import { GatewayConnection } from './connection.ts';
 import { KeyOrder } from './key-order.ts';
 import { Stats } from './stats.ts';
 
@@ -33,17 +33,17 @@ const KEEP_ALIVE_MS = 30_000;
 
 /** Its `close` disconnects every client, and resolves when their locks are free. */
 export async function startGateway(
-  options: Omit<Shared, 'stats'> & { host: string; port: number },
+  options: Omit<GatewayContext, 'stats'> & { host: string; port: number },
 ): Promise<{ port: number; close(): Promise<void> }> {
   const { host, port, locks, onFailure } = options;
-  const shared = { locks, onFailure, stats: new Stats() };
+  const context = { locks, onFailure, stats: new Stats() };
   const order = new KeyOrder(locks);
   const sockets = new Set<Socket>();
   const unfinished = new Set<Promise<void>>();
   const server = createServer(
     { allowHalfOpen: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEP_ALIVE_MS },
     (socket) => {
-      const { over } = new Connection(socket, shared, order);
+      const { over } = new GatewayConnection(socket, context, order);
       sockets.add(socket.on('close', () => sockets.delete(socket)));
       unfinished.add(over);
       void over.then(() => unfinished.delete(over));
@@ -51,7 +51,7 @@ export async function startGateway(
   );
   await once(server.listen({ host, port, backlog: BACKLOG }), 'listening');
   server.on('error', (error) => {
-    shared.stats.counters.connect_errors++;
+    context.stats.counters.connect_errors++;
     onFailure(error);
   });
   return {

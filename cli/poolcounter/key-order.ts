@@ -9,7 +9,7 @@ const PATIENCE_WHEN_DOWN_MS = 50;
 const RECHECK_MS = 100;
 
 /** The unfinished steps of one key. */
-interface Queue {
+interface StepQueue {
   readonly key: string;
   unfinished: number;
   /** Resolves when a step that is added now may start. */
@@ -27,7 +27,7 @@ interface Queue {
  */
 export class KeyOrder {
   readonly #locks: Locks;
-  readonly #queues = new Map<string, Queue>();
+  readonly #queues = new Map<string, StepQueue>();
 
   constructor(locks: Locks) {
     this.#locks = locks;
@@ -44,14 +44,14 @@ export class KeyOrder {
     return over;
   }
 
-  #join(key: string): Queue {
+  #join(key: string): StepQueue {
     const queue = this.#queues.get(key) ?? { key, unfinished: 0, clear: Promise.resolve(), state: 'trusted' };
     queue.unfinished++;
     this.#queues.set(key, queue);
     return queue;
   }
 
-  async #holdUp(queue: Queue, over: Promise<void>): Promise<void> {
+  async #holdUp(queue: StepQueue, over: Promise<void>): Promise<void> {
     // One turn of the event loop lets the step do its part on the fallback.
     if (queue.state === 'silent') return nextTurn();
     const timer = setTimeout(() => this.#doubt(queue), this.#isDown ? PATIENCE_WHEN_DOWN_MS : PATIENCE_MS);
@@ -62,7 +62,7 @@ export class KeyOrder {
     clearTimeout(timer);
   }
 
-  async #doubt(queue: Queue): Promise<void> {
+  async #doubt(queue: StepQueue): Promise<void> {
     if (queue.state !== 'trusted') return;
     queue.state = 'doubted';
     while (queue.unfinished > 0 && (this.#isDown || !(await this.#answers(queue.key)))) {

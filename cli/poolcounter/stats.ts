@@ -1,6 +1,6 @@
 import type { Acquire } from './commands.ts';
 
-interface BusyKey {
+interface KeyUse {
   users: number;
   /** The last work that a client of this gateway finished on the key. */
   finished?: { atMs: number; tookMs: number };
@@ -9,7 +9,7 @@ interface BusyKey {
 /** What one gateway has seen, under the daemon's names and in its order, which monitoring tools parse. */
 export class Stats {
   readonly #startedAtMs = performance.now();
-  readonly #keys = new Map<string, BusyKey>();
+  readonly #keys = new Map<string, KeyUse>();
   readonly #ms = { processing: 0, gained: 0, me: 0, any: 0, done: 0, timeout: 0 };
   readonly counters = {
     total_acquired: 0,
@@ -87,14 +87,14 @@ export class Stats {
     }).map(([name, ms]) => `${name}: ${formatDuration(ms)}\n`);
   }
 
-  #enter(key: string): BusyKey {
+  #enter(key: string): KeyUse {
     const busy = this.#keys.get(key) ?? { users: 0 };
     busy.users++;
     this.counters.hashtable_entries = this.#keys.set(key, busy).size;
     return busy;
   }
 
-  #leave(key: string, busy: BusyKey): void {
+  #leave(key: string, busy: KeyUse): void {
     if (--busy.users === 0) this.#keys.delete(key);
     this.counters.hashtable_entries = this.#keys.size;
   }

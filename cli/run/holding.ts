@@ -4,24 +4,24 @@ import { messageOf } from '../../src/protocol/lock-error.ts';
 import { CommandError, EXIT } from '../exit.ts';
 import { withFlagNames } from '../flags.ts';
 import { quoted, say } from '../terminal.ts';
+import { type CommandLease, watchLease } from './lease-watch.ts';
 import { type Job, supervise } from './supervise.ts';
-import { type Hold, tenureOf } from './tenure.ts';
 
-interface Ending {
+interface CommandEnding {
   exitCode: number;
   /** The command was told to stop, because its lease was lost or about to be. */
   wasStopped: boolean;
 }
 
-export type Command = (hold: Hold, attempt?: number) => Promise<Ending>;
+export type CommandRunner = (hold: CommandLease, attempt?: number) => Promise<CommandEnding>;
 
 export async function runCommand(
-  job: Omit<Job, 'env' | 'tenure'>,
-  hold: Hold,
+  job: Omit<Job, 'env' | 'watch'>,
+  hold: CommandLease,
   attempt?: number,
-): Promise<Ending> {
-  const tenure = await tenureOf(hold, job.killAfterMs);
-  const { ending } = tenure;
+): Promise<CommandEnding> {
+  const watch = await watchLease(hold, job.killAfterMs);
+  const { ending } = watch;
   const onEnding = (): void => say(`${withFlagNames(ending.reason).message} Stopping the command.`);
   ending.addEventListener('abort', onEnding);
   const env = {
@@ -29,9 +29,9 @@ export async function runCommand(
     HERDLOCK_FENCE: hold.fence?.toString(),
     HERDLOCK_ATTEMPT: attempt?.toString(),
   };
-  const exitCode = await supervise({ ...job, env, tenure }).finally(() => {
+  const exitCode = await supervise({ ...job, env, watch }).finally(() => {
     ending.removeEventListener('abort', onEnding);
-    tenure.close();
+    watch.close();
   });
   return { exitCode, wasStopped: ending.aborted };
 }
@@ -39,7 +39,7 @@ export async function runCommand(
 export async function runLocked(
   locks: Locks,
   key: string,
-  command: Command,
+  command: CommandRunner,
   options: AcquireOptions,
 ): Promise<number> {
   const lease = await locks.acquire(key, options);
@@ -52,7 +52,7 @@ export async function runLocked(
 export async function runOnce(
   locks: Locks,
   key: string,
-  command: Command,
+  command: CommandRunner,
   options: OnceOptions,
 ): Promise<number> {
   let exitCode: number | undefined;

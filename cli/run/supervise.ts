@@ -7,10 +7,10 @@ import { isatty } from 'node:tty';
 import { builtFile } from '../../sdk/extras/testing/installation.ts';
 import { CommandError } from '../exit.ts';
 import { quoted } from '../terminal.ts';
+import type { LeaseWatch } from './lease-watch.ts';
 import { listProcesses } from './process-table.ts';
 import { sendSignal, stopTree } from './process-tree.ts';
 import { suspendTogether } from './suspend.ts';
-import type { Tenure } from './tenure.ts';
 
 export const END_SIGNALS: NodeJS.Signals[] = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'];
 export const USER_SIGNALS: NodeJS.Signals[] = ['SIGUSR1', 'SIGUSR2'];
@@ -49,7 +49,7 @@ export interface Job {
   args: string[];
   env: NodeJS.ProcessEnv;
   /** Its end stops the command and all that it started. */
-  tenure: Tenure;
+  watch: LeaseWatch;
   killAfterMs: number;
 }
 
@@ -69,7 +69,7 @@ async function runToEnd(job: Job, guard: ChildProcess): Promise<number> {
   }
   const tree = { root: child.pid, marker };
   guard.stdin?.write(`${child.pid}\n`);
-  const forgetTree = suspendTogether(tree, job.tenure, (atMs) => guard.stdin?.write(`${atMs}\n`));
+  const forgetTree = suspendTogether(tree, job.watch, (atMs) => guard.stdin?.write(`${atMs}\n`));
 
   let stopping: Promise<void> | undefined;
   const stop = (): void => {
@@ -83,7 +83,7 @@ async function runToEnd(job: Job, guard: ChildProcess): Promise<number> {
     sendSignal(ends && ownGroup ? -tree.root : tree.root, signal);
   };
   for (const signal of [...END_SIGNALS, ...USER_SIGNALS]) process.on(signal, passOn);
-  job.tenure.ending.addEventListener('abort', stop);
+  job.watch.ending.addEventListener('abort', stop);
 
   const [code, signal] = await once(child, 'exit');
   running = false;
@@ -106,7 +106,7 @@ export async function supervise(job: Job): Promise<number> {
   // A guard that someone has killed is no reason to fail the command.
   guard.stdin.on('error', () => {});
   try {
-    job.tenure.ending.throwIfAborted();
+    job.watch.ending.throwIfAborted();
     return await runToEnd(job, guard);
   } finally {
     guard.kill('SIGKILL');

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { LeaseWatch } from './lease-watch.ts';
 import { freezeTree, type ProcessTree, sendSignal } from './process-tree.ts';
-import type { Tenure } from './tenure.ts';
 
 /** A pager or an editor handles Ctrl-Z itself, and needs a moment to put the terminal in order. */
 const TIDY_MS = 100;
@@ -12,7 +12,7 @@ const TIDY_MS = 100;
  */
 export function suspendTogether(
   tree: ProcessTree,
-  tenure: Tenure,
+  watch: LeaseWatch,
   killAt: (monotonicMs: number) => void,
 ): () => void {
   let isOver = false;
@@ -23,16 +23,16 @@ export function suspendTogether(
     if (isSuspending) return;
     isSuspending = true;
     await sleep(TIDY_MS);
-    if (isOver || tenure.ending.aborted) return;
+    if (isOver || watch.ending.aborted) return;
     frozen = freezeTree(tree, frozen);
-    killAt(monotonicMs() + tenure.leftMs());
+    killAt(monotonicMs() + watch.leftMs());
     // This returns once the process is continued. Unlike SIGSTOP, it does nothing where no shell could do that.
     process.off('SIGTSTP', suspend).kill(process.pid, 'SIGTSTP');
     process.on('SIGTSTP', suspend);
     killAt(Infinity);
     isSuspending = false;
-    await tenure.confirm();
-    if (isSuspending || tenure.ending.aborted) return;
+    await watch.confirm();
+    if (isSuspending || watch.ending.aborted) return;
     for (const pid of frozen.splice(0)) sendSignal(pid, 'SIGCONT');
   }
 

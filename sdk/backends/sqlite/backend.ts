@@ -5,26 +5,26 @@ import type { Clock, Runtime } from '../../../src/leasing/runtime.ts';
 import { type Backend, defineBackend } from '../backend.ts';
 import { type Host, systemHost } from './host.ts';
 import { listFile } from './list.ts';
-import { Session } from './session.ts';
-import type { Source } from './source.ts';
+import { SqliteSession } from './session.ts';
+import type { SqliteSource } from './source.ts';
 
-interface Shared {
-  session: Session;
+interface SharedSession {
+  session: SqliteSession;
   clients: number;
 }
 
 /** Clients that keep the same time share a session for each database. */
-const sessionsByClock = new WeakMap<Clock, Map<unknown, Shared>>();
+const sessionsByClock = new WeakMap<Clock, Map<unknown, SharedSession>>();
 
-function connectorTo(source: Source, runtime: Runtime, hostFor: (clock: Clock) => Host): Connector {
-  const sessions = sessionsByClock.get(runtime.clock) ?? new Map<unknown, Shared>();
+function connectorTo(source: SqliteSource, runtime: Runtime, hostFor: (clock: Clock) => Host): Connector {
+  const sessions = sessionsByClock.get(runtime.clock) ?? new Map<unknown, SharedSession>();
   sessionsByClock.set(runtime.clock, sessions);
-  let shared: Shared | undefined;
+  let shared: SharedSession | undefined;
 
-  function session(): Session {
+  function session(): SqliteSession {
     if (!shared) {
       shared = sessions.get(source.identity) ?? {
-        session: new Session(source, runtime, hostFor(runtime.clock)),
+        session: new SqliteSession(source, runtime, hostFor(runtime.clock)),
         clients: 0,
       };
       sessions.set(source.identity, shared);
@@ -44,7 +44,7 @@ function connectorTo(source: Source, runtime: Runtime, hostFor: (clock: Clock) =
   };
 }
 
-export function sqliteBackend(source: Source, scope: Scope, hostFor = systemHost): Backend {
+export function sqliteBackend(source: SqliteSource, scope: Scope, hostFor = systemHost): Backend {
   return defineBackend({
     name: typeof source.identity === 'string' ? source.identity : undefined,
     places: [source.place],

@@ -15,7 +15,7 @@ interface Statement {
 }
 
 /** Statements and transactions that never block on a lock, over either driver. */
-export class Connection {
+export class SqliteConnection {
   readonly #handle: SqliteDatabase;
   readonly #isBorrowed: boolean;
   readonly #statements = new Map<string, Statement>();

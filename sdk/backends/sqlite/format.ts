@@ -19,7 +19,7 @@
  * - `herdlock_records`: key with records: `key`, as above; `records`, as JSON; `until_ms`, when the row is deleted, or
  *   null for never. It outlasts the key's other rows.
  */
-import type { Connection } from './connection.ts';
+import type { SqliteConnection } from './connection.ts';
 import { unusable } from './faults.ts';
 
 /** The newest format that this release reads. */
@@ -57,23 +57,23 @@ export interface Meta {
   now_ms: number;
 }
 
-export function hasTables(db: Connection): boolean {
+export function hasTables(db: SqliteConnection): boolean {
   return db.get("SELECT 1 FROM sqlite_master WHERE name = 'herdlock_meta'") !== undefined;
 }
 
-export function createTables(db: Connection): void {
+export function createTables(db: SqliteConnection): void {
   if (db.transaction('DEFERRED', () => hasTables(db))) return;
   db.transaction('IMMEDIATE', () => hasTables(db) || db.exec(SCHEMA));
 }
 
 /** Must run in a write's transaction, so that it is undone with that write. */
-export function moveToFormat2(db: Connection, meta: Meta): void {
+export function moveToFormat2(db: SqliteConnection, meta: Meta): void {
   if (meta.format === 1) db.exec(TO_FORMAT_2);
   meta.format = 2;
 }
 
 /** Every transaction starts here, since a newer version may take the file over at any time. */
-export function readMeta(db: Connection): Meta {
+export function readMeta(db: SqliteConnection): Meta {
   const meta = db.get<Meta>('SELECT * FROM herdlock_meta');
   if (meta?.format === 1 || meta?.format === FORMAT) return meta;
   if (!meta || !(meta.format > FORMAT)) throw new Error('herdlock_meta is malformed');
@@ -82,7 +82,7 @@ export function readMeta(db: Connection): Meta {
   );
 }
 
-export function writeMeta(db: Connection, { serial, boot, offset_ms, now_ms }: Meta): void {
+export function writeMeta(db: SqliteConnection, { serial, boot, offset_ms, now_ms }: Meta): void {
   const sql = 'UPDATE herdlock_meta SET serial = ?, boot = ?, offset_ms = ?, now_ms = ?';
   db.run(sql, serial, boot, offset_ms, now_ms);
 }

@@ -11,7 +11,7 @@ import type { Send, World } from '../../../src/core/moves.ts';
 import { type Command, step } from '../../../src/core/step.ts';
 import { REMEMBERED_IDS } from '../../../src/protocol/limits.ts';
 import { needsFormat2 } from '../../../src/protocol/messages.ts';
-import type { Connection } from './connection.ts';
+import type { SqliteConnection } from './connection.ts';
 import type { RecordTable } from './record-table.ts';
 
 const CACHED_KEYS = 256;
@@ -35,12 +35,12 @@ interface Cached {
   state: KeyState;
 }
 
-export class KeyTable {
-  readonly #db: Connection;
+export class SqliteKeyTable {
+  readonly #db: SqliteConnection;
   /** Least recently used first. */
   readonly #cache = new Map<string, Cached>();
 
-  constructor(db: Connection) {
+  constructor(db: SqliteConnection) {
     this.#db = db;
   }
 

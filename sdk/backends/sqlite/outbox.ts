@@ -4,20 +4,20 @@ import { unreachable } from '../../../src/leasing/connector.ts';
 import type { Clock } from '../../../src/leasing/runtime.ts';
 import { DEFAULT_WAIT_MS, MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
 import { type Failure, isAcquire } from '../../../src/protocol/messages.ts';
-import type { Order } from './store.ts';
+import type { KeyCommand } from './store.ts';
 
 /** How long a request waits for a busy database. An acquire waits for its `waitMs`, if that is longer. */
 export const PATIENCE_MS = 2000;
 
-interface Entry extends Order {
+interface QueuedCommand extends KeyCommand {
   sinceMs: number;
   isAnswered: boolean;
 }
 
 /** The commands that wait for the next write. */
-export class Outbox {
+export class SqliteOutbox {
   readonly #clock: Clock;
-  #entries: Entry[] = [];
+  #entries: QueuedCommand[] = [];
 
   constructor(clock: Clock) {
     this.#clock = clock;
@@ -36,7 +36,7 @@ export class Outbox {
   }
 
   /** Time spent here counts against a wait. */
-  orders(): Order[] {
+  batch(): KeyCommand[] {
     const nowMs = this.#clock.nowMs();
     return this.#entries.map(({ key, command, sinceMs }) => {
       if (command.type !== 'request' || !isAcquire(command.request)) return { key, command };

@@ -1,15 +1,15 @@
 /** The keys' records, in rows that end by themselves. A file of format 1 has none, and no table for them. */
 import type { KeyState } from '../../../src/core/key-state.ts';
 import type { Records } from '../../../src/core/records.ts';
-import type { Connection } from './connection.ts';
+import type { SqliteConnection } from './connection.ts';
 import { type Meta, moveToFormat2 } from './format.ts';
 
 /** The table as one transaction sees it. */
 export class RecordTable {
-  readonly #db: Connection;
+  readonly #db: SqliteConnection;
   readonly #meta: Meta;
 
-  constructor(db: Connection, meta: Meta) {
+  constructor(db: SqliteConnection, meta: Meta) {
     this.#db = db;
     this.#meta = meta;
   }

@@ -2,7 +2,7 @@
 
 import type { Send } from '../../../src/core/moves.ts';
 import type { Json } from '../../../src/protocol/messages.ts';
-import type { Connection } from './connection.ts';
+import type { SqliteConnection } from './connection.ts';
 import type { Thread } from './threads.ts';
 
 export interface Peer {
@@ -18,7 +18,7 @@ interface PeerRow {
 }
 
 /** One transaction's messages for one session. A thousand waiters may get one value, so it is stored once. */
-interface Batch {
+interface MailBatch {
   sends: (Send & { value?: number })[];
   values: Json[];
 }
@@ -32,9 +32,9 @@ export function sessionOf(socket: string | null): string {
 }
 
 export class SessionTable {
-  readonly #db: Connection;
+  readonly #db: SqliteConnection;
 
-  constructor(db: Connection) {
+  constructor(db: SqliteConnection) {
     this.#db = db;
   }
 
@@ -57,7 +57,7 @@ export class SessionTable {
   }
 
   post(session: string, serial: number, sends: Send[]): void {
-    const batch: Batch = { sends: [], values: [] };
+    const batch: MailBatch = { sends: [], values: [] };
     for (const send of sends) {
       const value = send.message.status === 'done' ? send.message.value : undefined;
       if (value === undefined) batch.sends.push(send);
@@ -72,7 +72,7 @@ export class SessionTable {
   mailAfter(session: string, serial: number): Send[] {
     const sql = 'SELECT letter FROM herdlock_mail WHERE session = ? AND serial > ? ORDER BY serial';
     return this.#db.all<{ letter: string }>(sql, session, serial).flatMap((row) => {
-      const { sends, values }: Batch = JSON.parse(row.letter);
+      const { sends, values }: MailBatch = JSON.parse(row.letter);
       return sends.map<Send>(({ value, ...send }) =>
         value === undefined ? send : { ...send, message: { status: 'done', value: values[value] } },
       );

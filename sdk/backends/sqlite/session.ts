@@ -13,10 +13,10 @@ import type { Failure, KeyRequest } from '../../../src/protocol/messages.ts';
 import { LocalLink } from '../local-link.ts';
 import { failureOf, isBusy } from './faults.ts';
 import type { Host } from './host.ts';
-import { Outbox, PATIENCE_MS } from './outbox.ts';
+import { PATIENCE_MS, SqliteOutbox } from './outbox.ts';
 import { socketPrefix } from './session-table.ts';
-import type { Opened, Source } from './source.ts';
-import { Store } from './store.ts';
+import type { OpenDatabase, SqliteSource } from './source.ts';
+import { SqliteStore } from './store.ts';
 import type { WakeUpFiles } from './wake-up-files.ts';
 
 /** The longest pause between looks. `unwatched` is for a waiter that could not get a watcher. */
@@ -24,8 +24,8 @@ const LOOK_MS = { unwatched: 10, waiting: 100, holding: 1000, idle: 60_000 };
 const LONGEST_BUSY_PAUSE_MS = 16;
 const LONGEST_FAULT_PAUSE_MS = 1000;
 
-interface OpenFile extends Opened {
-  store: Store;
+interface OpenFile extends OpenDatabase {
+  store: SqliteStore;
   wakeUps: WakeUpFiles | undefined;
 }
 
@@ -40,12 +40,12 @@ class SessionLink extends LocalLink {
   }
 }
 
-export class Session {
-  readonly #source: Source;
+export class SqliteSession {
+  readonly #source: SqliteSource;
   readonly #runtime: Runtime;
   readonly #host: Host;
   readonly #name: string;
-  readonly #outbox: Outbox;
+  readonly #outbox: SqliteOutbox;
   readonly #timer: Timer;
   readonly #links = new Map<string, SessionLink>();
   /** The sockets that were told `queued`, and have had no final reply. */
@@ -57,12 +57,12 @@ export class Session {
   #isClosed = false;
   #watch: { stop: Cancel | undefined } | undefined;
 
-  constructor(source: Source, runtime: Runtime, host: Host) {
+  constructor(source: SqliteSource, runtime: Runtime, host: Host) {
     this.#source = source;
     this.#runtime = runtime;
     this.#host = host;
     this.#name = newId(runtime);
-    this.#outbox = new Outbox(runtime.clock);
+    this.#outbox = new SqliteOutbox(runtime.clock);
     this.#timer = new Timer(runtime.clock, () => this.#turn());
   }
 
@@ -148,7 +148,7 @@ export class Session {
   #open(): OpenFile {
     if (!this.#file) {
       const opened = this.#source.open();
-      const store = new Store(opened.db, this.#name, this.#host, this.#runtime.clock);
+      const store = new SqliteStore(opened.db, this.#name, this.#host, this.#runtime.clock);
       this.#file = {
         ...opened,
         store,
@@ -160,10 +160,7 @@ export class Session {
 
   /** Gives the time until some key is due. */
   #write({ store, wakeUps }: OpenFile): number {
-    const { sends, dueInMs, wasUnknown, mailed, removed } = store.write(
-      this.#outbox.orders(),
-      this.#isClosed,
-    );
+    const { sends, dueInMs, wasUnknown, mailed, removed } = store.write(this.#outbox.batch(), this.#isClosed);
     this.#outbox.clear();
     for (const name of mailed) wakeUps?.notify(name);
     for (const name of removed) wakeUps?.remove(name);

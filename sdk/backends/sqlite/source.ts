@@ -3,13 +3,13 @@ import { accessSync, constants, existsSync, realpathSync, statSync } from 'node:
 import { basename, dirname, join, resolve } from 'node:path';
 import type { DatabaseSync } from 'node:sqlite';
 import { messageOf } from '../../../src/protocol/lock-error.ts';
-import { Connection, type SqliteDatabase } from './connection.ts';
+import { SqliteConnection, type SqliteDatabase } from './connection.ts';
 import { unusable } from './faults.ts';
 import { createTables, hasTables, readMeta, TABLES } from './format.ts';
 
 /** A database that has Herdlock's tables. */
-export interface Opened {
-  db: Connection;
+export interface OpenDatabase {
+  db: SqliteConnection;
   /** Its real path. Absent in memory. */
   path?: string;
   /** Whether the file was deleted or replaced, so that newcomers no longer meet us in it. */
@@ -17,7 +17,7 @@ export interface Opened {
   close(): void;
 }
 
-export interface Source {
+export interface SqliteSource {
   /** For error messages. */
   name: string;
   /** Equal for sources that can share a connection. */
@@ -25,14 +25,14 @@ export interface Source {
   /** Equal for sources that are one database. */
   place: unknown;
   /** Throws if the database is busy, and may be called again. */
-  open(): Opened;
+  open(): OpenDatabase;
 }
 
 const SMALLEST_DATABASE_BYTES = 512;
 const NOT_OURS =
   'is not a Herdlock file. Name a new file, or pass an open handle as { database } to share it.';
 
-export function fileSource(path: string, driver: typeof DatabaseSync): Source {
+export function fileSource(path: string, driver: typeof DatabaseSync): SqliteSource {
   return {
     name: `The SQLite file ${JSON.stringify(path)}`,
     identity: path,
@@ -41,9 +41,9 @@ export function fileSource(path: string, driver: typeof DatabaseSync): Source {
   };
 }
 
-export function handleSource(handle: SqliteDatabase): Source {
+export function handleSource(handle: SqliteDatabase): SqliteSource {
   const path = pathOf(handle);
-  const db = new Connection(handle, true);
+  const db = new SqliteConnection(handle, true);
   return {
     name: path ? `The SQLite file ${JSON.stringify(path)}` : 'The SQLite database',
     identity: handle,
@@ -71,7 +71,7 @@ export function pathOf(handle: SqliteDatabase): string | null | undefined {
 }
 
 // The file is never opened but through SQLite: closing any other descriptor would drop this process's locks.
-function openFile(path: string, driver: typeof DatabaseSync): Opened {
+function openFile(path: string, driver: typeof DatabaseSync): OpenDatabase {
   const found = statSync(path, { throwIfNoEntry: false });
   if (found) {
     // SQLite would take a file of one byte for an empty one, and write over it.
@@ -83,7 +83,7 @@ function openFile(path: string, driver: typeof DatabaseSync): Opened {
 
   const handle = new driver(path);
   try {
-    const db = new Connection(handle, false);
+    const db = new SqliteConnection(handle, false);
     if (examine(db) === 'empty') db.exec('PRAGMA journal_mode = WAL');
     // In WAL mode a commit then outlives any process without waiting for the disk.
     if (db.pragma('journal_mode') === 'wal') db.exec('PRAGMA synchronous = NORMAL');
@@ -104,7 +104,7 @@ function openFile(path: string, driver: typeof DatabaseSync): Opened {
 function examineReadOnly(path: string, driver: typeof DatabaseSync): void {
   const reader = new driver(path, { readOnly: true });
   try {
-    examine(new Connection(reader, false));
+    examine(new SqliteConnection(reader, false));
   } catch (error) {
     // A log that needs recovery, or is just being removed, can stop a reader. That says nothing of the file.
     if (!/readonly|unable to open|I\/O error/.test(messageOf(error))) throw error;
@@ -114,7 +114,7 @@ function examineReadOnly(path: string, driver: typeof DatabaseSync): void {
 }
 
 /** Only reads. Throws unless the file is empty, or ours and sound. */
-function examine(db: Connection): 'empty' | 'ours' {
+function examine(db: SqliteConnection): 'empty' | 'ours' {
   return db.transaction('DEFERRED', () => {
     if (!hasTables(db)) {
       const isUsed =

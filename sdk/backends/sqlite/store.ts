@@ -4,11 +4,11 @@ import type { Send, World } from '../../../src/core/moves.ts';
 import type { Command } from '../../../src/core/step.ts';
 import type { Clock } from '../../../src/leasing/runtime.ts';
 import { KEEP_IDLE_KEY_MS, MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
-import type { Connection } from './connection.ts';
+import type { SqliteConnection } from './connection.ts';
 import { advance } from './file-time.ts';
 import { type Meta, readMeta, writeMeta } from './format.ts';
 import type { Host } from './host.ts';
-import { KeyTable } from './key-table.ts';
+import { SqliteKeyTable } from './key-table.ts';
 import { RecordTable } from './record-table.ts';
 import { type Peer, SessionTable, sessionOf, socketPrefix } from './session-table.ts';
 
@@ -19,7 +19,7 @@ const SWEEP_MS_PER_PEER = 5;
 /** Keeps each transaction short when many keys come due together. */
 const DUE_KEYS_PER_WRITE = 200;
 
-export interface Order {
+export interface KeyCommand {
   key: string;
   command: Command;
 }
@@ -38,12 +38,12 @@ interface Written extends News {
   removed: string[];
 }
 
-export class Store {
-  readonly #db: Connection;
+export class SqliteStore {
+  readonly #db: SqliteConnection;
   readonly #name: string;
   readonly #host: Host;
   readonly #clock: Clock;
-  readonly #keys: KeyTable;
+  readonly #keys: SqliteKeyTable;
   readonly #sessions: SessionTable;
   /** Mail up to here has been delivered. The next write deletes it, so that reading it takes no write. */
   #readSerial = 0;
@@ -53,12 +53,12 @@ export class Store {
   /** The sockets that wait for a reply which must be on the disk before they hear of it. */
   readonly #awaitingHold = new Set<Send['socket']>();
 
-  constructor(db: Connection, name: string, host: Host, clock: Clock) {
+  constructor(db: SqliteConnection, name: string, host: Host, clock: Clock) {
     this.#db = db;
     this.#name = name;
     this.#host = host;
     this.#clock = clock;
-    this.#keys = new KeyTable(db);
+    this.#keys = new SqliteKeyTable(db);
     this.#sessions = new SessionTable(db);
   }
 
@@ -86,15 +86,15 @@ export class Store {
   }
 
   /** With `isLeaving`, the session's sockets close and its row goes. */
-  write(orders: Order[], isLeaving = false): Written {
+  write(batch: KeyCommand[], isLeaving = false): Written {
     const awaiting = this.#awaitingHold;
     const mustSync =
-      awaiting.size > 0 || orders.some((order) => outlivesHost(order.command) || this.#endsOnce(order));
-    if (!mustSync) return this.#commit(orders, isLeaving);
+      awaiting.size > 0 || batch.some((each) => outlivesHost(each.command) || this.#endsOnce(each));
+    if (!mustSync) return this.#commit(batch, isLeaving);
 
-    const written = this.#db.synced(() => this.#commit(orders, isLeaving));
+    const written = this.#db.synced(() => this.#commit(batch, isLeaving));
     if (written.wasUnknown) awaiting.clear();
-    for (const { command } of orders) {
+    for (const { command } of batch) {
       if (command.type === 'socket-closed') awaiting.delete(command.socket);
       else if (command.type === 'request' && outlivesHost(command)) awaiting.add(command.from.socket);
     }
@@ -102,13 +102,13 @@ export class Store {
     return written;
   }
 
-  #commit(orders: Order[], isLeaving: boolean): Written {
+  #commit(batch: KeyCommand[], isLeaving: boolean): Written {
     const heardMs = this.#heardMs;
     let hasBegun = false;
     try {
       return this.#db.transaction('IMMEDIATE', () => {
         hasBegun = true;
-        return this.#write(orders, isLeaving);
+        return this.#write(batch, isLeaving);
       });
     } catch (error) {
       if (hasBegun) this.#keys.forget();
@@ -117,7 +117,7 @@ export class Store {
     }
   }
 
-  #write(orders: Order[], isLeaving: boolean): Written {
+  #write(batch: KeyCommand[], isLeaving: boolean): Written {
     const meta = this.#present();
     const nowMs = meta.now_ms;
     const records = new RecordTable(this.#db, meta);
@@ -127,7 +127,7 @@ export class Store {
     const wasUnknown = this.#owesHeartbeat(nowMs) && !this.#beat(nowMs);
 
     // The next holder is waiting for a release, so other writes do the housekeeping.
-    const tidiesUp = orders.length === 0 || !orders.every(isRelease);
+    const tidiesUp = batch.length === 0 || !batch.every(isRelease);
     const removed = [...(tidiesUp ? this.#sweep(nowMs) : []), ...(isLeaving ? [this.#name] : [])];
     const commands = new Map<string, Command[]>();
     for (const name of removed) {
@@ -136,7 +136,7 @@ export class Store {
         append(commands, key, { type: 'socket-closed', socket });
       }
     }
-    for (const { key, command } of orders) append(commands, key, command);
+    for (const { key, command } of batch) append(commands, key, command);
     const due = tidiesUp ? this.#keys.due(nowMs, DUE_KEYS_PER_WRITE) : [];
     for (const key of due) append(commands, key, { type: 'tick' });
     if (tidiesUp) records.deleteEnded(DUE_KEYS_PER_WRITE);
@@ -159,7 +159,7 @@ export class Store {
   }
 
   /** Whether it reports the success of a `once`. That of a `singleflight` looks the same, and need not wait for the disk. */
-  #endsOnce({ key, command }: Order): boolean {
+  #endsOnce({ key, command }: KeyCommand): boolean {
     if (command.type !== 'request' || command.request.op !== 'release' || !command.request.done) return false;
     return this.#db.transaction(
       'DEFERRED',
@@ -215,7 +215,7 @@ function outlivesHost(command: Command): boolean {
   return 'minHoldMs' in request && Boolean(request.minHoldMs);
 }
 
-function isRelease({ command }: Order): boolean {
+function isRelease({ command }: KeyCommand): boolean {
   return command.type === 'request' && command.request.op === 'release';
 }
 

@@ -1,14 +1,14 @@
 /** What a caller gets in place of the handler's response. */
 import { hasCode } from '../../../src/protocol/lock-error.ts';
 
-export interface Reply {
+export interface HttpReply {
   status: number;
   headers: Record<string, string>;
   body: string | Uint8Array<ArrayBuffer>;
 }
 
 /** The answer to a request that got no lease. It names no key, because a key may say more than a caller should know. */
-export const REFUSAL: Reply = {
+export const REFUSAL: HttpReply = {
   status: 503,
   headers: { 'content-type': 'text/plain; charset=utf-8', 'retry-after': '1' },
   body: 'This is busy or unavailable. Try again shortly.\n',

@@ -7,7 +7,7 @@ import { duration } from '../../../src/protocol/text.ts';
 import { type HasHandle, handleOf } from '../../client/handle-of.ts';
 import type { Lease, MultiLease } from '../../client/lease.ts';
 import type { Locks } from '../../client/locks.ts';
-import { isRefusal, REFUSAL, type Reply } from './answers.ts';
+import { type HttpReply, isRefusal, REFUSAL } from './answers.ts';
 import type { Recording } from './idempotency/recording.ts';
 import { type OptionsFor, optionsReader, type RequestKey } from './options.ts';
 
@@ -33,7 +33,7 @@ export type Guard<Request> = (
   request: Request,
   hungUp: AbortSignal,
   handle: Handle,
-) => Promise<'handled' | 'skipped' | Reply>;
+) => Promise<'handled' | 'skipped' | HttpReply>;
 
 export const DEFAULT_AFTER_HANG_UP_MS = 30_000;
 

@@ -21,19 +21,19 @@ export type LeaseFor<Key> = unknown extends Key
 
 export type From<Request, T> = (request: Request) => T | PromiseLike<T>;
 
-interface Settings extends Omit<AcquireOptions, 'signal'> {
+interface LockSettings extends Omit<AcquireOptions, 'signal'> {
   /** How long a response that has begun may go on after a hang-up, before it loses the lease. Default 30,000. */
   afterHangUpMs?: number;
 }
 
-export interface LockOptions<Request, Key extends RequestKey = string> extends Settings {
+export interface LockOptions<Request, Key extends RequestKey = string> extends LockSettings {
   /** Returns the key that this request must hold, several keys, or `null` for none. */
   key: From<Request, Key>;
 }
 
 /** The options, or a function that returns them for each request. That function may give the key itself. */
 export type OptionsFor<Request, Key extends RequestKey> =
-  LockOptions<Request, Key> | From<Request, Settings & { key: Key | From<Request, Key> }>;
+  LockOptions<Request, Key> | From<Request, LockSettings & { key: Key | From<Request, Key> }>;
 
 // The only signal is the request's own.
 const { signal: _, ...callFields } = acquireFields;
@@ -45,7 +45,7 @@ const keysField = keyList(MAX_KEYS);
 /** Throws at once if fixed options are bad, so that the application fails when it starts. */
 export function optionsReader<Request>(
   given: OptionsFor<Request, RequestKey>,
-): (request: Request) => Promise<Settings & { key: RequestKey }> {
+): (request: Request) => Promise<LockSettings & { key: RequestKey }> {
   if (typeof given !== 'function') termsOf(parse(fixedOptions, given, 'options'));
 
   return async (request) => {

@@ -6,18 +6,18 @@ import { callback, field, optional, parse, record } from '../../../src/protocol/
 import type { Locks } from '../../client/locks.ts';
 import { waitFields } from '../../client/options.ts';
 import type { ThrottleOptions as CallOptions, Spend } from '../../client/throttle.ts';
-import { isRefusal, REFUSAL, type Reply } from './answers.ts';
+import { type HttpReply, isRefusal, REFUSAL } from './answers.ts';
 import type { From } from './options.ts';
 
-interface Settings extends Omit<CallOptions, 'signal'> {
+interface ThrottleSettings extends Omit<CallOptions, 'signal'> {
   /** How long a request may wait for its turn, before it gets 429. Default 0. */
   waitMs?: number;
 }
 
 /** The options, or a function that returns them for each request. A key of `null` lets a request through. */
 export type ThrottleOptions<Request> =
-  | (Settings & { key: From<Request, string | null> })
-  | From<Request, Settings & { key: string | null | From<Request, string | null> }>;
+  | (ThrottleSettings & { key: From<Request, string | null> })
+  | From<Request, ThrottleSettings & { key: string | null | From<Request, string | null> }>;
 
 // The only signal is the request's own.
 const { signal: _, ...settingFields } = { ...rateFields, ...waitFields };
@@ -28,7 +28,7 @@ const requestOptions = record({ key: optional(field('a key', () => true)), ...se
 export function createThrottle<Request>(
   locks: Locks,
   given: ThrottleOptions<Request>,
-): (request: Request, hungUp: AbortSignal) => Promise<{ spend?: Spend; refusal?: Reply }> {
+): (request: Request, hungUp: AbortSignal) => Promise<{ spend?: Spend; refusal?: HttpReply }> {
   parse(locksField, locks, 'locks');
   if (typeof given !== 'function') checkCost(parse(fixedOptions, given, 'options'));
 
@@ -49,7 +49,7 @@ export function createThrottle<Request>(
 }
 
 /** A key that is paused with no end has no time to give. */
-function tooMany({ retryAfterMs }: LockError): Reply {
+function tooMany({ retryAfterMs }: LockError): HttpReply {
   const seconds = Number.isFinite(retryAfterMs) ? Math.ceil(Number(retryAfterMs) / 1000) : 1;
   return {
     status: 429,

@@ -13,7 +13,7 @@ import { IS_TRY } from '../../client/work-lease.ts';
 import type { LockEvent } from '../../layers/events.ts';
 import type { InstrumentOptions } from './attributes.ts';
 import { instruments } from './metrics.ts';
-import { type Hold, Wait } from './phases.ts';
+import { type HoldPhase, WaitPhase } from './phases.ts';
 
 type AnyLease = Lease | MultiLease;
 type Work = (lease: AnyLease) => unknown;
@@ -71,7 +71,7 @@ function traceTaking<K>(
   settings: InstrumentOptions,
 ) {
   return async (keys: K, options?: AcquireOptions) => {
-    const wait = new Wait(keys, settings);
+    const wait = new WaitPhase(keys, settings);
     const result = await wait.watch(call(keys, options), options?.signal);
     const lease = result && ('status' in result ? result.status === 'locked' && result.lease : result);
     if (!lease) wait.end(result ? 'done' : 'busy');
@@ -86,20 +86,20 @@ function traceTaking<K>(
 
 function traceWithLock(withLock: Locks['withLock'], settings: InstrumentOptions) {
   return async (keys: string, work: Work & { [IS_TRY]?: boolean }, options?: AcquireOptions) => {
-    const wait = new Wait(keys, settings);
+    const wait = new WaitPhase(keys, settings);
     const call = withLock(keys, traceWork(work, wait), options);
     if (work?.[IS_TRY]) call.catch((error) => hasCode(error, 'timeout') && wait.end('busy'));
     return wait.watch(call, options?.signal);
   };
 }
 
-function traceWork(work: Work, wait: Wait): Work {
+function traceWork(work: Work, wait: WaitPhase): Work {
   return wrap(work, (lease) => wait.granted(lease).run(() => work(lease)));
 }
 
 function traceSingleflight(singleflight: Locks['singleflight'], settings: InstrumentOptions) {
   return async (key: string, work: Work, options?: Options) => {
-    const wait = new Wait(key, settings);
+    const wait = new WaitPhase(key, settings);
     let outcome = 'done';
     const noting = (name: 'cached' | 'stale') =>
       wrap(options?.[name], async () => {
@@ -117,8 +117,8 @@ function traceSingleflight(singleflight: Locks['singleflight'], settings: Instru
 
 function traceOnce(once: Locks['once'], settings: InstrumentOptions) {
   return async (key: string, work: (attempt: Attempt) => unknown, options?: OnceOptions) => {
-    const wait = new Wait(key, settings);
-    let hold: Hold | undefined;
+    const wait = new WaitPhase(key, settings);
+    let hold: HoldPhase | undefined;
     const traced = wrap(work, (attempt) => {
       hold = wait.granted(attempt);
       return hold.run(() => work(attempt));
@@ -138,7 +138,7 @@ function traceOnce(once: Locks['once'], settings: InstrumentOptions) {
 
 function traceThrottle(throttle: Locks['throttle'], settings: InstrumentOptions) {
   return async (key: string, options: ThrottleOptions) => {
-    const wait = new Wait(key, settings);
+    const wait = new WaitPhase(key, settings);
     const spend = await wait.watch(throttle(key, options), options?.signal);
     wait.end('spent');
     return spend;

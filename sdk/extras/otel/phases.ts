@@ -8,7 +8,7 @@ import type { Attempt } from '../../client/once.ts';
 import { errorType, type InstrumentOptions, keyAttributes, statusMessage } from './attributes.ts';
 import { instruments } from './metrics.ts';
 
-type Held = Lease | MultiLease | Attempt;
+type LeaseOrAttempt = Lease | MultiLease | Attempt;
 
 class Phase {
   protected readonly span: Span;
@@ -38,7 +38,7 @@ class Phase {
   }
 }
 
-export class Wait extends Phase {
+export class WaitPhase extends Phase {
   /** The caller's context, which is the parent of the hold too. */
   readonly #parent = context.active();
 
@@ -50,9 +50,9 @@ export class Wait extends Phase {
     this.finish({ 'herdlock.outcome': outcome });
   }
 
-  granted(lease: Held): Hold {
+  granted(lease: LeaseOrAttempt): HoldPhase {
     this.end('locked');
-    return new Hold(lease, this.#parent, this.options);
+    return new HoldPhase(lease, this.#parent, this.options);
   }
 
   /** Ends the wait if the call rejects before it has a lease. An abort is the caller's wish, and no failure. */
@@ -70,12 +70,12 @@ export class Wait extends Phase {
   }
 }
 
-export class Hold extends Phase {
-  readonly #lease: Held;
+export class HoldPhase extends Phase {
+  readonly #lease: LeaseOrAttempt;
   readonly #context: Context;
   #isLost = false;
 
-  constructor(lease: Held, parent: Context, options: InstrumentOptions) {
+  constructor(lease: LeaseOrAttempt, parent: Context, options: InstrumentOptions) {
     const about = keyAttributes('keys' in lease ? lease.keys : lease.key, options);
     super(
       'hold',

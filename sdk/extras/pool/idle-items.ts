@@ -2,11 +2,11 @@ import { type Cancel, systemClock as clock } from '../../../src/leasing/runtime.
 import type { PoolOptions } from './options.ts';
 
 /** A box, so that a pool may hold any value, `undefined` too. */
-export interface Item<T> {
+export interface PoolItem<T> {
   readonly value: T;
 }
 
-interface IdleItem<T> extends Item<T> {
+interface IdleItem<T> extends PoolItem<T> {
   readonly expiresAtMs: number;
 }
 
@@ -37,7 +37,7 @@ export class IdleItems<T> {
     return this.#idle.length;
   }
 
-  async take(signal: AbortSignal): Promise<Item<T>> {
+  async take(signal: AbortSignal): Promise<PoolItem<T>> {
     for (;;) {
       signal.throwIfAborted();
       // The timer may be late, or gone with the Worker's request that set it.
@@ -55,19 +55,19 @@ export class IdleItems<T> {
     }
   }
 
-  async giveBack(item: Item<T>): Promise<void> {
+  async giveBack(item: PoolItem<T>): Promise<void> {
     await ((await passes(this.#options.reset, item)) ? this.add(item) : this.destroy(item));
   }
 
   /** Takes back an object that needs no reset. */
-  async add(item: Item<T>): Promise<void> {
+  async add(item: PoolItem<T>): Promise<void> {
     if (this.#idleMs === 0) return this.destroy(item);
     this.#idle.push({ value: item.value, expiresAtMs: clock.nowMs() + this.#idleMs });
     if (this.#idle.length === 1) this.#scheduleEviction();
     this.#changed();
   }
 
-  destroy(item: Item<T>): Promise<void> {
+  destroy(item: PoolItem<T>): Promise<void> {
     const destroying = passes(this.#options.destroy, item).then(() => {
       this.#destroying.delete(destroying);
       this.#size--;
@@ -85,7 +85,7 @@ export class IdleItems<T> {
     await Promise.all(this.#destroying);
   }
 
-  async #create(): Promise<Item<T>> {
+  async #create(): Promise<PoolItem<T>> {
     this.#size++;
     try {
       return { value: await this.#options.create() };
@@ -117,7 +117,7 @@ export class IdleItems<T> {
   }
 }
 
-async function passes<T>(hook: ((value: T) => unknown) | undefined, item: Item<T>): Promise<boolean> {
+async function passes<T>(hook: ((value: T) => unknown) | undefined, item: PoolItem<T>): Promise<boolean> {
   try {
     return (await hook?.(item.value)) !== false;
   } catch {

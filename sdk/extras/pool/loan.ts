@@ -1,6 +1,6 @@
 import { LockError } from '../../../src/protocol/lock-error.ts';
 import { asyncDispose } from '../../client/lease.ts';
-import type { Item } from './idle-items.ts';
+import type { PoolItem } from './idle-items.ts';
 
 /** One object, lent until `release` or `discard`. Neither rejects, and only the first call counts. */
 export interface Loan<T> extends AsyncDisposable {
@@ -17,16 +17,16 @@ export interface Loan<T> extends AsyncDisposable {
   discard(): Promise<void>;
 }
 
-export type Ending = 'release' | 'discard';
+export type LoanEnding = 'release' | 'discard';
 
 export function createLoan<T>(
-  item: Item<T>,
+  item: PoolItem<T>,
   signal: AbortSignal,
-  end: (ending: Ending) => Promise<void>,
+  end: (ending: LoanEnding) => Promise<void>,
 ): Loan<T> {
   let open = true;
   let ended: Promise<void>;
-  const endOnce = (ending: Ending) => (): Promise<void> => {
+  const endOnce = (ending: LoanEnding) => (): Promise<void> => {
     if (open) {
       open = false;
       ended = end(ending);

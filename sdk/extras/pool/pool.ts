@@ -12,7 +12,7 @@ import { duration } from '../../../src/protocol/text.ts';
 import { asyncDispose } from '../../client/lease.ts';
 import { refuseGenerator } from '../../client/work.ts';
 import { acquireForWork, type WorkLease } from '../../client/work-lease.ts';
-import { IdleItems, type Item } from './idle-items.ts';
+import { IdleItems, type PoolItem } from './idle-items.ts';
 import { createLoan, type Loan } from './loan.ts';
 import { type PoolOptions, poolOptions, readSignal } from './options.ts';
 import { Permits } from './permits.ts';
@@ -40,8 +40,8 @@ export interface Pool<T> extends AsyncDisposable {
   close(): Promise<void>;
 }
 
-interface Taken<T> {
-  item: Item<T>;
+interface ItemAndShare<T> {
+  item: PoolItem<T>;
   share: WorkLease | undefined;
 }
 
@@ -57,7 +57,7 @@ export function createPool<T>(given: PoolOptions<T>): Pool<T> {
   let inUse = 0;
   let closing: Promise<void> | undefined;
 
-  async function take(signal: AbortSignal): Promise<Taken<T>> {
+  async function take(signal: AbortSignal): Promise<ItemAndShare<T>> {
     if (waitMs === 0 && permits.full) throw timedOut();
     const deadlineMs = clock.nowMs() + waitMs;
     await permits.acquire(signal);
@@ -81,7 +81,7 @@ export function createPool<T>(given: PoolOptions<T>): Pool<T> {
     return held;
   }
 
-  function lend({ item, share }: Taken<T>): Loan<T> {
+  function lend({ item, share }: ItemAndShare<T>): Loan<T> {
     inUse++;
     const loan = createLoan(item, (share ?? new AbortController()).signal, async (ending) => {
       inUse--;

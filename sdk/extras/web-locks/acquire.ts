@@ -3,13 +3,19 @@ import { FINAL_REPLY_MS } from '../../../src/leasing/runtime.ts';
 import type { Locks } from '../../client/locks.ts';
 import { acquireForWork, tryAcquireForWork, type WorkLease } from '../../client/work-lease.ts';
 import { notSupported, type Request } from './api.ts';
-import { ASSUME_QUEUED_MS, areCompatible, comes, type Entry, type RequestQueue } from './request-queue.ts';
+import {
+  ASSUME_QUEUED_MS,
+  areCompatible,
+  comes,
+  type QueuePlace,
+  type RequestQueue,
+} from './request-queue.ts';
 
-interface Attempt {
+interface RequestContext {
   locks: Locks;
   key: string;
   request: Request;
-  entry: Entry;
+  place: QueuePlace;
   queue: RequestQueue;
 }
 
@@ -17,40 +23,45 @@ interface Attempt {
  * A lease can come out of turn, as when waiters reconnect in another order. Readers are admitted together, so a
  * reader first allows the earlier readers' replies a moment to arrive.
  */
-async function isInTurn({ mode }: Request, entry: Entry): Promise<boolean> {
-  return entry.isAtFront() || (mode === 'shared' && comes(entry.atFront, FINAL_REPLY_MS));
+async function isInTurn({ mode }: Request, place: QueuePlace): Promise<boolean> {
+  return place.isAtFront() || (mode === 'shared' && comes(place.atFront, FINAL_REPLY_MS));
 }
 
-export async function acquireInTurn({ locks, key, request, entry }: Attempt): Promise<WorkLease> {
+export async function acquireInTurn({ locks, key, request, place }: RequestContext): Promise<WorkLease> {
   const { mode, signal } = request;
-  const options = { shared: mode === 'shared', waitMs: Infinity, signal, onQueued: entry.queued };
-  await comes(entry.mayAsk, Infinity, signal);
+  const options = { shared: mode === 'shared', waitMs: Infinity, signal, onQueued: place.queued };
+  await comes(place.mayAsk, Infinity, signal);
   const lease = await acquireForWork(locks, key, options);
-  if (await isInTurn(request, entry)) return lease;
+  if (await isInTurn(request, place)) return lease;
   await lease.release();
-  await comes(entry.atFront, Infinity, signal);
+  await comes(place.atFront, Infinity, signal);
   return acquireForWork(locks, key, options);
 }
 
 /** Returns `null` only if the backend found the key busy, or if an earlier request that excludes this one waits. */
-export async function acquireIfAvailable({ locks, key, request, entry }: Attempt): Promise<WorkLease | null> {
+export async function acquireIfAvailable({
+  locks,
+  key,
+  request,
+  place,
+}: RequestContext): Promise<WorkLease | null> {
   // An earlier try always ends by itself. If this one overtook it, each could make the other give up on a free key.
-  const earlierTry = [...entry.ahead()].findLast(([earlier]) => earlier.ifAvailable);
-  await Promise.all([comes(entry.mayAsk, ASSUME_QUEUED_MS), earlierTry?.[1].left]);
+  const earlierTry = [...place.ahead()].findLast(([earlier]) => earlier.ifAvailable);
+  await Promise.all([comes(place.mayAsk, ASSUME_QUEUED_MS), earlierTry?.[1].left]);
   const lease = await tryAcquireForWork(locks, key, request.mode === 'shared');
-  if (!lease || (await isInTurn(request, entry))) return lease;
-  if ([...entry.ahead()].every(([earlier]) => areCompatible(earlier, request))) return lease;
+  if (!lease || (await isInTurn(request, place))) return lease;
+  if ([...place.ahead()].every(([earlier]) => areCompatible(earlier, request))) return lease;
   await lease.release();
   return null;
 }
 
-export async function acquireByForce({ locks, key, entry, queue }: Attempt): Promise<WorkLease> {
-  await comes(entry.mayAsk, ASSUME_QUEUED_MS);
-  if (!entry.isAtFront() || (await locks.inspect(key)).waiting > 0) {
+export async function acquireByForce({ locks, key, place, queue }: RequestContext): Promise<WorkLease> {
+  await comes(place.mayAsk, ASSUME_QUEUED_MS);
+  if (!place.isAtFront() || (await locks.inspect(key)).waiting > 0) {
     throw notSupported('steal cannot go ahead of the requests that are waiting for this lock.');
   }
   await locks.forceRelease(key);
   // A holder that is on no socket would not hear of it until its next renewal.
   for (const takeAway of queue.held.values()) takeAway();
-  return acquireForWork(locks, key, { waitMs: Infinity, onQueued: entry.queued });
+  return acquireForWork(locks, key, { waitMs: Infinity, onQueued: place.queued });
 }

@@ -8,10 +8,10 @@ import type { Request } from './api.ts';
 export const ASSUME_QUEUED_MS = 2000;
 
 /** What first became of a request. It is `dropped` if it failed, was aborted, or found the lock unavailable. */
-type Answer = 'queued' | 'granted' | 'dropped';
+type FirstAnswer = 'queued' | 'granted' | 'dropped';
 
 /** A pending request's place among the others for its name. */
-export interface Entry {
+export interface QueuePlace {
   /** Resolves when the backend knows of all that came earlier, so that this request cannot overtake on the way. */
   mayAsk: Promise<void>;
   /** Resolves when no earlier request is pending. */
@@ -19,13 +19,13 @@ export interface Entry {
   /** Resolves when this request is no longer pending. */
   left: Promise<void>;
   /** The earlier requests that are still pending. */
-  ahead(): Generator<[Request, Entry]>;
+  ahead(): Generator<[Request, QueuePlace]>;
   isAtFront(): boolean;
-  firstAnswer(): Promise<Answer>;
+  firstAnswer(): Promise<FirstAnswer>;
   /** Says that the request is in the backend's queue. */
   queued(): void;
   /** Says that the request is no longer pending. */
-  leave(answer: Exclude<Answer, 'queued'>): void;
+  leave(answer: Exclude<FirstAnswer, 'queued'>): void;
 }
 
 /** Returns a promise and the function that resolves it. Node 20 has no `Promise.withResolvers`. */
@@ -58,19 +58,19 @@ export function areCompatible(one: Request, other: Request): boolean {
 export class RequestQueue {
   /** Each holder, with the function that takes its lock away. */
   readonly held = new Map<Request, (cause?: unknown) => void>();
-  readonly #pending = new Map<Request, Entry>();
+  readonly #pending = new Map<Request, QueuePlace>();
   #arrived = Promise.resolve();
   #served = Promise.resolve();
 
-  join(request: Request): Entry {
+  join(request: Request): QueuePlace {
     const pending = this.#pending;
     const [mayAsk, atFront] = [this.#arrived, this.#served];
-    const [answered, answer] = event<Answer>();
+    const [answered, answer] = event<FirstAnswer>();
     const [left, served] = event();
     const assumeAtMs = systemClock.nowMs() + ASSUME_QUEUED_MS;
     this.waitFor(answered);
     this.#served = atFront.then(() => left);
-    const entry: Entry = {
+    const place: QueuePlace = {
       mayAsk,
       atFront,
       left,
@@ -90,8 +90,8 @@ export class RequestQueue {
         served();
       },
     };
-    pending.set(request, entry);
-    return entry;
+    pending.set(request, place);
+    return place;
   }
 
   /**
@@ -101,9 +101,9 @@ export class RequestQueue {
   async snapshot(): Promise<{ held: Request[]; pending: Request[] }> {
     let held = [...this.held.keys()];
     const pending: Request[] = [];
-    for (const [request, entry] of [...this.#pending]) {
+    for (const [request, place] of [...this.#pending]) {
       const isBlocked = pending.length > 0 || (held[0] && !request.steal && !areCompatible(held[0], request));
-      const answer = isBlocked ? 'queued' : await entry.firstAnswer();
+      const answer = isBlocked ? 'queued' : await place.firstAnswer();
       if (answer === 'queued' && !request.ifAvailable) pending.push(request);
       if (answer !== 'granted') continue;
       if (request.steal) held = [];

@@ -47,14 +47,14 @@ export function webLocks(locks: Locks): WebLockManager {
 
 async function serve(locks: Locks, request: Request, queue: RequestQueue): Promise<unknown> {
   const { signal, steal, ifAvailable, callback } = request;
-  const entry = queue.join(request);
+  const place = queue.join(request);
   const acquire = steal ? acquireByForce : ifAvailable ? acquireIfAvailable : acquireInTurn;
   const prefix = (locks as Locks & Hooks)['~prefix'];
   const acquiring = keyFor(request.name, prefix).then((key) =>
-    acquire({ locks, key, request, entry, queue }),
+    acquire({ locks, key, request, place, queue }),
   );
   const unlisten = onAbort(signal, () => {
-    entry.leave('dropped');
+    place.leave('dropped');
     queue.waitFor(acquiring.then((lease) => lease?.release()));
   });
 
@@ -67,7 +67,7 @@ async function serve(locks: Locks, request: Request, queue: RequestQueue): Promi
     throw hasCode(error, 'invalid') && !signal?.aborted ? notSupported(error.message) : error;
   } finally {
     unlisten();
-    entry.leave(lease ? 'granted' : 'dropped');
+    place.leave(lease ? 'granted' : 'dropped');
   }
   // Nothing is awaited between leaving and the callback, so the next request's callback cannot come first.
   return lease ? hold(lease, request, queue) : callback(null);

@@ -4,14 +4,14 @@ import type { KeyRequest } from '../../protocol/messages.ts';
 import { secretsIn } from '../../protocol/secrets.ts';
 import type { Env } from '../../server/http/router.ts';
 import { idOfSecret } from '../../server/key/admission.ts';
-import { HolderTable, type Rows } from '../../server/key/holder-table.ts';
+import { HolderTable, type SlotRows } from '../../server/key/holder-table.ts';
 import { type KeyHost, KeyServer } from '../../server/key/key-server.ts';
 import { NO_HEAD_START_HEADER, SECRET_ID_HEADER, UNTIL_HEADER } from '../../server/key/key-stubs.ts';
 import { watchKey } from '../../server/key/key-watcher.ts';
 import { log } from '../../server/log.ts';
 import { placed } from '../../server/placement.ts';
 
-function rowsOf(storage: DurableObjectStorage): Rows {
+function rowsOf(storage: DurableObjectStorage): SlotRows {
   return {
     list: () => storage.kv.list(),
     put: (name, row) => storage.kv.put(name, row),

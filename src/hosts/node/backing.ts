@@ -7,12 +7,12 @@ import { busyKeys } from '../../server/table/busy-keys.ts';
 import type { KeyTable } from '../../server/table/key-table.ts';
 import { SocketForAll } from '../../server/table/socket-for-all.ts';
 import { SocketForOne } from '../../server/table/socket-for-one.ts';
-import type { RawSocket, TableSocket } from '../../server/table/table-socket.ts';
+import type { HostSocket, TableSocket } from '../../server/table/table-socket.ts';
 import type { Rights } from '../../server/token.ts';
 
 export interface NodeEnv extends AccessEnv {
   /** Present if the request is a WebSocket's handshake, and completes it. */
-  accept?(adopt: (raw: RawSocket) => TableSocket): void;
+  accept?(adopt: (raw: HostSocket) => TableSocket): void;
 }
 
 const NO_HANDSHAKE: Failure = {
@@ -23,7 +23,7 @@ const NO_HANDSHAKE: Failure = {
 function open(
   table: KeyTable,
   { accept }: NodeEnv,
-  adopt: (raw: RawSocket) => TableSocket,
+  adopt: (raw: HostSocket) => TableSocket,
 ): Response | Failure {
   if (table.failure || !accept) return table.failure ?? NO_HANDSHAKE;
   accept(adopt);

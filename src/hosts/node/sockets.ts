@@ -2,7 +2,7 @@ import type { IncomingMessage } from 'node:http';
 import { type WebSocket, WebSocketServer } from 'ws';
 import { MAX_BATCH_BYTES } from '../../protocol/limits.ts';
 import { PROTOCOL } from '../../protocol/subprotocols.ts';
-import type { RawSocket, TableSocket } from '../../server/table/table-socket.ts';
+import type { HostSocket, TableSocket } from '../../server/table/table-socket.ts';
 
 export const SOCKETS_HEADER = ['herdlock-sockets', 'all'] as const;
 
@@ -20,7 +20,7 @@ const server = new WebSocketServer({
 export function acceptSocket(
   request: IncomingMessage,
   head: Buffer,
-  adopt: (raw: RawSocket) => TableSocket,
+  adopt: (raw: HostSocket) => TableSocket,
 ): void {
   server.handleUpgrade(request, request.socket, head, (webSocket) => {
     const socket = adopt(rawSocketOf(webSocket, request));
@@ -33,7 +33,7 @@ export function acceptSocket(
   });
 }
 
-function rawSocketOf(webSocket: WebSocket, { socket }: IncomingMessage): RawSocket {
+function rawSocketOf(webSocket: WebSocket, { socket }: IncomingMessage): HostSocket {
   let writes = 0;
   const written = () => writes--;
   return {

@@ -3,7 +3,7 @@ import type { Change } from '../../core/moves.ts';
 import type { Records } from '../../core/records.ts';
 
 /** The part of a Durable Object's synchronous storage that the table uses. */
-export interface Rows {
+export interface SlotRows {
   list(): Iterable<[string, unknown]>;
   put(name: string, row: unknown): void;
   /** Undoes the writes of `work` if it throws. */
@@ -18,7 +18,7 @@ const FORMAT_WITH_RECORDS = 2;
  * Every row stands alone, with the format and the key's last fence, so that one write is enough for a
  * grant, for a release, and for a release together with the grant that it causes.
  */
-interface Row {
+interface SlotRow {
   format: number;
   /** Rises with each write. SQLite may skip a write that changes nothing, and that would prove nothing. */
   serial: number;
@@ -32,16 +32,16 @@ interface Row {
 /** A key's holders, one to a numbered slot. A freed slot is overwritten, never deleted. */
 export class HolderTable {
   readonly stored: Omit<StoredKey, 'waiters'>;
-  readonly #rows: Rows;
+  readonly #rows: SlotRows;
   readonly #slotById = new Map<string, string>();
   readonly #freeSlots: string[] = [];
   #serial = 0;
 
-  constructor(rows: Rows) {
+  constructor(rows: SlotRows) {
     this.#rows = rows;
     const holders: Holder[] = [];
     this.stored = { lastFence: 0, usedAtMs: 0, holders };
-    for (const [slot, row] of rows.list() as Iterable<[string, Row]>) {
+    for (const [slot, row] of rows.list() as Iterable<[string, SlotRow]>) {
       if (row.format !== FORMAT && row.format !== FORMAT_WITH_RECORDS) throw new UnknownFormat(row.format);
       this.stored.lastFence = Math.max(this.stored.lastFence, row.lastFence);
       this.stored.usedAtMs = Math.max(this.stored.usedAtMs, row.usedAtMs);
@@ -86,7 +86,7 @@ export class HolderTable {
     const lastSerial = this.#serial + dirty.size;
     const putAll = () => {
       for (const [slot, holder] of dirty) {
-        const row: Row = { format: FORMAT, serial: ++this.#serial, lastFence, usedAtMs, holder };
+        const row: SlotRow = { format: FORMAT, serial: ++this.#serial, lastFence, usedAtMs, holder };
         const hasRecords = records && row.serial === lastSerial;
         this.#rows.put(slot, hasRecords ? { ...row, format: FORMAT_WITH_RECORDS, records } : row);
       }

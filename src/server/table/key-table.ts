@@ -10,7 +10,7 @@ import { KeyLog } from '../key/key-log.ts';
 import { TableEndedIds } from './ended-ids.ts';
 import { Journal, type JournalHost } from './journal.ts';
 import { SLICE, TABLE_LIMITS, type TableLimits } from './limits.ts';
-import { type Carrier, Link } from './link.ts';
+import { type LinkedSocket, TableLink } from './link.ts';
 import { ActiveKey, type KeyOwner, TableKey } from './table-key.ts';
 
 interface TableHost extends JournalHost, Pick<Runtime, 'randomBytes'> {
@@ -37,7 +37,7 @@ const OPS_WITHOUT_LIMIT: unknown[] = [
  */
 export class KeyTable {
   readonly journal: Journal;
-  readonly carriers = new Set<Carrier>();
+  readonly sockets = new Set<LinkedSocket>();
   /** Set while the storage cannot be used. The table is then empty, and refuses everything. */
   failure: Failure | undefined;
   readonly #host: TableHost;
@@ -50,7 +50,7 @@ export class KeyTable {
   readonly #keys = new Map<string, TableKey>();
   #deadlines = new Deadlines<TableKey>();
   /** The links that are closed, and whose keys have not heard of it yet. */
-  #closing: Link[] = [];
+  #closing: TableLink[] = [];
   #isStopped = false;
   #lastRow = 0;
   #lastLink = 0;
@@ -73,11 +73,11 @@ export class KeyTable {
       log: host.log,
       lastFence: () => this.journal.lastFence,
       recordsOf: (key) => this.#recordsOf(key),
-      stepped: (record, state, effects, nowMs) => this.#stepped(record, state, effects, nowMs),
+      stepped: (tableKey, state, effects, nowMs) => this.#stepped(tableKey, state, effects, nowMs),
       refused: (key, failure) => this.#refused(key, failure),
       after: (active, ms, run) =>
         clock.after(ms, () => {
-          if (active.record.active !== active) return;
+          if (active.tableKey.active !== active) return;
           run();
           this.#rest(active);
         }),
@@ -115,7 +115,7 @@ export class KeyTable {
     this.#rest(active);
     const reply = await replied;
     // A caller that hangs up ends its wait with no event of the table's.
-    if (active.record.active === active) this.#rest(active);
+    if (active.tableKey.active === active) this.#rest(active);
     return this.whenStored(reply);
   }
 
@@ -128,23 +128,23 @@ export class KeyTable {
 
   /** Passes on what a socket said on one link, or starts a watch there. Returns a refusal if the key never saw it. */
   receive(
-    carrier: Carrier,
+    socket: LinkedSocket,
     number: number,
     key: string,
     data: FrameData | undefined,
     asked: Asked,
   ): Failure | undefined {
-    let link = carrier.links.get(number);
+    let link = socket.links.get(number);
     if (link && link.key !== key) {
       const other = this.#keys.get(link.key);
       if (other?.active?.server.forgetIfUnused(link)) this.#removeLink(other, link);
-      if (carrier.links.has(number))
+      if (socket.links.has(number))
         return { status: 'invalid', message: 'This link is in use for another key. Choose another number.' };
       link = undefined;
     }
-    const active = this.#admit(key, asked, link ? undefined : carrier);
+    const active = this.#admit(key, asked, link ? undefined : socket);
     if (!(active instanceof ActiveKey)) return active;
-    link ??= this.#addLink(active.record, carrier, number);
+    link ??= this.#addLink(active.tableKey, socket, number);
     if (data === undefined) active.server.watch(link);
     else active.server.received(link, data);
     this.#rest(active, link);
@@ -152,18 +152,18 @@ export class KeyTable {
   }
 
   /** Ends a link as its client asked, before the client's next message. */
-  close(link: Link): void {
+  close(link: TableLink): void {
     link.isClosed = true;
-    const record = this.#keys.get(link.key);
-    if (!record?.links?.has(link)) return;
-    const active = this.#activate(record);
+    const tableKey = this.#keys.get(link.key);
+    if (!tableKey?.links?.has(link)) return;
+    const active = this.#activate(tableKey);
     active.server.closed(link);
-    this.#removeLink(record, link);
+    this.#removeLink(tableKey, link);
     this.#rest(active);
   }
 
   /** Ends links in later turns, since there may be very many, or their key may be in the middle of a step. */
-  closeSoon(links: Iterable<Link>): void {
+  closeSoon(links: Iterable<TableLink>): void {
     for (const link of links) this.#closing.push(link);
     this.#timer.runWithin(0);
   }
@@ -180,13 +180,13 @@ export class KeyTable {
     const { fenceCeiling, holders } = this.#host.storage.open();
     this.journal.start(fenceCeiling);
     for (const row of holders) {
-      const record = this.#keys.get(row.key) ?? this.#addKey(row.key);
-      record.rows = record.rows.concat(row);
+      const tableKey = this.#keys.get(row.key) ?? this.#addKey(row.key);
+      tableKey.rows = tableKey.rows.concat(row);
       this.#leases++;
       this.#lastRow = Math.max(this.#lastRow, row.row);
     }
-    for (const record of this.#keys.values())
-      this.#deadlines.set(record, Math.min(...record.rows.map(({ holder }) => deadlineOf(holder))));
+    for (const tableKey of this.#keys.values())
+      this.#deadlines.set(tableKey, Math.min(...tableKey.rows.map(({ holder }) => deadlineOf(holder))));
     this.#timer.runWithin(0);
   }
 
@@ -196,18 +196,18 @@ export class KeyTable {
   }
 
   #addKey(key: string): TableKey {
-    const record = new TableKey(key);
-    this.#keys.set(key, record);
-    return record;
+    const tableKey = new TableKey(key);
+    this.#keys.set(key, tableKey);
+    return tableKey;
   }
 
   /** Returns the key's server, or why it may not be asked. `newLinkOn` is the socket that needs another link. */
-  #admit(key: string, asked: Asked, newLinkOn?: Carrier): ActiveKey | Failure {
+  #admit(key: string, asked: Asked, newLinkOn?: LinkedSocket): ActiveKey | Failure {
     if (this.failure) return this.failure;
-    let record = this.#keys.get(key);
+    let tableKey = this.#keys.get(key);
     const full = OPS_WITHOUT_LIMIT.includes(asked.op)
       ? undefined
-      : this.#limitReached(record, asked, newLinkOn);
+      : this.#limitReached(tableKey, asked, newLinkOn);
     if (full) {
       const failure: Failure = {
         status: 'queue_full',
@@ -216,90 +216,90 @@ export class KeyTable {
       this.#refused(key, failure);
       return failure;
     }
-    if (!record) {
+    if (!tableKey) {
       const isAdopted = this.journal.pending?.adopted.has(key);
       const imported = isAdopted ? undefined : this.#use(() => this.#host.storage.importedHolders(key));
       if (this.failure) return this.failure;
-      record = this.#addKey(key);
+      tableKey = this.#addKey(key);
       if (imported) {
         this.journal.change(false).adopted.add(key);
         // A request that is refused takes no step, and so would leave these leases without a deadline.
-        this.#deadlines.set(record, this.nowMs());
+        this.#deadlines.set(tableKey, this.nowMs());
       }
-      for (const holder of imported ?? []) this.#put(record, holder);
+      for (const holder of imported ?? []) this.#put(tableKey, holder);
     }
-    return this.#activate(record);
+    return this.#activate(tableKey);
   }
 
   #limitReached(
-    record: TableKey | undefined,
+    tableKey: TableKey | undefined,
     { id }: Asked,
-    newLinkOn: Carrier | undefined,
+    newLinkOn: LinkedSocket | undefined,
   ): string | undefined {
     const { keys, leases, links, linksPerSocket } = this.#limits;
     let full: string | undefined;
-    if (!record && this.#keys.size >= keys) full = `${keys} keys in use`;
+    if (!tableKey && this.#keys.size >= keys) full = `${keys} keys in use`;
     else if (this.#leases >= leases) full = `${leases} leases`;
     else if (newLinkOn && this.#links >= links) full = `${links} links`;
     else if (newLinkOn && newLinkOn.links.size >= linksPerSocket)
       full = `${linksPerSocket} links on one socket`;
     // An acquire that is sent again must still find its grant.
-    return full && record?.rows.some(({ holder }) => holder.id === id) ? undefined : full;
+    return full && tableKey?.rows.some(({ holder }) => holder.id === id) ? undefined : full;
   }
 
-  #activate(record: TableKey): ActiveKey {
-    record.active ??= new ActiveKey(record, this.#owner);
-    return record.active;
+  #activate(tableKey: TableKey): ActiveKey {
+    tableKey.active ??= new ActiveKey(tableKey, this.#owner);
+    return tableKey.active;
   }
 
   /** Follows each event, and drops what is no longer needed: links, the key's server, or the whole key. */
-  #rest(active: ActiveKey, link?: Link): void {
-    const { record, server, state } = active;
-    const mayRest = record.rows.length <= 1 && server.isAtRest;
-    const claims = record.rows.length + (state?.waiting ?? 0);
+  #rest(active: ActiveKey, link?: TableLink): void {
+    const { tableKey, server, state } = active;
+    const mayRest = tableKey.rows.length <= 1 && server.isAtRest;
+    const claims = tableKey.rows.length + (state?.waiting ?? 0);
     // A link also falls out of use through the events of others. Looking at them all must stay rare on a busy key.
-    const looksAtAll = mayRest || (record.links?.size ?? 0) > 2 * (claims + server.watches) + 8;
-    for (const each of (looksAtAll ? record.links : link && [link]) ?? [])
-      if (!each.isClosed && server.forgetIfUnused(each)) this.#removeLink(record, each);
+    const looksAtAll = mayRest || (tableKey.links?.size ?? 0) > 2 * (claims + server.watches) + 8;
+    for (const each of (looksAtAll ? tableKey.links : link && [link]) ?? [])
+      if (!each.isClosed && server.forgetIfUnused(each)) this.#removeLink(tableKey, each);
     if (!mayRest) return;
-    record.active = undefined;
-    if (record.rows.length > 0 || record.links?.size) return;
-    this.#keys.delete(record.key);
-    this.#deadlines.delete(record);
+    tableKey.active = undefined;
+    if (tableKey.rows.length > 0 || tableKey.links?.size) return;
+    this.#keys.delete(tableKey.key);
+    this.#deadlines.delete(tableKey);
   }
 
-  #addLink(record: TableKey, carrier: Carrier, number: number): Link {
-    const link = new Link(carrier, number, `${this.#runId}${++this.#lastLink}`, record.key);
-    carrier.links.set(number, link);
-    record.links ??= new Set();
-    record.links.add(link);
+  #addLink(tableKey: TableKey, socket: LinkedSocket, number: number): TableLink {
+    const link = new TableLink(socket, number, `${this.#runId}${++this.#lastLink}`, tableKey.key);
+    socket.links.set(number, link);
+    tableKey.links ??= new Set();
+    tableKey.links.add(link);
     this.#links++;
     return link;
   }
 
-  #removeLink(record: TableKey, link: Link): void {
-    if (record.links?.delete(link)) this.#links--;
-    if (link.carrier.links.get(link.number) === link) link.carrier.links.delete(link.number);
+  #removeLink(tableKey: TableKey, link: TableLink): void {
+    if (tableKey.links?.delete(link)) this.#links--;
+    if (link.socket.links.get(link.number) === link) link.socket.links.delete(link.number);
   }
 
-  #stepped(record: TableKey, state: KeyState, effects: Effects, nowMs: number): void {
+  #stepped(tableKey: TableKey, state: KeyState, effects: Effects, nowMs: number): void {
     this.journal.noteFence(state.lastFence);
     for (const { kind, item } of effects.holders) {
-      if (kind === 'put') this.#put(record, item);
-      else this.#drop(record, item, effects);
+      if (kind === 'put') this.#put(tableKey, item);
+      else this.#drop(tableKey, item, effects);
     }
     const { records = null } = state;
-    record.records = records;
+    tableKey.records = records;
     if (effects.recordsChanged)
       this.journal
         .change(true)
-        .records.set(record.key, records && { records, untilMs: state.recordsUntilMs });
-    if (effects.wakeAtMs === null) this.#deadlines.delete(record);
+        .records.set(tableKey.key, records && { records, untilMs: state.recordsUntilMs });
+    if (effects.wakeAtMs === null) this.#deadlines.delete(tableKey);
     else {
-      this.#deadlines.set(record, effects.wakeAtMs);
+      this.#deadlines.set(tableKey, effects.wakeAtMs);
       if (effects.wakeAtMs - nowMs < ROUND_MS) this.#timer.runWithin(effects.wakeAtMs - nowMs);
     }
-    this.#keyLog.stepped(record.key, effects, nowMs);
+    this.#keyLog.stepped(tableKey.key, effects, nowMs);
     this.#host.metrics?.stepped(effects, nowMs);
   }
 
@@ -308,23 +308,23 @@ export class KeyTable {
     this.#host.metrics?.answered(failure.status);
   }
 
-  #put(record: TableKey, holder: Holder): void {
-    let row = record.rows.find((each) => each.holder.id === holder.id);
+  #put(tableKey: TableKey, holder: Holder): void {
+    let row = tableKey.rows.find((each) => each.holder.id === holder.id);
     if (row) row.holder = holder;
     else {
-      row = { row: ++this.#lastRow, key: record.key, holder };
+      row = { row: ++this.#lastRow, key: tableKey.key, holder };
       // Unlike `push`, this leaves no spare room in the array.
-      record.rows = record.rows.concat(row);
+      tableKey.rows = tableKey.rows.concat(row);
       this.#leases++;
     }
     this.journal.change(true).holders.set(row.row, row);
   }
 
   /** The end of a lease needs a sync only if it was forced: the caller is told that its holder cannot renew. */
-  #drop(record: TableKey, { id }: Holder, { losses }: Effects): void {
+  #drop(tableKey: TableKey, { id }: Holder, { losses }: Effects): void {
     const isForced = losses.some(({ reason }) => reason === 'forced');
-    const at = record.rows.findIndex(({ holder }) => holder.id === id);
-    for (const { row } of at < 0 ? [] : record.rows.splice(at, 1)) {
+    const at = tableKey.rows.findIndex(({ holder }) => holder.id === id);
+    for (const { row } of at < 0 ? [] : tableKey.rows.splice(at, 1)) {
       this.journal.change(isForced).holders.set(row, null);
       this.#leases--;
     }
@@ -367,11 +367,11 @@ export class KeyTable {
     if (!this.#isStopped && this.failure?.message !== failure.message)
       this.#host.log({ event: 'error', error: failure.message });
     this.failure = failure;
-    for (const record of this.#keys.values()) {
-      record.active?.server.failCalls(failure);
-      record.active = undefined;
+    for (const tableKey of this.#keys.values()) {
+      tableKey.active?.server.failCalls(failure);
+      tableKey.active = undefined;
     }
-    for (const carrier of this.carriers) carrier.reset();
+    for (const socket of this.sockets) socket.reset();
     this.#owner.endedIds.clear();
     this.#keys.clear();
     this.#deadlines = new Deadlines();

@@ -4,22 +4,22 @@ import type { SocketRights } from '../token.ts';
 const CLOSED = 3;
 
 /** The real socket under some links. */
-export interface Carrier {
+export interface LinkedSocket {
   readonly isOpen: boolean;
   readonly heardAtMs: number;
   readonly rights: SocketRights;
   /** The links that the table remembers, by their numbers. */
-  readonly links: Map<number, Link>;
-  send(link: Link, text: string): void;
+  readonly links: Map<number, TableLink>;
+  send(link: TableLink, text: string): void;
   /** Tells the client that the server has closed this link. */
-  closeLink(link: Link, code: number, reason: string): void;
+  closeLink(link: TableLink, code: number, reason: string): void;
   /** Closes the socket, whose waits the table has forgotten. */
   reset(): void;
 }
 
 /** One socket's part in one key. To the key's server it is a socket, and it is its own attachment. */
-export class Link implements ServerSocket, Attachment {
-  readonly carrier: Carrier;
+export class TableLink implements ServerSocket, Attachment {
+  readonly socket: LinkedSocket;
   readonly number: number;
   readonly name: string;
   readonly key: string;
@@ -27,12 +27,12 @@ export class Link implements ServerSocket, Attachment {
   waiters: Attachment['waiters'] = [];
   isClosed = false;
 
-  constructor(carrier: Carrier, number: number, name: string, key: string) {
-    this.carrier = carrier;
+  constructor(socket: LinkedSocket, number: number, name: string, key: string) {
+    this.socket = socket;
     this.number = number;
     this.name = name;
     this.key = key;
-    this.heardAtMs = carrier.heardAtMs;
+    this.heardAtMs = socket.heardAtMs;
   }
 
   get format(): number {
@@ -40,23 +40,23 @@ export class Link implements ServerSocket, Attachment {
   }
 
   get untilMs(): number | undefined {
-    return this.carrier.rights.untilMs;
+    return this.socket.rights.untilMs;
   }
 
   get noHeadStart(): true | undefined {
-    return this.carrier.rights.noHeadStart;
+    return this.socket.rights.noHeadStart;
   }
 
   get readyState(): number {
-    return this.carrier.isOpen && !this.isClosed ? OPEN : CLOSED;
+    return this.socket.isOpen && !this.isClosed ? OPEN : CLOSED;
   }
 
   send(text: string): void {
-    if (!this.isClosed) this.carrier.send(this, text);
+    if (!this.isClosed) this.socket.send(this, text);
   }
 
   close(code: number, reason: string): void {
-    this.carrier.closeLink(this, code, reason);
+    this.socket.closeLink(this, code, reason);
   }
 
   serializeAttachment(): void {}

@@ -9,8 +9,8 @@ import { checkKey } from '../http/access.ts';
 import type { Rights } from '../token.ts';
 import type { KeyTable } from './key-table.ts';
 import { MAX_UNREAD_BYTES_FOR_ALL } from './limits.ts';
-import type { Link } from './link.ts';
-import { type RawSocket, TableSocket } from './table-socket.ts';
+import type { TableLink } from './link.ts';
+import { type HostSocket, TableSocket } from './table-socket.ts';
 
 const BAD_FRAME: Failure = {
   status: 'invalid',
@@ -23,15 +23,15 @@ const BAD_LINK: Failure = {
 
 /** One socket for all of a client's keys. Each message names a link, which stands for one key's own socket. */
 export class SocketForAll extends TableSocket {
-  constructor(table: KeyTable, raw: RawSocket, rights: Rights) {
+  constructor(table: KeyTable, raw: HostSocket, rights: Rights) {
     super(table, raw, rights, MAX_UNREAD_BYTES_FOR_ALL);
   }
 
-  send({ number }: Link, text: string): void {
+  send({ number }: TableLink, text: string): void {
     this.queue(`{"link":${number},${text.slice(1)}`);
   }
 
-  closeLink(link: Link): void {
+  closeLink(link: TableLink): void {
     link.isClosed = true;
     this.links.delete(link.number);
     this.table.closeSoon([link]);

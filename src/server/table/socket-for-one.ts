@@ -5,8 +5,8 @@ import { fitsBytes } from '../../protocol/text.ts';
 import { MAX_UNREAD_BYTES, NORMAL_CLOSURE } from '../key/key-sockets.ts';
 import type { Rights } from '../token.ts';
 import type { KeyTable } from './key-table.ts';
-import type { Link } from './link.ts';
-import { type RawSocket, TableSocket } from './table-socket.ts';
+import type { TableLink } from './link.ts';
+import { type HostSocket, TableSocket } from './table-socket.ts';
 
 const ONLY_LINK = 0;
 
@@ -14,7 +14,7 @@ const ONLY_LINK = 0;
 export class SocketForOne extends TableSocket {
   readonly #key: string;
 
-  constructor(table: KeyTable, raw: RawSocket, rights: Rights, key: string) {
+  constructor(table: KeyTable, raw: HostSocket, rights: Rights, key: string) {
     super(table, raw, rights, MAX_UNREAD_BYTES);
     this.#key = key;
   }
@@ -26,11 +26,11 @@ export class SocketForOne extends TableSocket {
     this.close(NORMAL_CLOSURE, refusal.status);
   }
 
-  send(_link: Link, text: string): void {
+  send(_link: TableLink, text: string): void {
     this.queue(text);
   }
 
-  closeLink(_link: Link, code: number, reason: string): void {
+  closeLink(_link: TableLink, code: number, reason: string): void {
     this.close(code, reason);
   }
 

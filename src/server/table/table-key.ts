@@ -6,14 +6,14 @@ import type { Failure } from '../../protocol/messages.ts';
 import { type KeyHost, KeyServer, type KeyStorage, type KeyWatcher } from '../key/key-server.ts';
 import type { ServerSocket, SocketHost } from '../key/key-sockets.ts';
 import type { TableEndedIds } from './ended-ids.ts';
-import type { Link } from './link.ts';
+import type { TableLink } from './link.ts';
 import type { HolderRow } from './storage.ts';
 
-/** A key in use. Most have one holder and nobody else, and are then no more than this record. */
+/** A key in use. Most have one holder and nobody else, and are then no more than this. */
 export class TableKey {
   readonly key: string;
   rows: HolderRow[] = [];
-  links: Set<Link> | undefined;
+  links: Set<TableLink> | undefined;
   /** They are read at the key's first event, and are `null` if it has none. */
   records: Records | null | undefined;
   /** Present during an event, and for as long as the key has more than a holder. */
@@ -38,14 +38,14 @@ export interface KeyOwner extends Pick<KeyHost, 'nowMs' | 'randomBytes'> {
 
 /** A key's server, and the platform as that server sees it. */
 export class ActiveKey implements KeyHost, KeyWatcher, SocketHost {
-  readonly record: TableKey;
+  readonly tableKey: TableKey;
   readonly server: KeyServer;
   /** As the last step left it. */
   state: KeyState | undefined;
   readonly #owner: KeyOwner;
 
-  constructor(record: TableKey, owner: KeyOwner) {
-    this.record = record;
+  constructor(tableKey: TableKey, owner: KeyOwner) {
+    this.tableKey = tableKey;
     this.#owner = owner;
     this.server = new KeyServer(this, null);
   }
@@ -71,14 +71,14 @@ export class ActiveKey implements KeyHost, KeyWatcher, SocketHost {
   }
 
   openStorage(): KeyStorage {
-    const { key, rows } = this.record;
+    const { key, rows } = this.tableKey;
     const { endedIds } = this.#owner;
-    if (this.record.records === undefined) this.record.records = this.#owner.recordsOf(key) ?? null;
+    if (this.tableKey.records === undefined) this.tableKey.records = this.#owner.recordsOf(key) ?? null;
     return {
       stored: {
         lastFence: this.#owner.lastFence(),
         holders: rows.map(({ holder }): Holder => holder),
-        records: this.record.records ?? undefined,
+        records: this.tableKey.records ?? undefined,
         endedIds: { get: (id) => endedIds.get(key, id), add: (id, reason) => endedIds.add(key, id, reason) },
       },
       // The table stores what it hears in `stepped`, which also comes before anything is sent.
@@ -88,11 +88,11 @@ export class ActiveKey implements KeyHost, KeyWatcher, SocketHost {
   }
 
   list(): Iterable<ServerSocket> {
-    return this.record.links ?? [];
+    return this.tableKey.links ?? [];
   }
 
-  lastPingAtMs(socket: ServerSocket): number {
-    return (socket as Link).carrier.heardAtMs;
+  lastPingAtMs(link: ServerSocket): number {
+    return (link as TableLink).socket.heardAtMs;
   }
 
   // A timer costs the table no write, so it wakes each key at its exact deadline, and drops an idle one at once.
@@ -103,17 +103,17 @@ export class ActiveKey implements KeyHost, KeyWatcher, SocketHost {
   erase(): void {}
 
   log(line: Record<string, unknown>): void {
-    this.#owner.log({ ...line, key: this.record.key });
+    this.#owner.log({ ...line, key: this.tableKey.key });
   }
 
   stepped(state: KeyState, effects: Effects, nowMs: number): number {
     this.state = state;
-    this.#owner.stepped(this.record, state, effects, nowMs);
+    this.#owner.stepped(this.tableKey, state, effects, nowMs);
     return Infinity;
   }
 
   refused(failure: Failure): void {
-    this.#owner.refused(this.record.key, failure);
+    this.#owner.refused(this.tableKey.key, failure);
   }
 }
 

@@ -2,10 +2,10 @@ import type { Failure } from '../../protocol/messages.ts';
 import { SERVICE_RESTART } from '../key/key-sockets.ts';
 import type { Rights } from '../token.ts';
 import type { KeyTable } from './key-table.ts';
-import type { Carrier, Link } from './link.ts';
+import type { LinkedSocket, TableLink } from './link.ts';
 
 /** A WebSocket, as the platform gives it. */
-export interface RawSocket {
+export interface HostSocket {
   /** About how much memory is taken by what was sent and has not left yet. */
   readonly unreadBytes: number;
   send(frames: string[]): void;
@@ -15,13 +15,13 @@ export interface RawSocket {
 }
 
 /** What the two kinds of socket share: pings, output that waits for the commit, and the end of their links. */
-export abstract class TableSocket implements Carrier {
-  readonly links = new Map<number, Link>();
+export abstract class TableSocket implements LinkedSocket {
+  readonly links = new Map<number, TableLink>();
   readonly rights: Rights;
   isOpen = true;
   heardAtMs: number;
   protected readonly table: KeyTable;
-  readonly #raw: RawSocket;
+  readonly #raw: HostSocket;
   readonly #maxUnreadBytes: number;
   #messages: string[] = [];
   #heldBytes = 0;
@@ -29,17 +29,17 @@ export abstract class TableSocket implements Carrier {
   #closeWith: [code: number, reason: string] | undefined;
   #isHeld = false;
 
-  constructor(table: KeyTable, raw: RawSocket, rights: Rights, maxUnreadBytes: number) {
+  constructor(table: KeyTable, raw: HostSocket, rights: Rights, maxUnreadBytes: number) {
     this.table = table;
     this.#raw = raw;
     this.rights = rights;
     this.#maxUnreadBytes = maxUnreadBytes;
     this.heardAtMs = table.nowMs();
-    table.carriers.add(this);
+    table.sockets.add(this);
   }
 
-  abstract send(link: Link, text: string): void;
-  abstract closeLink(link: Link, code: number, reason: string): void;
+  abstract send(link: TableLink, text: string): void;
+  abstract closeLink(link: TableLink, code: number, reason: string): void;
   protected abstract read(data: string | ArrayBuffer): void;
   /** Returns the frames that carry one turn's messages. */
   protected abstract framesOf(messages: string[]): string[];
@@ -55,7 +55,7 @@ export abstract class TableSocket implements Carrier {
   closed(): void {
     if (!this.isOpen) return;
     this.isOpen = false;
-    this.table.carriers.delete(this);
+    this.table.sockets.delete(this);
     this.table.closeSoon(this.links.values());
   }
 

@@ -10,10 +10,10 @@ import { Abort } from '../../../../src/leasing/runtime.ts';
 import { isFailure } from '../answers.ts';
 import type { Hold } from '../guard.ts';
 
-type Send = [data: string | Uint8Array, encoding?: BufferEncoding, callback?: (() => void) | null];
+type SendArguments = [data: string | Uint8Array, encoding?: BufferEncoding, callback?: (() => void) | null];
 
 interface Internals {
-  _send(...send: Send): boolean;
+  _send(...send: SendArguments): boolean;
   _header: string | null;
   _headerSent: boolean;
   _hasBody: boolean;
@@ -36,7 +36,7 @@ export class ResponseGate {
   readonly #headersBefore: ReturnType<Response['getHeaders']>;
   readonly #holds = new Set<Hold>();
   readonly #listeners: (() => void)[] = [];
-  #held: Send[] = [];
+  #held: SendArguments[] = [];
   #bodyBytes = 0;
   #wasWrittenTo = false;
   #isDiscarding = false;
@@ -131,7 +131,7 @@ export class ResponseGate {
     return this.#isDiscarding;
   }
 
-  #mustHold([data, encoding]: Send): boolean {
+  #mustHold([data, encoding]: SendArguments): boolean {
     this.#checkSoon();
     if (this.opened.aborted) return false;
     const { _hasBody, _contentLength, chunkedEncoding } = this.#response;
@@ -141,7 +141,7 @@ export class ResponseGate {
     return this.#isDoomed() || this.isEnding || (length !== null && this.#bodyBytes >= length);
   }
 
-  #hold(send: Send): boolean {
+  #hold(send: SendArguments): boolean {
     this.#held.push(send);
     return !this.#isDiscarding;
   }

@@ -3,14 +3,14 @@ import { callback, parse } from '../../../../src/protocol/schema.ts';
 import type { Guard, Hold } from '../guard.ts';
 import type { Recording } from '../idempotency/recording.ts';
 import { ResponseGate } from './gate.ts';
-import { callHandler, type Handler, isError, runHandler } from './handler.ts';
+import { callHandler, type ExpressHandler, isError, runHandler } from './handler.ts';
 import { hangUpOf } from './hang-up.ts';
 import { recordResponse } from './record.ts';
 import { send } from './send.ts';
 
 /** Returns the middleware that runs a handler under `guard`. The handler finds its lease in `res.locals[local]`. */
-export function guarded(guard: Guard<Request>, local: string, given: unknown): Handler {
-  const handler = parse(callback<Handler>(), given, 'handler');
+export function guarded(guard: Guard<Request>, local: string, given: unknown): ExpressHandler {
+  const handler = parse(callback<ExpressHandler>(), given, 'handler');
 
   return (request, response, next) => {
     const hungUp = hangUpOf(response);

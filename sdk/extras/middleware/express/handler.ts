@@ -16,9 +16,9 @@ import { Abort, onAbort } from '../../../../src/leasing/runtime.ts';
 import type { Hold } from '../guard.ts';
 import type { ResponseGate } from './gate.ts';
 
-export type Handler = (request: Request, response: Response, next: NextFunction) => unknown;
+export type ExpressHandler = (request: Request, response: Response, next: NextFunction) => unknown;
 
-interface LockedRequest {
+interface HandlerRun {
   /** `connect-timeout` sets `timedout`. */
   request: Request & { timedout?: boolean };
   response: Response;
@@ -37,7 +37,7 @@ export function isError(passed: unknown): boolean {
 
 /** Passes a handler's failure to `next`, as Express 5 does. Returns a promise only if the handler did. */
 export function callHandler(
-  handler: Handler,
+  handler: ExpressHandler,
   request: Request,
   response: Response,
   next: NextFunction,
@@ -56,7 +56,7 @@ export function callHandler(
  * Resolves when the key may be released. That is never while the handler's promise is pending. A handler that
  * returns none, or returns before it has answered, goes on in a callback, and is done when it ends the response.
  */
-export function runHandler(handler: Handler, locked: LockedRequest): Promise<void> {
+export function runHandler(handler: ExpressHandler, locked: HandlerRun): Promise<void> {
   const { request, response, next, hungUp, hold, gate, leave } = locked;
   const done = new Abort();
   let isRunning = true;

@@ -4,7 +4,7 @@ import type { Locks } from '../../../client/locks.ts';
 import { createGuard } from '../guard.ts';
 import type { LeaseFor, OptionsFor, RequestKey } from '../options.ts';
 import { guarded } from './guarded.ts';
-import type { Handler } from './handler.ts';
+import type { ExpressHandler } from './handler.ts';
 
 declare global {
   namespace Express {
@@ -25,7 +25,7 @@ type LockedHandler<Params, Key> = (
   next: NextFunction,
 ) => unknown;
 
-const passOn: Handler = (_request, _response, next) => next();
+const passOn: ExpressHandler = (_request, _response, next) => next();
 
 /**
  * Runs `handler` under a request's key, until it has finished and its response has ended. Without a handler, it

@@ -5,7 +5,7 @@ import type { Attempt } from '../../../client/once.ts';
 import { createIdempotencyGuard, type IdempotentOptions } from '../idempotency/guard.ts';
 import type { RequestView } from '../idempotency/request.ts';
 import type { AnyEnv, AnyInput, Undeclared } from './lock.ts';
-import { type Answer, guarded, type Handler } from './locked-request.ts';
+import { guarded, type HandlerResult, type HonoHandler } from './locked-request.ts';
 
 type EnvWithRun<E> = (Env extends E ? AnyEnv : E) & { Variables: { idempotency: Attempt | undefined } };
 
@@ -13,20 +13,20 @@ type EnvWithRun<E> = (Env extends E ? AnyEnv : E) & { Variables: { idempotency: 
  * Runs `handler` until it has succeeded once for a caller's `Idempotency-Key`, and replays that response to every
  * repeat. The handler finds its attempt in `c.var.idempotency`.
  */
-export function idempotent<E extends Env = Undeclared, Result extends Answer = Response>(
+export function idempotent<E extends Env = Undeclared, Result extends HandlerResult = Response>(
   locks: Locks,
   options: IdempotentOptions<Context<E>>,
   handler: (c: Context<EnvWithRun<E>, Undeclared, AnyInput>, next: Next) => Result | Promise<Result>,
 ): (c: unknown, next: Next) => Promise<Result>;
 /** For a handler whose own type names the application's environment. */
-export function idempotent<E extends Env, Result extends Answer>(
+export function idempotent<E extends Env, Result extends HandlerResult>(
   locks: Locks,
   options: IdempotentOptions<Context<E>>,
   handler: (c: Context<E, Undeclared, AnyInput>, next: Next) => Result | Promise<Result>,
 ): (c: unknown, next: Next) => Promise<Result>;
-export function idempotent(locks: Locks, options: IdempotentOptions<Context>, given: unknown): Handler {
+export function idempotent(locks: Locks, options: IdempotentOptions<Context>, given: unknown): HonoHandler {
   const guard = createIdempotencyGuard(locks, options, viewOf);
-  return guarded(guard, 'idempotency', parse(callback<Handler>(), given, 'handler'));
+  return guarded(guard, 'idempotency', parse(callback<HonoHandler>(), given, 'handler'));
 }
 
 function viewOf({ req }: Context): RequestView {

@@ -3,7 +3,7 @@ import { callback, parse } from '../../../../src/protocol/schema.ts';
 import type { Locks } from '../../../client/locks.ts';
 import { createGuard } from '../guard.ts';
 import type { LeaseFor, OptionsFor, RequestKey } from '../options.ts';
-import { type Answer, guarded, type Handler } from './locked-request.ts';
+import { guarded, type HandlerResult, type HonoHandler } from './locked-request.ts';
 
 // biome-ignore lint/suspicious/noExplicitAny: this is Hono's default for a context whose bindings are not declared.
 export type Undeclared = any;
@@ -24,23 +24,23 @@ export function lock<E extends Env = Undeclared, Key extends RequestKey = string
 export function lock<
   E extends Env = Undeclared,
   Key extends RequestKey = string,
-  Result extends Answer = Response,
+  Result extends HandlerResult = Response,
 >(
   locks: Locks,
   options: OptionsFor<Context<E>, Key>,
   handler: (c: Context<EnvWithLease<E, Key>, Undeclared, AnyInput>, next: Next) => Result | Promise<Result>,
 ): (c: unknown, next: Next) => Promise<Result>;
 /** For a handler whose own type names the application's environment, and no lease. */
-export function lock<E extends Env, Result extends Answer>(
+export function lock<E extends Env, Result extends HandlerResult>(
   locks: Locks,
   options: OptionsFor<Context<E>, RequestKey>,
   handler: (c: Context<E, Undeclared, AnyInput>, next: Next) => Result | Promise<Result>,
 ): (c: unknown, next: Next) => Promise<Result>;
-export function lock(locks: Locks, options: OptionsFor<Context, RequestKey>, given?: unknown): Handler {
+export function lock(locks: Locks, options: OptionsFor<Context, RequestKey>, given?: unknown): HonoHandler {
   const guard = createGuard(locks, options);
   return guarded(
     guard,
     'lease',
-    given === undefined ? undefined : parse(callback<Handler>(), given, 'handler'),
+    given === undefined ? undefined : parse(callback<HonoHandler>(), given, 'handler'),
   );
 }

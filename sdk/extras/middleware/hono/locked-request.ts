@@ -8,14 +8,14 @@ import { relay } from './relay.ts';
 import { send } from './send.ts';
 
 // biome-ignore lint/suspicious/noConfusingVoidType: a Hono middleware may return nothing.
-export type Answer = Response | void;
-export type Handler = (c: Context, next: Next) => Answer | Promise<Answer>;
+export type HandlerResult = Response | void;
+export type HonoHandler = (c: Context, next: Next) => HandlerResult | Promise<HandlerResult>;
 
 /** How long the answer to HEAD waits for the writer of a body that it does not carry. */
 const HEAD_WAIT_MS = 1000;
 
 /** Returns the middleware that runs a handler, or else the rest of the route, under `guard`. The lease is `c.var[name]`. */
-export function guarded(guard: Guard<Context>, name: string, handler: Handler | undefined): Handler {
+export function guarded(guard: Guard<Context>, name: string, handler: HonoHandler | undefined): HonoHandler {
   return (c, next) =>
     new Promise((resolve, reject) => {
       const locked = new LockedRequest(c, resolve);
@@ -55,7 +55,12 @@ class LockedRequest {
     this.unlisten = onAbort(c.req.raw.signal, () => this.hungUp.abort());
   }
 
-  async handle(hold: Hold, handler: Handler | undefined, next: Next, recording?: Recording): Promise<void> {
+  async handle(
+    hold: Hold,
+    handler: HonoHandler | undefined,
+    next: Next,
+    recording?: Recording,
+  ): Promise<void> {
     const c = this.#c;
     if (handler) {
       const returned = await handler(c, next);

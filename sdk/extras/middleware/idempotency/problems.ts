@@ -1,7 +1,7 @@
 /** The errors of the Idempotency-Key header, as problem details (RFC 9457). None repeats what the caller sent. */
-import type { Reply } from '../answers.ts';
+import type { HttpReply } from '../answers.ts';
 
-function problem(status: number, title: string, detail: string, headers?: Reply['headers']): Reply {
+function problem(status: number, title: string, detail: string, headers?: HttpReply['headers']): HttpReply {
   return {
     status,
     headers: { 'content-type': 'application/problem+json', ...headers },
@@ -29,7 +29,7 @@ export const CHANGED = problem(
   'This Idempotency-Key was used for another request.',
 );
 
-export function notKept(status: number, headers: Reply['headers']): Reply {
+export function notKept(status: number, headers: HttpReply['headers']): HttpReply {
   const detail = `This request has already run, with status ${status}. Its response was too large to keep, or was cut off.`;
   return problem(410, 'Gone', detail, headers);
 }

@@ -1,7 +1,7 @@
 /** Copies a response as it is written, and turns the copy into what `once` stores, and that into a replay. */
 import { isSendable } from '../../../../src/protocol/fields.ts';
 import { MAX_VALUE_BYTES } from '../../../../src/protocol/limits.ts';
-import type { Reply } from '../answers.ts';
+import type { HttpReply } from '../answers.ts';
 import { notKept } from './problems.ts';
 
 /** It has no `body`, which is in base64, if the response could not be kept whole. */
@@ -64,12 +64,12 @@ export class Recording {
     const whole = { status, headers: this.#headers, body: btoa(this.#body) };
     if (this.#ending === 'complete' && isSendable(whole)) return whole;
     const { location } = this.#headers;
-    const brief = { status, headers: location ? { location } : ({} as Reply['headers']) };
+    const brief = { status, headers: location ? { location } : ({} as HttpReply['headers']) };
     return isSendable(brief) ? brief : { status, headers: {} };
   }
 }
 
-export function replayOf({ status, headers, body }: StoredResponse): Reply {
+export function replayOf({ status, headers, body }: StoredResponse): HttpReply {
   const marked = { ...headers, 'idempotent-replayed': 'true' };
   if (body === undefined) return notKept(status, marked);
   return { status, headers: marked, body: Uint8Array.from(atob(body), (each) => each.charCodeAt(0)) };

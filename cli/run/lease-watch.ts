@@ -4,7 +4,7 @@ import { type Lease, LockError } from '../../sdk/index.ts';
 import { platform } from '../../sdk/platform/node.ts';
 
 /** How long a command may go on under its lease. */
-export interface Tenure {
+export interface LeaseWatch {
   /** Aborts when the lease is lost, or so near its end that the command must begin to stop. */
   ending: AbortSignal;
   leftMs(): number;
@@ -14,10 +14,10 @@ export interface Tenure {
 }
 
 /** What a lease and an attempt at a `once` have in common. */
-export type Hold = Pick<Lease, 'key' | 'fence' | 'signal' | 'renew'>;
+export type CommandLease = Pick<Lease, 'key' | 'fence' | 'signal' | 'renew'>;
 
-export async function tenureOf(lease: Hold, killAfterMs: number): Promise<Tenure> {
-  const { grant } = (lease as Hold & HasHandle)[handleOf]() as LeaseHandle;
+export async function watchLease(lease: CommandLease, killAfterMs: number): Promise<LeaseWatch> {
+  const { grant } = (lease as CommandLease & HasHandle)[handleOf]() as LeaseHandle;
   const { clock } = platform;
   const leftMs = () => grant.validUntilMs - clock.nowMs();
   // Renewal begins when half of the TTL is left, and keeps at least half of that time for its retries.
