@@ -9,10 +9,13 @@ import { platform } from '../../sdk/platform/node.ts';
 import { sqlite } from '../../sdk/sqlite.ts';
 import { KeyState } from '../../src/core/key-state.ts';
 import { step } from '../../src/core/step.ts';
+import { LISTED_WAITERS } from '../../src/protocol/limits.ts';
+import { MAX_BOARD_KEYS } from '../../src/server/board/board.ts';
 import { adminAt } from '../stores/redis-support.ts';
 import { HOUR_MS, test, withServer } from '../stores/server-test.ts';
 import { NO_SYNC, startServer } from '../stores/servers.ts';
 import { addRow } from '../stores/stored-logs.ts';
+import { serve } from '../support/serve.ts';
 import { herdlock, ONE_LINE, scratchFolder } from './herdlock.ts';
 import { useService } from './service.ts';
 
@@ -134,6 +137,56 @@ describe('the service', () => {
   test('status lists the busy keys, by prefix and by owner', async ({ open }) => {
     await listsBusyKeys(open(edge({ url: env.HERDLOCK_URL, token: env.HERDLOCK_TOKEN })), [], env);
   });
+});
+
+/** Starts a service of the test's own. `listed` gives the keys of an owner, and whether some may be missing. */
+async function serviceOn(host, { open, later }) {
+  const { url, token, stop } = await serve({ host });
+  later(stop);
+  const locks = open(edge({ url, token }));
+  const status = (...args) =>
+    herdlock(['status', ...args], { env: { HERDLOCK_URL: url, HERDLOCK_TOKEN: token } }).ended;
+  async function listed(owner) {
+    const { keys, full } = JSON.parse((await status('--json', '--owner', owner)).stdout);
+    return { keys: keys.map(({ key }) => key), full };
+  }
+  const queue = (key, owner) =>
+    new Promise((onQueued, reject) =>
+      locks.acquire(key, { owner, waitMs: Infinity, onQueued }).catch(reject),
+    );
+  return { locks, status, listed, queue };
+}
+
+test("serve finds an owner's keys beyond the most that it lists, and far back in a queue", async ({
+  open,
+  later,
+}) => {
+  const { locks, listed, queue } = await serviceOn('node', { open, later });
+  await Promise.all(
+    Array.from({ length: MAX_BOARD_KEYS }, (_, index) => locks.setLimit(`capped:${index}`, 1)),
+  );
+  await locks.acquire('crowded out', { owner: 'web:1' });
+  for (let count = 0; count < LISTED_WAITERS; count++) await queue('crowded out', 'cron:1');
+  await queue('crowded out', 'mail:1');
+  for (const owner of ['web:', 'mail:'])
+    expect(await listed(owner)).toEqual({ keys: ['crowded out'], full: false });
+  expect(await listed('nobody')).toEqual({ keys: [], full: false });
+});
+
+test("Cloudflare's objects are asked for their owners, and the list says when it cannot be sure", async ({
+  open,
+  later,
+}) => {
+  const { locks, status, listed, queue } = await serviceOn('workerd', { open, later });
+  for (const key of ['one', 'other']) {
+    await locks.acquire(key, { owner: 'web:1' });
+    await queue(key, `${key}:1`);
+  }
+  await expect.poll(async () => (await listed('web:')).keys.sort()).toEqual(['one', 'other']);
+  expect(await listed('one:')).toEqual({ keys: ['one'], full: false });
+  for (let count = 0; count < LISTED_WAITERS; count++) await queue('other', 'cron:1');
+  expect(await listed('one:')).toEqual({ keys: ['one'], full: true });
+  expect((await status('--owner', 'one:')).stdout).toContain("this owner's keys may be missing");
 });
 
 /** A key that was taken at `atMs`, as it is listed a minute after time 0. */

@@ -52,7 +52,7 @@ function open({ limits = {}, folder = scratchFolder() } = {}) {
     vi.advanceTimersByTime(ms);
     endTurn();
   }
-  const listed = (prefix = '') => busyKeys(table.keys, prefix, Date.now());
+  const listed = (prefix = '') => busyKeys(table.keys, { prefix }, Date.now());
   return { table, storage, folder, connect, pass, listed, keysInUse: () => [...table.keys].length };
 }
 

@@ -63,9 +63,9 @@ class TableKeys extends Keys {
 export function backingOf(table: KeyTable): Backing<NodeEnv> {
   return {
     keys: (env, rights) => new TableKeys(table, env, rights),
-    busyKeys: (_env, prefix) =>
+    busyKeys: (_env, query) =>
       table.whenStored(
-        table.failure ?? busyKeys(table.keys, prefix, table.nowMs(), table.cappedKeys(prefix)),
+        table.failure ?? busyKeys(table.keys, query, table.nowMs(), table.cappedKeys(query.prefix)),
       ),
     checkHealth() {
       const failure = table.checkHealth();

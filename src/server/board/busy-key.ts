@@ -42,8 +42,15 @@ export interface Summary extends BusyKey, Pick<Rank, 'isResting' | 'fence'> {
 export interface BusyKeys {
   status: 'ok';
   keys: BusyKey[];
-  /** The board has no room left, or had none for a key that may still be busy. */
+  /** Keys may be missing. The board has no room, or had none, or could not tell whether the owner has some key. */
   full: boolean;
+}
+
+/** Which of the busy keys to list. Each field is what a name must start with. */
+export interface BusyKeysQuery {
+  prefix: string;
+  /** Of any holder or waiter. */
+  owner?: string;
 }
 
 export function hasOwner(claims: { owner: string | null }[], start: string): boolean {

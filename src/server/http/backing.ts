@@ -2,7 +2,8 @@ import type { Clock } from '../../leasing/runtime.ts';
 import { LockError } from '../../protocol/lock-error.ts';
 import type { Failure } from '../../protocol/messages.ts';
 import { callBoard } from '../board/board-stub.ts';
-import type { BusyKeys } from '../board/busy-key.ts';
+import type { BusyKeys, BusyKeysQuery } from '../board/busy-key.ts';
+import { keysOfOwner } from '../board/keys-of-owner.ts';
 import { KeyStubs } from '../key/key-stubs.ts';
 import type { Keys } from '../key/keys.ts';
 import { checkPlacement, type KeyNamespace, type Placement, placed } from '../placement.ts';
@@ -25,7 +26,7 @@ export interface Env extends AccessEnv, Placement {
 /** What lies behind the router on one host. `E` is what the host passes along with each request. */
 export interface Backing<E = AccessEnv> {
   keys(env: E, rights: Rights): Keys;
-  busyKeys(env: E, prefix: string, clock: Clock): Promise<BusyKeys | Failure>;
+  busyKeys(env: E, query: BusyKeysQuery, clock: Clock): Promise<BusyKeys | Failure>;
   /** Throws `unavailable` if no lock can be had. */
   checkHealth(env: E): void;
   /** Present on a host that counts for all keys. It returns Prometheus's text format. */
@@ -42,8 +43,12 @@ export const durableObjects: Backing<Env> = {
     checkPlacement(env.LOCKS, env);
     return new KeyStubs(placed(env.LOCKS, env), rights);
   },
-  busyKeys: (env, prefix, clock) =>
-    callBoard(env.BOARD && placed(env.BOARD, env), { op: 'list', prefix }, clock),
+  async busyKeys(env, { prefix, owner }, clock) {
+    const busy = await callBoard(env.BOARD && placed(env.BOARD, env), { op: 'list', prefix }, clock);
+    if (owner === undefined || busy.status !== 'ok') return busy;
+    const keys = new KeyStubs(placed(env.LOCKS, env));
+    return keysOfOwner(busy, owner, (key) => keys.call(key, { op: 'status' }));
+  },
   checkHealth(env) {
     // A wrong placement refuses every lock, so it fails the check that follows a deploy too.
     if (env?.LOCKS) checkPlacement(env.LOCKS, env);

@@ -4,6 +4,7 @@ import { bodies } from '../../protocol/requests.ts';
 import type { Field } from '../../protocol/schema.ts';
 import { PASS_PROTOCOL, PROTOCOL } from '../../protocol/subprotocols.ts';
 import { type JsonSchema, schemaOf } from './json-schema.ts';
+import { busyKeysQuery } from './read-input.ts';
 
 const whole = { type: 'integer' };
 const owner = { type: ['string', 'null'] };
@@ -134,7 +135,7 @@ const routes: Record<string, Route> = {
   '/v1/status': { summary: 'Show the holders and waiters of a key', query: bodies.keyQuery, reply: report },
   '/v1/keys': {
     summary: 'List the keys with waiters, a cap or a long-held lease, longest queue first',
-    query: bodies.prefixQuery,
+    query: busyKeysQuery,
     reply: busyKeys,
   },
   '/v1/token': {

@@ -1,8 +1,11 @@
-import { MAX_MESSAGE_BYTES } from '../../protocol/limits.ts';
+import { text } from '../../protocol/fields.ts';
+import { MAX_MESSAGE_BYTES, MAX_OWNER_BYTES } from '../../protocol/limits.ts';
 import { LockError } from '../../protocol/lock-error.ts';
-import { parseJson } from '../../protocol/requests.ts';
-import { type Field, parse } from '../../protocol/schema.ts';
+import { parseJson, prefix } from '../../protocol/requests.ts';
+import { type Field, optional, parse, record } from '../../protocol/schema.ts';
 import { quote } from '../../protocol/text.ts';
+
+export const busyKeysQuery = record({ prefix: optional(prefix), owner: optional(text(0, MAX_OWNER_BYTES)) });
 
 export class TooLarge extends Error {
   constructor() {

@@ -31,7 +31,7 @@ import { type AccessEnv, type Backing, durableObjects, type Env } from './backin
 import { openApi } from './openapi.ts';
 import { checkOrigin } from './origins.ts';
 import { issuePass } from './pass.ts';
-import { readBody, readQuery, TooLarge } from './read-input.ts';
+import { busyKeysQuery, readBody, readQuery, TooLarge } from './read-input.ts';
 import { acquireAll, joinReplies, renewEach } from './several-keys.ts';
 
 export type { Env };
@@ -221,8 +221,9 @@ export function createRouter(runtime: Runtime, backing: Backing = durableObjects
   router.get('/v1/status', (c) => callKey(c, readQuery(c.req.raw, bodies.keyQuery).key, { op: 'status' }));
 
   router.get('/v1/keys', async (c) => {
-    const prefix = narrowPrefix(c.get('rights'), readQuery(c.req.raw, bodies.prefixQuery).prefix ?? '');
-    return respond(await backing.busyKeys(c.env, prefix, runtime.clock));
+    const { prefix = '', owner } = readQuery(c.req.raw, busyKeysQuery);
+    const query = { prefix: narrowPrefix(c.get('rights'), prefix), owner };
+    return respond(await backing.busyKeys(c.env, query, runtime.clock));
   });
 
   router.get('/v1/token', (c) => {

@@ -1,12 +1,14 @@
-import { KeyState } from '../../core/key-state.ts';
+import { type Claim, KeyState } from '../../core/key-state.ts';
 import type { Records } from '../../core/records.ts';
 import { report } from '../../core/report.ts';
 import { MAX_BOARD_KEYS } from '../board/board.ts';
 import {
   type BusyKey,
   type BusyKeys,
+  type BusyKeysQuery,
   byRightToStay,
   byUrgency,
+  hasOwner,
   isResting,
   LONG_HELD_MS,
   listed,
@@ -21,12 +23,12 @@ interface Candidate extends Rank {
 }
 
 /**
- * The board, read from the table itself: the most urgent of the busy keys that start with `prefix`. A capped key
+ * The board, read from the table itself: the most urgent of the busy keys that match the query. A capped key
  * may be idle, and so in the storage alone.
  */
 export function busyKeys(
   inUse: Iterable<TableKey>,
-  prefix: string,
+  { prefix, owner }: BusyKeysQuery,
   nowMs: number,
   cappedKeys: Iterable<[key: string, records: Records]>,
 ): BusyKeys {
@@ -49,9 +51,17 @@ export function busyKeys(
       isResting: isResting(rows.map(({ holder }) => holder)),
     });
   }
-  const chosen = [...busy.values()].sort(byRightToStay).slice(0, MAX_BOARD_KEYS).sort(byUrgency);
+  const matches = [...busy.values()].filter(
+    ({ record }) => owner === undefined || hasOwner(claimsOf(record), owner),
+  );
+  const chosen = matches.sort(byRightToStay).slice(0, MAX_BOARD_KEYS).sort(byUrgency);
   const keys = chosen.flatMap((each) => describe(each, capped.get(each.key), nowMs));
-  return { status: 'ok', keys, full: busy.size > MAX_BOARD_KEYS };
+  return { status: 'ok', keys, full: matches.length > MAX_BOARD_KEYS };
+}
+
+function claimsOf(record: TableKey | undefined): Claim[] {
+  const holders = record?.rows.map(({ holder }) => holder) ?? [];
+  return [...holders, ...(record?.active?.state?.waiters() ?? [])];
 }
 
 function describe({ key, record }: Candidate, records: Records | undefined, nowMs: number): BusyKey[] {
