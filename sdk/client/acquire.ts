@@ -1,6 +1,5 @@
 /** The steps between a public call and the locker: options become a request and a wait, and grants become a lease. */
-import { acquireInOrder } from '../../src/leasing/acquire-in-order.ts';
-import { releaseUnused } from '../../src/leasing/all-or-none.ts';
+
 import {
   type Done,
   type Grant,
@@ -11,6 +10,8 @@ import {
 } from '../../src/leasing/locker.ts';
 import { prefixed } from '../../src/leasing/prefix.ts';
 import { onAbort, type Signal, waitBriefly } from '../../src/leasing/runtime.ts';
+import { acquireInOrder } from '../../src/leasing/several/acquire-in-order.ts';
+import { releaseUnused } from '../../src/leasing/several/all-or-none.ts';
 import { keyList, orderKeys } from '../../src/protocol/key-list.ts';
 import { DEFAULT_WAIT_MS, MAX_KEYS } from '../../src/protocol/limits.ts';
 import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
@@ -25,7 +26,7 @@ type CallOptions = Omit<AcquireOptions, 'signal'> &
 
 const keysField = keyList(MAX_KEYS);
 
-/** Throws `invalid` if the key or the options can never be served. */
+/** Throws `invalid` if the key or the options can never be served, before any other key is taken or a cache is read. */
 export function requestFor(
   { prefix }: ClientContext,
   key: string,

@@ -1,6 +1,7 @@
-import { GrantSet } from '../../src/leasing/grant-set.ts';
+import { alreadyReleased } from '../../src/leasing/errors.ts';
 import type { Grant } from '../../src/leasing/locker.ts';
 import { Abort, type Cancel, onAbort } from '../../src/leasing/runtime.ts';
+import { GrantSet } from '../../src/leasing/several/grant-set.ts';
 import { ttlMs } from '../../src/protocol/fields.ts';
 import { aboutKey, LockError } from '../../src/protocol/lock-error.ts';
 import type { ReleaseOptions } from '../../src/protocol/messages.ts';
@@ -33,7 +34,7 @@ export class LeaseHandle implements LeaseActions {
   readonly forget: Cancel;
   readonly #keys: string[];
   /** One for each key, if there are several. */
-  readonly #parts: Grant[] | undefined;
+  readonly #grants: Grant[] | undefined;
   readonly #firstKey: string;
   readonly #client: ClientContext;
   readonly #cancelMaxHold: Cancel;
@@ -42,7 +43,8 @@ export class LeaseHandle implements LeaseActions {
   #loss: LockError | undefined;
   /** Set once this holder has let go. The grant itself is kept while a nested call or a stream still uses it. */
   #released: Promise<boolean> | undefined;
-  #ending: ReleaseOptions | undefined;
+  #releaseOptions: ReleaseOptions | undefined;
+  /** Set once the grant itself is being released. */
   #ended: Promise<boolean> | undefined;
   /** For each nested call, how to tell it of a loss. */
   #loans: Set<Abort> | undefined;
@@ -52,11 +54,11 @@ export class LeaseHandle implements LeaseActions {
   constructor(
     client: ClientContext,
     keys: string[],
-    parts: Grant[],
+    grants: Grant[],
     { autoRenew = true, maxHoldMs = Infinity }: HoldOptions,
   ) {
-    this.#parts = parts.length > 1 ? parts : undefined;
-    this.grant = this.#parts ? new GrantSet(parts) : (parts[0] as Grant);
+    this.#grants = grants.length > 1 ? grants : undefined;
+    this.grant = this.#grants ? new GrantSet(grants) : (grants[0] as Grant);
     this.#keys = keys;
     this.#firstKey = keys[0] as string;
     this.#client = client;
@@ -65,7 +67,7 @@ export class LeaseHandle implements LeaseActions {
     this.#cancelMaxHold = client.host.clock.after(maxHoldMs, () =>
       this.giveUp(new LockError('lease_lost', `Given up after maxHoldMs, ${duration(maxHoldMs)}.`)),
     );
-    for (const key of keys) onAbort(this.#partFor(key)?.lost, (error) => this.#lose(key, error));
+    for (const key of keys) onAbort(this.#grantFor(key)?.lost, (error) => this.#lose(key, error));
     this.forget = client.lifetime.add(this);
   }
 
@@ -79,7 +81,7 @@ export class LeaseHandle implements LeaseActions {
 
   /** Returns nothing for another key, or after the release. */
   grantOn(key: string): Grant | undefined {
-    return this.isReleased ? undefined : this.#partFor(key);
+    return this.isReleased ? undefined : this.#grantFor(key);
   }
 
   /** A stream carries the holder's work on, so it may renew the lease and make nested calls. */
@@ -95,6 +97,7 @@ export class LeaseHandle implements LeaseActions {
 
   /** Returns a nested call's use of one of this lease's grants. The lease lasts until that is released too. */
   lend(grant: Grant): Grant {
+    // After a pause, this notices a deadline whose timer has not run yet.
     this.#isHeld();
     this.#loans ??= new Set();
     const loans = this.#loans;
@@ -103,7 +106,7 @@ export class LeaseHandle implements LeaseActions {
     loans.add(loan);
     return loanOf(grant, loan, () => {
       loans.delete(loan);
-      return this.#end();
+      return this.#endIfUnused();
     });
   }
 
@@ -113,9 +116,9 @@ export class LeaseHandle implements LeaseActions {
 
   asMultiLease(): MultiLease {
     const fenceOf = (key: string) => {
-      const part = this.#partFor(key);
-      if (!part) throw new LockError('invalid', `${quote(String(key))} is not one of this lease's keys.`);
-      return part.fence;
+      const grant = this.#grantFor(key);
+      if (!grant) throw new LockError('invalid', `${quote(String(key))} is not one of this lease's keys.`);
+      return grant.fence;
     };
     return new KeysLease(this, this.grant.scope, this.#keys, fenceOf);
   }
@@ -140,7 +143,7 @@ export class LeaseHandle implements LeaseActions {
   giveUp(error: LockError): void {
     this.#lose(this.#firstKey, error);
     // The holder may have let go already, and left the grant to a nested call.
-    void (this.#released ? this.#end() : this.release({}));
+    void (this.#released ? this.#endIfUnused() : this.release({}));
   }
 
   onEnd(listener: (wasHeld: boolean) => void): void {
@@ -151,13 +154,13 @@ export class LeaseHandle implements LeaseActions {
   /** Releases once. Every call returns whether the lease was held until then. */
   release(options: ReleaseOptions): Promise<boolean> {
     if (!this.#released) {
-      this.#ending ??= options;
-      this.#released = this.#end();
+      this.#releaseOptions ??= options;
+      this.#released = this.#endIfUnused();
     }
     return this.#released;
   }
 
-  async releaseFirst(done?: { value: unknown }): Promise<boolean> {
+  async releaseByUser(done?: { value: unknown }): Promise<boolean> {
     const isFirst = !this.#released;
     const onUnshared = reportUnshared(this.#client.emit, this.#firstKey);
     const ending = done ? { done: true, value: toWire(packValue(done.value, onUnshared), onUnshared) } : {};
@@ -188,11 +191,11 @@ export class LeaseHandle implements LeaseActions {
 
   detach(isMulti: boolean): string {
     this.#mustBeHeld();
-    const parts = this.#parts ?? [this.grant];
-    if (parts.some((part) => part.fence === null)) {
+    const grants = this.#grants ?? [this.grant];
+    if (grants.some((grant) => grant.fence === null)) {
       throw new LockError('invalid', 'Only a lease with a fence can be detached. Set minScope.');
     }
-    if (this.#loans?.size || this.#openStreams || parts.some((part) => part.isLoan))
+    if (this.#loans?.size || this.#openStreams || grants.some((grant) => grant.isLoan))
       throw new LockError('invalid', 'A lease that nested calls or streams share cannot be detached.');
     this.grant.checkDetach?.();
     const tickets = this.grant.detach();
@@ -204,13 +207,13 @@ export class LeaseHandle implements LeaseActions {
   }
 
   /** Releases the grant, if the holder has let go and no nested call or stream can still use it. */
-  #end(): Promise<boolean> {
+  #endIfUnused(): Promise<boolean> {
     if (this.#ended) return this.#ended;
     const wasHeld = this.#isHeld();
-    if (!this.#ending || (wasHeld && (this.#loans?.size || this.#openStreams)))
+    if (!this.#releaseOptions || (wasHeld && (this.#loans?.size || this.#openStreams)))
       return Promise.resolve(wasHeld);
     // That check may have noticed a loss, and a listener to the loss may have released already.
-    this.#ended ??= this.grant.release(wasHeld ? this.#ending : {}).then((held) => {
+    this.#ended ??= this.grant.release(wasHeld ? this.#releaseOptions : {}).then((held) => {
       this.forget();
       for (const listener of this.#endListeners ?? []) listener(held && wasHeld);
       return held && wasHeld;
@@ -252,7 +255,7 @@ export class LeaseHandle implements LeaseActions {
       check: () => this.#mustBeHeld(),
       release: async () => {
         this.#openStreams--;
-        const wasHeld = await this.#end();
+        const wasHeld = await this.#endIfUnused();
         onOver();
         if (!wasHeld) throw this.loss;
       },
@@ -263,15 +266,14 @@ export class LeaseHandle implements LeaseActions {
     return !this.grant.lost.aborted && !this.#loss;
   }
 
-  #partFor(key: string): Grant | undefined {
-    if (this.#parts) return this.#parts[this.#keys.indexOf(key)];
+  #grantFor(key: string): Grant | undefined {
+    if (this.#grants) return this.#grants[this.#keys.indexOf(key)];
     return key === this.#firstKey ? this.grant : undefined;
   }
 
   #mustBeHeld(): void {
     if (!this.#isHeld()) throw this.loss;
-    if (this.isReleased)
-      throw aboutKey(this.#firstKey, new LockError('lease_lost', 'The lease was released or detached.'));
+    if (this.isReleased) throw aboutKey(this.#firstKey, alreadyReleased());
   }
 
   #lose(key: string, error: unknown): void {
@@ -279,7 +281,7 @@ export class LeaseHandle implements LeaseActions {
     this.#loss = aboutKey(key, error) as LockError;
     this.interrupted.abort(this.#loss);
     for (const loan of this.#loans ?? []) loan.abort(error);
-    if (!this.#partFor(key)?.isLoan) this.#client.emit({ type: 'lost', key, error: this.#loss });
+    if (!this.#grantFor(key)?.isLoan) this.#client.emit({ type: 'lost', key, error: this.#loss });
     this.#client.lifetime.checkIdle();
   }
 }

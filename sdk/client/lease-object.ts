@@ -6,7 +6,7 @@ import { asyncDispose, type Lease, type MultiLease } from './lease.ts';
 /** What a lease's methods call. */
 export interface LeaseActions extends ReturnType<HasHandle[typeof handleOf]> {
   /** With `done`, it passes on the value. Only the first release returns true. */
-  releaseFirst(done?: { value: unknown }): Promise<boolean>;
+  releaseByUser(done?: { value: unknown }): Promise<boolean>;
   renew(options: unknown): Promise<void>;
   holdFor(stream: unknown): unknown;
   detach(isMulti: boolean): string;
@@ -34,12 +34,12 @@ class LeaseMethods {
 
   constructor(handle: LeaseActions, scope: Scope, isMulti: boolean) {
     this.scope = scope;
-    this.release = () => handle.releaseFirst();
-    this.complete = (value) => handle.releaseFirst({ value });
+    this.release = () => handle.releaseByUser();
+    this.complete = (value) => handle.releaseByUser({ value });
     this.renew = (options) => handle.renew(options);
     this.holdFor = (stream: unknown) => handle.holdFor(stream) as never;
     this.detach = () => handle.detach(isMulti);
-    this[asyncDispose] = async () => void (await handle.releaseFirst());
+    this[asyncDispose] = async () => void (await handle.releaseByUser());
     this[handleOf] = () => handle;
     Object.defineProperty(this, 'signal', lazySignal);
   }

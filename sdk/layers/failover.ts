@@ -1,5 +1,5 @@
-import { SubstituteGrant } from '../../src/leasing/grant-set.ts';
 import { covers, isDone, isOutage, type Locker } from '../../src/leasing/locker.ts';
+import { SubstituteGrant } from '../../src/leasing/several/grant-set.ts';
 import type { LockError } from '../../src/protocol/lock-error.ts';
 import type { Backend } from '../backends/backend.ts';
 import {

@@ -1,6 +1,6 @@
-import { SubstituteGrant } from '../../src/leasing/grant-set.ts';
 import { covers, isDone, isOutage, type Locker, layer } from '../../src/leasing/locker.ts';
 import type { Runtime } from '../../src/leasing/runtime.ts';
+import { SubstituteGrant } from '../../src/leasing/several/grant-set.ts';
 import type { Emit } from './events.ts';
 import { withSecondLock } from './second-lock.ts';
 

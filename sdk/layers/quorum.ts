@@ -1,4 +1,3 @@
-import { allOrNone, releaseUnused, renewAged } from '../../src/leasing/all-or-none.ts';
 import {
   type Done,
   type Grant,
@@ -9,6 +8,7 @@ import {
   type WaitOptions,
 } from '../../src/leasing/locker.ts';
 import type { Runtime } from '../../src/leasing/runtime.ts';
+import { allOrNone, releaseUnused, renewAged } from '../../src/leasing/several/all-or-none.ts';
 import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
 import type { Backend } from '../backends/backend.ts';
 import {

@@ -1,5 +1,3 @@
-import { allOrNone, renewAged } from '../../src/leasing/all-or-none.ts';
-import { GrantSet } from '../../src/leasing/grant-set.ts';
 import {
   type Grant,
   grantOf,
@@ -13,6 +11,8 @@ import {
   type WaitOptions,
 } from '../../src/leasing/locker.ts';
 import { onAbort, type Runtime } from '../../src/leasing/runtime.ts';
+import { allOrNone, renewAged } from '../../src/leasing/several/all-or-none.ts';
+import { GrantSet } from '../../src/leasing/several/grant-set.ts';
 import { MAX_OWNER_BYTES } from '../../src/protocol/limits.ts';
 import type { LockError } from '../../src/protocol/lock-error.ts';
 import type { ReleaseOptions } from '../../src/protocol/messages.ts';

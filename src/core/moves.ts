@@ -23,7 +23,7 @@ export interface Send {
   message: Message;
 }
 
-/** What the shell must do after a step, in this order: store the changes, send, then wake the key in time. */
+/** What the shell must do after a step: store the changes, only then send, and wake the key in time. */
 export interface Effects {
   holders: Change<Holder>[];
   waiters: Change<Waiter>[];

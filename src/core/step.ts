@@ -4,8 +4,9 @@
  * A key is a weighted semaphore with one first-in, first-out queue. A request is admitted when nobody
  * waits ahead of it and its weight, added to the holders', is within the smallest limit that any of them
  * set, and within an operator's cap. Only a head start passes a waiter, and only those admitted are told.
- * Deadlines are settled before every
- * command, so a late alarm delays a grant but never changes who holds.
+ *
+ * Whatever is overdue ends before
+ * every command, so a late alarm delays a grant but never changes who holds.
  */
 
 import {
@@ -19,6 +20,7 @@ import {
   type AdminRequest,
   isKeepable,
   type KeyRequest,
+  modeOf,
   type ReleaseRequest,
   type RenewRequest,
   type WaitMode,
@@ -42,20 +44,13 @@ export type Command =
   | { type: 'hung-up'; ref: Address['ref']; id: string }
   | { type: 'tick' };
 
-const MODES: Record<WaitRequest['op'], WaitMode> = {
-  'acquire-for-me': 'me',
-  'acquire-for-any': 'any',
-  'acquire-once': 'once',
-  throttle: 'rate',
-};
-
 export function step(state: KeyState, command: Command, world: World): Effects {
   const turn = new Turn(state, world);
-  turn.settle();
+  turn.expireAndAdmit();
   if (command.type === 'request') answer(turn, command.request, command.from);
   else if (command.type === 'socket-closed') socketClosed(turn, command.socket);
   else if (command.type === 'hung-up') hungUp(turn, command.ref, command.id);
-  turn.settle();
+  turn.expireAndAdmit();
   turn.effects.wakeAtMs = state.wakeAtMs;
   return turn.effects;
 }
@@ -98,7 +93,7 @@ function answer(turn: Turn, request: KeyRequest, from: Address): void {
 function acquire(turn: Turn, request: WaitRequest, from: Address): void {
   const { state, world } = turn;
   const { id, waitMs = DEFAULT_WAIT_MS, maxQueue = MAX_WAITERS } = request;
-  const mode = MODES[request.op];
+  const mode = modeOf(request);
   const claim = claimOf(request);
   const known = state.find(id);
   const ended = endOf(state, id);
@@ -142,7 +137,7 @@ function setLimit(turn: Turn, { limit, forMs, reason }: AdminRequest & { op: 'se
   const untilMs = forMs === undefined ? null : turn.world.nowMs + forMs;
   turn.record('cap', limit === null ? undefined : { limit, untilMs, reason: reason ?? null });
   if (limit !== null) recallKeeper(turn, true);
-  turn.settle();
+  turn.expireAndAdmit();
 }
 
 /** The same acquire, sent again while it waits: it keeps its place, and takes the new deadline and address. */
@@ -210,7 +205,7 @@ function release(turn: Turn, request: ReleaseRequest, from: Address): void {
     turn.reply(claim.to, notHeld('released'));
   }
   // The next holder hears first: the whole queue is waiting on it, and nobody on the one that left.
-  turn.settle();
+  turn.expireAndAdmit();
   turn.reply(from, { status: 'released' });
 }
 

@@ -24,7 +24,7 @@ export function nextFence(lastFence: number, nowMs: number): number {
 /** One step's work on a key: what time brings, and how a lease or a wait begins and ends. */
 export class Turn extends Moves {
   /** Ends what is overdue, then admits. Every path that frees capacity ends here. */
-  settle(): void {
+  expireAndAdmit(): void {
     const { state, world } = this;
     this.dropEndedRecords();
     for (let due = state.deadlines.first; due && due.atMs <= world.nowMs; due = state.deadlines.first) {

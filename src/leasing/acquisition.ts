@@ -1,12 +1,12 @@
-import { isAcquire, type KeyRequest, type LossReason } from '../protocol/messages.ts';
+import { isAcquire, type KeyRequest, type LossReason, type Terms } from '../protocol/messages.ts';
 import { CLOSED } from './connector.ts';
 import type { BackendContext } from './context.ts';
-import { KeyLink, type LinkOwner, type LinkUser } from './key-link.ts';
+import { KeyLink, type LinkOwner, type LinkUser } from './links/key-link.ts';
+import type { Routed, Routes } from './links/routes.ts';
 import type { Expecting } from './liveness.ts';
-import type { SendOptions } from './patience.ts';
-import { PendingAcquire } from './pending-acquire.ts';
-import { PendingRequest, type Route, type Sender } from './pending-request.ts';
-import type { Routed, Routes } from './routes.ts';
+import type { SendOptions } from './requests/patience.ts';
+import { PendingAcquire } from './requests/pending-acquire.ts';
+import { PendingRequest, type Route, type Sender } from './requests/pending-request.ts';
 
 /** The holder of a lease, who hears what the key says unasked. */
 export interface NoticeListener {
@@ -16,11 +16,11 @@ export interface NoticeListener {
   onUnlinked(): void;
 }
 
-/** The key's client, as its acquisitions see it. */
+/** A `KeyClient`, as its acquisitions see it. */
 export interface AcquisitionOwner extends LinkOwner, Expecting {
   /** Present where there is a choice of links. */
   readonly routes: Routes | undefined;
-  open(id: string, hasGrace?: boolean): Acquisition;
+  open(id: string, terms?: Terms): Acquisition;
   closed(acquisition: Acquisition): void;
 }
 

@@ -2,8 +2,9 @@ import { LockError } from '../protocol/lock-error.ts';
 import type { Held, ReleaseOptions, Terms } from '../protocol/messages.ts';
 import type { BackendContext } from './context.ts';
 import { errorOf } from './errors.ts';
-import { UNANSWERED_TIMEOUTS } from './patience.ts';
+import { closeAfterRelease } from './release.ts';
 import { RenewingGrant } from './renewing-grant.ts';
+import { UNANSWERED_TIMEOUTS } from './requests/patience.ts';
 
 /** A success is sent again for as long as its lease lasts, but within these bounds, because its caller is waiting. */
 const SHORTEST_TRY_MS = 1000;
@@ -34,11 +35,11 @@ export class AttemptGrant extends RenewingGrant {
     acquisition.withdraw();
     const { answer } = acquisition.send(
       { op: 'release', id, done: true, ...result },
-      { dueAtMs: runtime.clock.nowMs() + forMs },
+      { retryUntilMs: runtime.clock.nowMs() + forMs },
     );
     this.endWith(answer.then(({ reply }) => reply.status === 'released'));
     const { reply } = await answer;
-    acquisition.close(reply.status === 'released' || reply.status === 'not_held');
+    closeAfterRelease(acquisition, reply);
     if (reply.status === 'released') return;
     const { code, message, cause } = errorOf(reply);
     const what =

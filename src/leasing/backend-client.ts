@@ -12,6 +12,7 @@ import { type Connector, isUnreachable } from './connector.ts';
 import type { BackendContext } from './context.ts';
 import { errorOf } from './errors.ts';
 import { type KeeperFor, KeyClient, type KeyClients } from './key-client.ts';
+import { SocketBudget, type SocketSource } from './links/socket-budget.ts';
 import { Liveness } from './liveness.ts';
 import type {
   Done,
@@ -23,14 +24,13 @@ import type {
   Ticket,
   WaitOptions,
 } from './locker.ts';
-import { onlyOnce, type SendOptions } from './patience.ts';
 import { Renewer } from './renewer.ts';
-import { Retry, RetryAfter } from './retry.ts';
+import { onlyOnce, type SendOptions } from './requests/patience.ts';
+import { Retry, RetryAfter } from './requests/retry.ts';
+import { Window } from './requests/window.ts';
 import { Abort, type Runtime, type Signal, Timer } from './runtime.ts';
-import { SocketBudget, type SocketSource } from './socket-budget.ts';
 import { resumeGrant } from './take-grant.ts';
 import { pushOrPoll } from './watch.ts';
-import { Window } from './window.ts';
 
 export interface BackendSettings {
   scope: Scope;
@@ -45,7 +45,7 @@ export interface BackendSettings {
     maxUnanswered(): number;
   };
   /** For the service, whose lasting connections are kept within a budget. */
-  sockets?: Pick<SocketSource, 'connector' | 'shared' | 'isPreferred'>;
+  sockets?: Pick<SocketSource, 'connector' | 'allKeys' | 'isPreferred'>;
   keeperFor?: KeeperFor | undefined;
 }
 
@@ -124,7 +124,7 @@ export class BackendClient implements Locker, KeyClients {
     this.#sweeper.cancel();
     this.#shared?.liveness.close();
     this.#shared?.renewer.close();
-    this.#socketSource?.shared()?.close?.();
+    this.#socketSource?.allKeys()?.close?.();
     await this.#settings.connector.close?.();
   }
 

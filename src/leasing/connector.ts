@@ -26,8 +26,8 @@ export interface Link {
   readonly isProven?: boolean;
   /** A time on the client's clock that is known to have passed before the key granted the acquire. */
   readonly grantedAfterMs?: number | undefined;
-  /** `dueAtMs` comes with a renewal that nobody waits for, and is when the lease runs out. */
-  send(ref: number, request: KeyRequest, dueAtMs?: number): void;
+  /** `retryUntilMs` comes with a renewal that nobody waits for, and is when the lease runs out. */
+  send(ref: number, request: KeyRequest, retryUntilMs?: number): void;
   /** The reply to this request is no longer wanted. */
   cancel?(ref: number): void;
   ping?(): void;

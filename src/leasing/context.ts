@@ -1,11 +1,11 @@
 import type { Connector } from './connector.ts';
+import type { SocketBudget } from './links/socket-budget.ts';
 import type { Liveness } from './liveness.ts';
 import type { Scope } from './locker.ts';
 import type { Renewer } from './renewer.ts';
-import type { Retry, RetryAfter } from './retry.ts';
+import type { Retry, RetryAfter } from './requests/retry.ts';
+import type { Window } from './requests/window.ts';
 import type { Runtime } from './runtime.ts';
-import type { SocketBudget } from './socket-budget.ts';
-import type { Window } from './window.ts';
 
 /** What all the keys of one client and one backend have in common. In a Worker, each call has its own. */
 export interface BackendContext {

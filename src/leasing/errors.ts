@@ -16,6 +16,10 @@ export function errorOf(reply: Reply): LockError {
   return new LockError(code, message, { cause: reason, ...(retryAfterMs && { retryAfterMs }) });
 }
 
+export function alreadyReleased(): LockError {
+  return new LockError('lease_lost', 'The lease was released or detached.');
+}
+
 /** A wait in which the key was never found busy is no `timeout`. */
 export function waitRanOut(waitedMs: number, mayBeFree?: boolean, note?: string): LockError {
   const after = `Timed out after ${duration(waitedMs)}`;

@@ -1,7 +1,8 @@
+import type { Terms } from '../protocol/messages.ts';
 import { Acquisition, type AcquisitionOwner } from './acquisition.ts';
 import type { BackendContext } from './context.ts';
+import { Routes } from './links/routes.ts';
 import type { Done, Grant, LockRequest, WaitOptions } from './locker.ts';
-import { Routes } from './routes.ts';
 import { takeGrant } from './take-grant.ts';
 
 /** A client's state while it serves its own callers of a key from one lease. */
@@ -50,10 +51,10 @@ export class KeyClient implements AcquisitionOwner {
     return keeper.acquire(request, wait);
   }
 
-  open(id: string, hasGrace = false): Acquisition {
+  open(id: string, terms?: Terms): Acquisition {
     // A lease that ran out may still be released, long after its key was last in use.
-    if (this.#isForgotten) return this.#all.clientFor(this.key).open(id, hasGrace);
-    const acquisition = new Acquisition(this, id, hasGrace);
+    if (this.#isForgotten) return this.#all.clientFor(this.key).open(id, terms);
+    const acquisition = new Acquisition(this, id, terms?.graceMs !== undefined);
     this.#acquisitions.add(acquisition);
     return acquisition;
   }

@@ -3,6 +3,9 @@
  * although new connections were tried all that time. Anything less is a slow backend, or one dead connection.
  *
  * All times here are listening time, which stands still while this process's own event loop is blocked.
+ *
+ * Silence is noticed after 1.25 to 1.4 times `timeoutMs`. A caller that is waiting in a queue adds the time to the next
+ * heartbeat, which is at most 0.625 times `timeoutMs`.
  */
 import { MAX_SILENCE_MS } from '../protocol/limits.ts';
 import type { Failure } from '../protocol/messages.ts';
@@ -60,7 +63,7 @@ export class Liveness {
     this.#probe = probe;
   }
 
-  nowMs(realMs = this.#clock.nowMs()): number {
+  listeningMs(realMs = this.#clock.nowMs()): number {
     return Math.min(realMs, this.#tickAtMs) - this.#blockedMs;
   }
 
@@ -68,16 +71,16 @@ export class Liveness {
     if (!this.#probe) return;
     this.#expecting.add(expecting);
     if (this.#cancelTick) return;
-    this.#heartbeatAtMs = this.nowMs();
+    this.#heartbeatAtMs = this.listeningMs();
     this.#planTick();
   }
 
-  /** A key has answered. `sentAtMs` is left out if the answer was not due at once, as at the end of a wait. */
-  answered(sentAtMs?: number): void {
+  /** A key has answered. `dueSinceMs` is left out if the answer was not due at once, as at the end of a wait. */
+  answered(dueSinceMs?: number): void {
     if (!this.#probe && this.#timeoutMs === 0) return;
-    this.#answeredAtMs = this.#heard(sentAtMs);
-    if (sentAtMs !== undefined)
-      this.#slowReplyMs = Math.max(this.#answeredAtMs - sentAtMs, 0.9 * this.#slowReplyMs);
+    this.#answeredAtMs = this.#heard(dueSinceMs);
+    if (dueSinceMs !== undefined)
+      this.#slowReplyMs = Math.max(this.#answeredAtMs - dueSinceMs, 0.9 * this.#slowReplyMs);
   }
 
   failed(sentAtMs: number): void {
@@ -90,7 +93,7 @@ export class Liveness {
 
   hasAnsweredWithin(ms: number): boolean {
     // A late tick takes some time back, which must not undo what a failed request has already shown.
-    return Math.max(this.nowMs(), this.#newestFailedMs) - this.#answeredAtMs < ms;
+    return Math.max(this.listeningMs(), this.#newestFailedMs) - this.#answeredAtMs < ms;
   }
 
   /**
@@ -102,7 +105,7 @@ export class Liveness {
     const quarterMs = this.#timeoutMs / 4;
     if (this.#hasPassed(quarterMs, Math.max(dueSinceMs, this.#heardAtMs, this.#lastProbeAtMs))) {
       const isFirst = this.#heardAtMs >= this.#lastProbeAtMs || !this.#isProbing();
-      this.#lastProbeAtMs = this.nowMs();
+      this.#lastProbeAtMs = this.listeningMs();
       if (isFirst) this.#firstProbeAtMs = this.#lastProbeAtMs;
       void this.probe().then((failure) => failure === this.silence || this.#checkAll(false));
     }
@@ -113,7 +116,7 @@ export class Liveness {
   /** Whether the backend is down, for a request that has been unanswered since then, because nothing comes back. */
   isSilent(sinceMs: number): boolean {
     const isUnheard = this.#heardAtMs < this.#firstProbeAtMs && this.#isProbing();
-    return isUnheard && this.nowMs() - Math.max(sinceMs, this.#firstProbeAtMs) >= this.#timeoutMs;
+    return isUnheard && this.listeningMs() - Math.max(sinceMs, this.#firstProbeAtMs) >= this.#timeoutMs;
   }
 
   /** Whether the backend is down, for a request that first failed then, because every try for `forMs` has failed. */
@@ -127,11 +130,11 @@ export class Liveness {
     return new Promise((resolve) => {
       this.expect({
         check: () => {
-          if (this.nowMs() - sentAtMs >= this.#timeoutMs) over.abort(resolve(this.silence));
+          if (this.listeningMs() - sentAtMs >= this.#timeoutMs) over.abort(resolve(this.silence));
           return !over.aborted;
         },
       });
-      const sentAtMs = this.nowMs();
+      const sentAtMs = this.listeningMs();
       void this.#probe?.(over).then((failure) => {
         if (!over.aborted) this.#heard(sentAtMs);
         over.abort(resolve(failure));
@@ -146,17 +149,17 @@ export class Liveness {
 
   #heard(sentAtMs = -Infinity): number {
     this.#newestHeardMs = Math.max(this.#newestHeardMs, sentAtMs);
-    this.#heardAtMs = this.nowMs();
+    this.#heardAtMs = this.listeningMs();
     return this.#heardAtMs;
   }
 
   /** A silence in which no reply was due, and so nothing was probed, proves nothing. */
   #isProbing(): boolean {
-    return this.nowMs() - this.#lastProbeAtMs < 0.6 * this.#timeoutMs;
+    return this.listeningMs() - this.#lastProbeAtMs < 0.6 * this.#timeoutMs;
   }
 
   #hasPassed(ms: number, sinceMs: number): boolean {
-    return this.nowMs() - sinceMs > ms - TIMER_ERROR_MS;
+    return this.listeningMs() - sinceMs > ms - TIMER_ERROR_MS;
   }
 
   #planTick(): void {
@@ -177,7 +180,7 @@ export class Liveness {
     );
     // The other side judges our silence by its own clock, so a ping is also owed after the loop was blocked.
     const isOwed = isHeartbeat || lateMs > this.#tickMs;
-    if (isOwed) this.#heartbeatAtMs = this.nowMs();
+    if (isOwed) this.#heartbeatAtMs = this.listeningMs();
     this.#checkAll(isOwed);
     if (this.#expecting.size > 0) return;
     this.#cancelTick?.();

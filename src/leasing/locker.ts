@@ -84,7 +84,7 @@ export interface Grant {
   readonly partlyHeldUntilMs: number;
   /** Whether so much of its time has passed that it should be renewed before work starts. */
   readonly isAged: boolean;
-  /** Aborts with a `lease_lost` error, whose `cause` is `'forced'` after a forced release. */
+  /** Aborts with a `lease_lost` error, whose `cause` is `'forced'` after a forced release. Reading it checks the deadline. */
   readonly lost: Signal;
   /** Whether it is a nested call's use of another holder's grant. */
   readonly isLoan?: boolean;

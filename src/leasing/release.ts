@@ -1,7 +1,6 @@
-import type { ReleaseOptions, ReleaseRequest } from '../protocol/messages.ts';
+import type { ReleaseOptions, ReleaseRequest, Reply } from '../protocol/messages.ts';
 import type { Acquisition } from './acquisition.ts';
 import { isUnreachable } from './connector.ts';
-import type { TimedReply } from './pending-request.ts';
 import { within } from './runtime.ts';
 
 /** How long a release that failed may hold up `close()`, or the process's exit. */
@@ -18,21 +17,20 @@ export function sendRelease(
 ): Promise<boolean> {
   const message: ReleaseRequest = { op: 'release', id: acquisition.id, ...options };
   acquisition.withdraw();
-  return acquisition.send(message, { patienceMs: 0 }).answer.then((answer) => {
-    const { reply, inDoubt } = answer;
+  return acquisition.send(message, { patienceMs: 0 }).answer.then(({ reply, inDoubt }) => {
     const { runtime, liveness, timeoutMs, finishFirst } = acquisition.context;
     if ((isUnreachable(reply) || reply.status === 'queue_full') && runtime.clock.nowMs() < validUntilMs) {
       const retrying = acquisition
-        .send(message, { dueAtMs: validUntilMs })
-        .answer.then((last) => close(acquisition, last));
+        .send(message, { retryUntilMs: validUntilMs })
+        .answer.then((last) => closeAfterRelease(acquisition, last.reply));
       if (reply !== liveness.silence)
         finishFirst(within(runtime.clock, Math.min(timeoutMs, LINGER_MS), retrying));
-    } else close(acquisition, answer);
+    } else closeAfterRelease(acquisition, reply);
     // After a repeat, a bare `not_held` may only mean that the first copy got through.
     return !(reply.status === 'not_held' && (reply.reason || !inDoubt));
   });
 }
 
-function close(acquisition: Acquisition, { reply }: TimedReply): void {
+export function closeAfterRelease(acquisition: Acquisition, reply: Reply): void {
   acquisition.close(reply.status === 'released' || reply.status === 'not_held');
 }

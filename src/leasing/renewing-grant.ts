@@ -11,11 +11,11 @@ import {
 import type { Acquisition, NoticeListener } from './acquisition.ts';
 import { CLOSED } from './connector.ts';
 import type { BackendContext } from './context.ts';
-import { errorOf } from './errors.ts';
+import { alreadyReleased, errorOf } from './errors.ts';
 import type { Grant, Scope, Ticket } from './locker.ts';
-import type { PendingRequest, TimedReply } from './pending-request.ts';
 import { sendRelease } from './release.ts';
 import type { Renewable } from './renewer.ts';
+import type { PendingRequest, TimedReply } from './requests/pending-request.ts';
 import { Abort, type Signal } from './runtime.ts';
 import { DRIFT_MARGIN_MS, validUntil } from './validity.ts';
 
@@ -99,8 +99,7 @@ export class RenewingGrant implements Grant, NoticeListener, Renewable {
       this.renewed(answer, message);
       if (this.isHeld() && answer.reply !== CLOSED && !isHeld(answer.reply)) throw errorOf(answer.reply);
     }
-    if (!this.isHeld())
-      throw this.#lost.reason ?? new LockError('lease_lost', 'The lease was released or detached.');
+    if (!this.isHeld()) throw this.#lost.reason ?? alreadyReleased();
   }
 
   stopRenewing(): void {
@@ -221,7 +220,7 @@ export class RenewingGrant implements Grant, NoticeListener, Renewable {
   async #renewInBackground(): Promise<void> {
     // A lease that does not renew itself only wants a link. It asks for the time that it has already, and just once.
     const message = this.renewal(this.autoRenew ? {} : { forMs: Math.ceil(this.leftMs()) }, true);
-    const options = this.autoRenew ? { dueAtMs: this.validUntilMs } : { patienceMs: 0 };
+    const options = this.autoRenew ? { retryUntilMs: this.validUntilMs } : { patienceMs: 0 };
     this.#renewal = this.acquisition.send(message, options);
     const answer = await this.#renewal.answer;
     this.#renewal = undefined;

@@ -1,6 +1,6 @@
 /** The steps from a request for a key to a grant, or to the certainty that nothing is held. */
 import { LockError } from '../protocol/lock-error.ts';
-import { type Held, isHeld, type Terms, type WaitRequest } from '../protocol/messages.ts';
+import { type Held, isHeld, type Terms, WAIT_OPS, type WaitRequest } from '../protocol/messages.ts';
 import type { Acquisition, AcquisitionOwner } from './acquisition.ts';
 import { AttemptGrant } from './attempt-grant.ts';
 import { isUnreachable } from './connector.ts';
@@ -15,8 +15,6 @@ import { MAX_EXPIRED_GRANTS, validUntil } from './validity.ts';
 /** A grant that ran out on its way here is asked for again. Even a call that cannot wait gets this many tries. */
 const MIN_TRIES = 3;
 
-const OPS = { me: 'acquire-for-me', any: 'acquire-for-any', once: 'acquire-once', rate: 'throttle' } as const;
-
 /** What differs for a lease that the client means to keep. */
 export interface GrantKind {
   keepMs?: number;
@@ -29,33 +27,32 @@ const PLAIN: GrantKind = {
 
 /** Returns the message that asks a key for this. */
 export function messageFor({ mode, terms, fields }: LockRequest, id: string, keepMs?: number): WaitRequest {
-  return { ...terms, ...fields, op: OPS[mode], id, keepMs } as WaitRequest;
+  return { ...terms, ...fields, op: WAIT_OPS[mode], id, keepMs } as WaitRequest;
 }
 
 export async function takeGrant(
-  client: AcquisitionOwner,
+  keyClient: AcquisitionOwner,
   request: LockRequest,
   wait: WaitOptions,
   kind = PLAIN,
 ): Promise<Grant | Done> {
   const { terms, autoRenew } = request;
-  const { context } = client;
+  const { context } = keyClient;
   const { runtime } = context;
   const leftMs = (sentAtMs: number, held: Held) => validUntil(sentAtMs, held) - runtime.clock.nowMs();
 
   for (let tries = 1; ; tries++) {
     wait.signal?.throwIfAborted();
-    const acquisition = client.open(newId(runtime), terms.graceMs !== undefined);
+    const acquisition = keyClient.open(newId(runtime), terms);
     const { id } = acquisition;
     const message = messageFor(request, id, kind.keepMs);
     let { reply, sentAtMs, inDoubt } = await acquisition.send(message, { wait }).answer;
 
-    // The renewal below holds up the whole queue for a round trip. If the link knows that the key granted the lease
-    // long after the request was sent, validity counts from then, and the renewal may not be needed.
-    // A lease with a grace can end long before its TTL, and then that renewal is what finds out.
+    // Validity counts from when the request was sent, so a long wait uses it up, and a renewal must restore it. That holds
+    // up the whole queue for a round trip. A database's link can spare it, if it knows a later time that came before the
+    // grant. But a lease with a grace can end long before its TTL, and then the renewal is what finds out.
     if (autoRenew && !acquisition.hasGrace) sentAtMs = Math.max(sentAtMs, acquisition.grantedAfterMs);
     if (isHeld(reply) && leftMs(sentAtMs, reply) < reply.ttlMs / 2 && !wait.signal?.aborted) {
-      // Validity counts from when the request was sent, so a long wait uses it up. A renewal restores it.
       ({ reply, sentAtMs } = await acquisition.send({ op: 'renew', id }, { wait }).answer);
       inDoubt = true;
     }
@@ -63,13 +60,14 @@ export async function takeGrant(
       return kind.make(context, terms, reply).attach(acquisition).start(reply, sentAtMs);
     if (reply.status === 'spent' && !wait.signal?.aborted) {
       acquisition.close(true);
-      return spendOf(client, reply);
+      return spendOf(keyClient, reply);
     }
 
-    if (isUnreachable(reply) && inDoubt && !wait.signal?.aborted) void cancel(acquisition);
-    else if (inDoubt || isHeld(reply) || reply.status === 'spent')
-      await waitBriefly(runtime, cancel(acquisition));
-    else acquisition.close(true);
+    // Whatever the key may have given is handed back. The caller waits for that, unless the backend is unreachable.
+    const mayHaveTaken = inDoubt || isHeld(reply) || reply.status === 'spent';
+    if (!mayHaveTaken) acquisition.close(true);
+    else if (isUnreachable(reply) && !wait.signal?.aborted) void cancel(acquisition);
+    else await waitBriefly(runtime, cancel(acquisition));
 
     wait.signal?.throwIfAborted();
     if (reply.status === 'done') return { done: true, value: reply.value, omitted: reply.omitted };
@@ -84,15 +82,15 @@ export async function takeGrant(
 }
 
 export async function resumeGrant(
-  client: AcquisitionOwner,
+  keyClient: AcquisitionOwner,
   ticket: Ticket,
   wait: WaitOptions,
 ): Promise<Grant> {
   const { id, fence, terms } = ticket;
-  const acquisition = client.open(id, terms.graceMs !== undefined);
+  const acquisition = keyClient.open(id, terms);
   const { reply, sentAtMs } = await acquisition.send({ op: 'renew', id }, { wait }).answer;
   if (isHeld(reply) && reply.fence === fence)
-    return PLAIN.make(client.context, terms, reply).attach(acquisition).start(reply, sentAtMs);
+    return PLAIN.make(keyClient.context, terms, reply).attach(acquisition).start(reply, sentAtMs);
   acquisition.close(reply.status === 'not_held');
   wait.signal?.throwIfAborted();
   throw isHeld(reply) ? new LockError('lease_lost', 'The lease ended. Acquire again.') : errorOf(reply);

@@ -60,10 +60,10 @@ async function listen(
   signal: Signal,
   listener: ReportListener,
 ): Promise<Failure | undefined> {
-  const shared = sockets?.source.shared();
-  const source = shared ?? sockets?.source.connector ?? connector;
+  const allKeys = sockets?.source.allKeys();
+  const source = allKeys ?? sockets?.source.connector ?? connector;
   // A watch can poll, so like a holder it leaves room for the waiters.
-  const unreserve = source.watch && (shared ? () => {} : sockets?.reserve('holder'));
+  const unreserve = source.watch && (allKeys ? () => {} : sockets?.reserve('holder'));
   if (!source.watch || (sockets && !unreserve)) return undefined;
 
   const over = new Abort();
@@ -88,13 +88,13 @@ async function listen(
         source.refresh?.(key);
         over.abort();
       } else if (dueSinceMs === undefined && isHeartbeat) {
-        dueSinceMs = liveness.nowMs();
+        dueSinceMs = liveness.listeningMs();
         link.ping?.();
       }
       return true;
     },
   });
-  dueSinceMs = liveness.nowMs();
+  dueSinceMs = liveness.listeningMs();
 
   const last = await new Promise((resolve) => onAbort(over, resolve));
   unlisten();

@@ -114,7 +114,15 @@ export type KeyRequest =
 /** A request that joins a queue if it cannot be served at once. */
 export type WaitRequest = AcquireRequest | ThrottleRequest;
 
-export type WaitMode = 'me' | 'any' | 'once' | 'rate';
+/** What a caller may wait for, and the op that asks for it. */
+export const WAIT_OPS = {
+  me: 'acquire-for-me',
+  any: 'acquire-for-any',
+  once: 'acquire-once',
+  rate: 'throttle',
+} as const;
+
+export type WaitMode = keyof typeof WAIT_OPS;
 
 export type LossReason = 'expired' | 'forced';
 
@@ -203,6 +211,10 @@ export type Message =
   | { status: 'recall'; id: string; stop: boolean };
 
 export type Ref = number | string;
+
+export function modeOf({ op }: WaitRequest): WaitMode {
+  return (Object.keys(WAIT_OPS) as WaitMode[]).find((mode) => WAIT_OPS[mode] === op) as WaitMode;
+}
 
 /** Whether it asks for a share of the key or of its rate, and so may have to wait. */
 export function isAcquire(request: KeyRequest): request is WaitRequest {

@@ -123,7 +123,6 @@ export const bodies = {
   /** A `limit` that is `null` or absent lifts the cap. */
   setLimit: record({ key, limit: optional(amount), ...capFields }),
   keyQuery: record({ key }),
-  prefixQuery: record({ prefix: optional(prefix) }),
 };
 
 /** A frame's fields, less `op`, `ref` and `key`. */

@@ -25,7 +25,7 @@ test('a late reply on a socket that its lease has left does not cut off another 
     {
       scope: 'global',
       connector: http,
-      sockets: { connector: socket, shared: () => undefined, isPreferred: true },
+      sockets: { connector: socket, allKeys: () => undefined, isPreferred: true },
     },
     { clock: systemClock, randomBytes: systemRandomBytes, keepAlive() {}, sharesIo: true },
   );
@@ -53,4 +53,29 @@ test('a late reply on a socket that its lease has left does not cut off another 
 
   neighbour.events.onMessage({ status: 'lost', id: neighbour.id, reason: 'forced' });
   expect(neighbour.grant.lost.reason).toMatchObject({ code: 'lease_lost', cause: 'forced' });
+});
+
+test('a release that took effect on a socket which never answered is no loss', async () => {
+  vi.useFakeTimers();
+  onTestFinished(() => void vi.useRealTimers());
+  const [http, socket] = [byHand({ onlyReplies: true }), byHand()];
+  const client = new BackendClient(
+    {
+      scope: 'global',
+      connector: http,
+      sockets: { connector: socket, allKeys: () => undefined, isPreferred: false },
+    },
+    { clock: systemClock, randomBytes: systemRandomBytes, keepAlive() {}, sharesIo: true },
+  );
+  const granted = client.acquire({ key: 'k', mode: 'me', terms: {} }, { deadlineMs: 0 });
+  http.sent[0].answer({ status: 'locked', fence: 1, ttlMs: 10_000, validForMs: 10_000 });
+  const grant = await granted;
+  await vi.advanceTimersByTimeAsync(1100);
+
+  const released = grant.release();
+  expect(socket.sent.map(({ op }) => op)).toEqual(['renew', 'release']);
+  socket.sent[1].events.onClose();
+  expect(http.sent.at(-1).op).toBe('release');
+  http.sent.at(-1).answer({ status: 'not_held', message: 'This id was released.' });
+  expect(await released).toBe(true);
 });

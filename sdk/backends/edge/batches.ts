@@ -15,7 +15,7 @@ interface Renewal {
   key: string;
   id: string;
   /** When the lease runs out. */
-  dueAtMs: number;
+  retryUntilMs: number;
   signal: Signal;
 }
 
@@ -67,7 +67,7 @@ async function sendBatch(endpoint: Endpoint, batch: (Renewal & Part)[]): Promise
 
 function renewEach(endpoint: Endpoint, batch: (Renewal & Part)[]): Promise<Reply> {
   // The service answers in time for the others, even if one key does not.
-  const leftMs = Math.min(...batch.map(({ dueAtMs }) => dueAtMs)) - endpoint.host.clock.nowMs();
+  const leftMs = Math.min(...batch.map(({ retryUntilMs }) => retryUntilMs)) - endpoint.host.clock.nowMs();
   const waitMs = Math.min(Math.max(1, 0.75 * leftMs), MAX_HTTP_WAIT_MS);
   const leases = batch.map(({ key, id }) => ({ key, id }));
   return callRoute(endpoint, 'renew', { leases, each: true, waitMs }, afterAll(batch));

@@ -90,17 +90,17 @@ export function edge(options: EdgeOptions): Backend {
       const sockets = transport === 'http' ? undefined : socketConnector(endpoint, openSocket);
       const openForAll: OpenTextSocket = (events) =>
         new TokenSocket(endpoint.tokens, openSocket, `${url}/v1/socket`, events);
-      const allKeys = sockets && direct ? host.allKeys?.(openForAll, host.clock, timeoutMs / 8) : undefined;
-      const shared = () => (endpoint.offersAllKeys ? allKeys : undefined);
+      const forAll = sockets && direct ? host.allKeys?.(openForAll, host.clock, timeoutMs / 8) : undefined;
+      const allKeys = () => (endpoint.offersAllKeys ? forAll : undefined);
       return new BackendClient(
         {
           scope: 'global',
           connector: httpConnector(endpoint, () => pool()?.dropIdle(url)),
-          sockets: { connector: sockets, shared, isPreferred: transport === 'websocket' },
+          sockets: { connector: sockets, allKeys, isPreferred: transport === 'websocket' },
           remote: {
             name: url,
             timeoutMs,
-            maxUnanswered: () => (shared() ? MAX_BATCH_MESSAGES : MAX_UNANSWERED),
+            maxUnanswered: () => (allKeys() ? MAX_BATCH_MESSAGES : MAX_UNANSWERED),
           },
           keeperFor: sockets && keeperFor,
         },

@@ -10,10 +10,10 @@ export function httpConnector(endpoint: Endpoint, dropIdle: () => void): Connect
   const renew = batchedRenewals(endpoint);
   const ping = sharedPings(endpoint);
 
-  function call(key: string, request: KeyRequest, signal: Signal, dueAtMs?: number): Promise<Reply> {
+  function call(key: string, request: KeyRequest, signal: Signal, retryUntilMs?: number): Promise<Reply> {
     if (request.op === 'status')
       return callRoute(endpoint, `status?key=${encodeURIComponent(key)}`, undefined, signal);
-    if (request.op === 'renew' && dueAtMs) return renew({ key, id: request.id, dueAtMs, signal });
+    if (request.op === 'renew' && retryUntilMs) return renew({ key, id: request.id, retryUntilMs, signal });
     // Only a socket can keep a lease. Over HTTP, such a request is a plain one.
     const { op, keepMs, keep, stop, ...fields } = request as KeyRequest & Record<string, unknown>;
     return callRoute(endpoint, op, { key, ...fields }, signal);
@@ -27,10 +27,10 @@ export function httpConnector(endpoint: Endpoint, dropIdle: () => void): Connect
       get longestWaitMs() {
         return Math.min(MAX_HTTP_WAIT_MS, endpoint.tokens.leftMs());
       },
-      send(ref, request, dueAtMs) {
+      send(ref, request, retryUntilMs) {
         const signal = new Abort();
         calls.set(ref, signal);
-        void call(key, request, signal, dueAtMs).then(
+        void call(key, request, signal, retryUntilMs).then(
           (reply) => calls.delete(ref) && events.onMessage(reply, ref),
         );
       },

@@ -1,4 +1,4 @@
-import { BackendClient } from '../../../src/leasing/backend-client.ts';
+import { BackendClient, type BackendSettings } from '../../../src/leasing/backend-client.ts';
 import type { Done, Grant, LockRequest, WaitOptions } from '../../../src/leasing/locker.ts';
 import type { Platform } from '../../platform/platform.ts';
 import { type Backend, defineBackend } from '../backend.ts';
@@ -6,11 +6,11 @@ import { memoryConnector } from './memory-connector.ts';
 import { MemoryKeys } from './memory-keys.ts';
 import { UncontendedGrant } from './uncontended-grant.ts';
 
-class MemoryClient extends BackendClient {
+class ReservingClient extends BackendClient {
   readonly #keys: MemoryKeys;
 
-  constructor(keys: MemoryKeys, platform: Platform) {
-    super({ scope: 'process', connector: memoryConnector(keys, platform) }, platform);
+  constructor(settings: BackendSettings, platform: Platform, keys: MemoryKeys) {
+    super(settings, platform);
     this.#keys = keys;
   }
 
@@ -26,7 +26,11 @@ export function memory(): Backend {
   return defineBackend({
     connect(platform) {
       keys ??= new MemoryKeys(platform);
-      return new MemoryClient(keys, platform);
+      const settings = { scope: 'process', connector: memoryConnector(keys, platform) } as const;
+      // In a Worker, a reservation would be entered by another caller's request, and its link would end with that.
+      return platform.sharesIo
+        ? new ReservingClient(settings, platform, keys)
+        : new BackendClient(settings, platform);
     },
   });
 }

@@ -19,41 +19,39 @@ const WAS_HELD = Promise.resolve(true);
 export class UncontendedGrant extends RenewingGrant implements Reservation {
   readonly grantedAtMs: number;
   readonly #keys: MemoryKeys;
-  readonly #client: BackendClient;
+  readonly #backend: BackendClient;
   readonly #request: LockRequest;
   /** False once the hold has been entered or released. */
   #isReserved = true;
 
   constructor(
     keys: MemoryKeys,
-    client: BackendClient,
+    backend: BackendClient,
     request: LockRequest,
     held: Held,
     grantedAtMs: number,
   ) {
-    super(client.context(), request.terms, held);
+    super(backend.context(), request.terms, held);
     this.grantedAtMs = grantedAtMs;
     this.#keys = keys;
-    this.#client = client;
+    this.#backend = backend;
     this.#request = request;
   }
 
   /** Returns nothing if the key is in use, or if the request would leave something behind after its release. */
-  static take(keys: MemoryKeys, client: BackendClient, request: LockRequest): UncontendedGrant | undefined {
+  static take(keys: MemoryKeys, backend: BackendClient, request: LockRequest): UncontendedGrant | undefined {
     const { key, mode, terms } = request;
     const { ttlMs = DEFAULT_TTL_MS } = terms;
-    const { clock, sharesIo } = client.context().runtime;
-    // In a Worker, the hold would be entered by another caller's request, and its link would end with that.
-    if (!sharesIo || mode === 'once' || mode === 'rate' || terms.minHoldMs) return undefined;
-    const sentAtMs = clock.nowMs();
+    if (mode === 'once' || mode === 'rate' || terms.minHoldMs) return undefined;
+    const sentAtMs = backend.context().runtime.clock.nowMs();
     return keys.reserve(key, (fence, nowMs) => {
       const held: Held = { status: 'locked', id: '', fence, ttlMs, validForMs: ttlMs };
-      return new UncontendedGrant(keys, client, request, held, nowMs).start(held, sentAtMs);
+      return new UncontendedGrant(keys, backend, request, held, nowMs).start(held, sentAtMs);
     });
   }
 
   override release(options?: ReleaseOptions): Promise<boolean> {
-    // A lease that has run out enters its hold as it finds that out.
+    // If `isHeld` finds that the lease has run out, it uses `acquisition`, and so ends the reservation.
     if (this.isHeld() && this.#isReserved) {
       this.#isReserved = false;
       this.#keys.unreserve(this.#request.key);
@@ -66,15 +64,14 @@ export class UncontendedGrant extends RenewingGrant implements Reservation {
     if (!this.#isReserved) return;
     this.#isReserved = false;
     const { key, terms } = this.#request;
-    const acquisition = this.#client
-      .clientFor(key)
-      .open(newId(this.context.runtime), terms.graceMs !== undefined);
+    const acquisition = this.#backend.clientFor(key).open(newId(this.context.runtime), terms);
     const link = acquisition.ownLink().wire as MemoryLink;
     const request = messageFor(this.#request, acquisition.id);
     this.attach(acquisition);
     this.#keys.enter(key, this, { type: 'request', from: { socket: link.name, ref: 0 }, request }, link);
   }
 
+  /** Whatever needs the acquisition needs the key to know of the hold. */
   protected override get acquisition(): Acquisition {
     this.enter();
     return super.acquisition;

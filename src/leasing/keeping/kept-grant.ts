@@ -1,8 +1,8 @@
 import { type Held, isHeld, type RenewRequest, type Terms } from '../../protocol/messages.ts';
 import { CLOSED } from '../connector.ts';
 import type { BackendContext } from '../context.ts';
-import type { TimedReply } from '../pending-request.ts';
 import { RenewingGrant } from '../renewing-grant.ts';
+import type { TimedReply } from '../requests/pending-request.ts';
 
 /**
  * A lease that a client's callers hold in turn, each with the next fence of a block that the key has set aside.

@@ -1,5 +1,6 @@
 import { LockError } from '../../protocol/lock-error.ts';
 import type { ReleaseOptions } from '../../protocol/messages.ts';
+import { alreadyReleased } from '../errors.ts';
 import type { Grant, Scope, Ticket } from '../locker.ts';
 import { Abort, type Signal } from '../runtime.ts';
 import type { KeptGrant } from './kept-grant.ts';
@@ -63,7 +64,7 @@ export class LocalGrant implements Grant {
   }
 
   async renew(ttlMs?: number): Promise<void> {
-    if (this.#released) throw new LockError('lease_lost', 'The lease was released or detached.');
+    if (this.#released) throw alreadyReleased();
     await this.#lease.renew(ttlMs);
   }
 

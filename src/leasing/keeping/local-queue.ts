@@ -3,7 +3,8 @@
  * passes from caller to caller, each with the next fence, and is kept for a while when nobody is left.
  *
  * Once the key says that someone else wants it, the lease serves one last batch of the callers who were waiting
- * at that moment. The rest go to the back of the key's queue.
+ * at that moment. The rest go to the back of the key's queue. So each keeping client ahead of a waiter costs it at most a
+ * round trip, `MAX_BATCH_MS` and two holds. One that is frozen or dead costs it `keepMs`, or the TTL if a caller held the key.
  */
 
 import type { LockError } from '../../protocol/lock-error.ts';

@@ -1,11 +1,11 @@
 /** The routes that touch more than one key. */
 
-import { acquireInOrder } from '../../leasing/acquire-in-order.ts';
 import { BackendClient } from '../../leasing/backend-client.ts';
-import { MAX_GATES } from '../../leasing/gates.ts';
-import { GrantSet } from '../../leasing/grant-set.ts';
 import { withPrefix } from '../../leasing/prefix.ts';
 import type { Clock, Runtime } from '../../leasing/runtime.ts';
+import { acquireInOrder } from '../../leasing/several/acquire-in-order.ts';
+import { MAX_GATES } from '../../leasing/several/gates.ts';
+import { GrantSet } from '../../leasing/several/grant-set.ts';
 import type { KeyShare } from '../../protocol/key-list.ts';
 import { DEFAULT_TTL_MS, DEFAULT_WAIT_MS } from '../../protocol/limits.ts';
 import type { RenewRequest } from '../../protocol/messages.ts';

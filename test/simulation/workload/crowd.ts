@@ -1,4 +1,4 @@
-import { isGate } from '../../../src/leasing/gates.ts';
+import { isGate } from '../../../src/leasing/several/gates.ts';
 import type { KeyShare } from '../../../src/protocol/key-list.ts';
 import { TOKEN } from '../world/service.ts';
 import type { World } from '../world/world.ts';

@@ -1,5 +1,5 @@
-import { SubstituteGrant } from '../../../../src/leasing/grant-set.ts';
 import { isDone, type Locker, type LockRequest, layer } from '../../../../src/leasing/locker.ts';
+import { SubstituteGrant } from '../../../../src/leasing/several/grant-set.ts';
 import { LockError } from '../../../../src/protocol/lock-error.ts';
 import { field, isRecord, optional, record } from '../../../../src/protocol/schema.ts';
 import type { Backend } from '../../backend.ts';

@@ -1,12 +1,18 @@
-import { MAX_ROUTER_KEYS } from '../protocol/limits.ts';
-import { type Failure, isFailure, type KeyRequest, type Message, type Reply } from '../protocol/messages.ts';
-import { CLOSED, isUnreachable, unreachable } from './connector.ts';
-import type { BackendContext } from './context.ts';
-import { waitRanOut } from './errors.ts';
-import type { Copy, CopyListener, KeyLink } from './key-link.ts';
+import { MAX_ROUTER_KEYS } from '../../protocol/limits.ts';
+import {
+  type Failure,
+  isFailure,
+  type KeyRequest,
+  type Message,
+  type Reply,
+} from '../../protocol/messages.ts';
+import { CLOSED, isUnreachable, unreachable } from '../connector.ts';
+import type { BackendContext } from '../context.ts';
+import { waitRanOut } from '../errors.ts';
+import type { Copy, CopyListener, KeyLink } from '../links/key-link.ts';
+import { type Cancel, onAbort } from '../runtime.ts';
 import { Patience, type SendOptions } from './patience.ts';
 import type { Retried } from './retry.ts';
-import { type Cancel, onAbort } from './runtime.ts';
 import type { Admitted } from './window.ts';
 
 export interface TimedReply {
@@ -23,7 +29,7 @@ export interface Route {
   free?: Cancel;
 }
 
-/** What a request needs of its acquisition. */
+/** An `Acquisition`, as its requests see it. */
 export interface Sender {
   readonly context: BackendContext;
   /** Returns nothing if the request must wait in the client. It is dispatched again when it may go. */
@@ -48,7 +54,7 @@ export class PendingRequest implements CopyListener, Admitted, Retried {
   isOver = false;
   /** Set after a socket has failed it. HTTP then tells a wrong token, or a network without sockets, from an outage. */
   avoidsSocket = false;
-  protected readonly sender: Sender;
+  protected readonly acquisition: Sender;
   protected readonly context: BackendContext;
   protected readonly options: SendOptions;
   protected readonly startedAtMs: number;
@@ -64,16 +70,16 @@ export class PendingRequest implements CopyListener, Admitted, Retried {
   #unlisten: Cancel | undefined;
   #resolve!: (answer: TimedReply) => void;
 
-  constructor(sender: Sender, message: KeyRequest, options: SendOptions) {
+  constructor(acquisition: Sender, message: KeyRequest, options: SendOptions) {
     this.answer = new Promise((resolve) => {
       this.#resolve = resolve;
     });
     this.message = message;
     this.isForHolder = message.op === 'renew' || message.op === 'release';
     // Renewals in the background go many to a request.
-    this.weight = message.op === 'renew' && options.dueAtMs ? 1 / MAX_ROUTER_KEYS : 1;
-    this.sender = sender;
-    this.context = sender.context;
+    this.weight = message.op === 'renew' && options.retryUntilMs ? 1 / MAX_ROUTER_KEYS : 1;
+    this.acquisition = acquisition;
+    this.context = acquisition.context;
     this.options = options;
     this.startedAtMs = this.context.runtime.clock.nowMs();
     this.patience = new Patience(this.context, message, options, this.startedAtMs);
@@ -81,7 +87,7 @@ export class PendingRequest implements CopyListener, Admitted, Retried {
 
   start(): void {
     const { retry } = this.context;
-    if (this.options.dueAtMs && retry.isFailing) retry.add(this);
+    if (this.options.retryUntilMs && retry.isFailing) retry.add(this);
     else this.dispatch();
     if (!this.isOver) this.#unlisten = onAbort(this.options.wait?.signal, () => this.end(CLOSED));
   }
@@ -92,7 +98,7 @@ export class PendingRequest implements CopyListener, Admitted, Retried {
     if (this.isOver || this.#inWindow === 'waiting') return;
     if (window && this.#inWindow === 'no') {
       this.#inWindow = 'waiting';
-      window.enter(this, liveness.nowMs());
+      window.enter(this, liveness.listeningMs());
     } else this.transmit();
   }
 
@@ -103,7 +109,7 @@ export class PendingRequest implements CopyListener, Admitted, Retried {
       this.#fail(this.context.retryAfter.failure as Failure);
       return;
     }
-    const route = this.sender.route(this);
+    const route = this.acquisition.route(this);
     this.latest = undefined;
     this.avoidsSocket = false;
     if (route) this.sendOn(route);
@@ -125,7 +131,7 @@ export class PendingRequest implements CopyListener, Admitted, Retried {
   received(copy: Copy, message: Message): void {
     const { liveness, retry, retryAfter, runtime } = this.context;
     if (isUnreachable(message)) {
-      liveness.failed(copy.dueSinceMs ?? liveness.nowMs(copy.sentAtMs));
+      liveness.failed(copy.dueSinceMs ?? liveness.listeningMs(copy.sentAtMs));
       retryAfter.note(message, runtime.clock.nowMs());
       this.forget(copy);
       if (copy === this.latest) this.#fail(message);
@@ -145,8 +151,7 @@ export class PendingRequest implements CopyListener, Admitted, Retried {
     if (this.options.onlyOnceMs) {
       if (how === 'closed') this.end(unreachable('The connection closed before the reply came.'));
     } else if (how === 'closed' && !copy.link.hasAnswered && copy.link.isSocket) {
-      // A socket that never worked is no evidence against the backend.
-      this.sent--;
+      // A socket that never answered is no evidence against the backend, though it may have delivered the copy.
       this.avoidsSocket = true;
       this.transmit();
     } else {
@@ -154,7 +159,7 @@ export class PendingRequest implements CopyListener, Admitted, Retried {
       // The loss of a link that worked does not start the count to an outage either.
       if (how === 'closed') this.#sendLater();
       else this.dispatch();
-      this.sender.movedOn(this);
+      this.acquisition.movedOn(this);
     }
   }
 
@@ -173,7 +178,7 @@ export class PendingRequest implements CopyListener, Admitted, Retried {
   }
 
   protected sendOn({ link, free }: Route, message = this.message, isTrial = false): Copy {
-    const copy = link.send(this, message, { isTrial, free, dueAtMs: this.options.dueAtMs });
+    const copy = link.send(this, message, { isTrial, free, retryUntilMs: this.options.retryUntilMs });
     this.latest = copy;
     this.copies.push(copy);
     this.sent++;
@@ -195,7 +200,7 @@ export class PendingRequest implements CopyListener, Admitted, Retried {
     } else {
       // A renewal over HTTP unties a lease from its socket, and a repeated acquire does not.
       if (isLatest && (reply.status === 'renewed' || (reply.status === 'locked' && copy.link.isSocket)))
-        this.sender.confirmed(copy.link);
+        this.acquisition.confirmed(copy.link);
       this.finish({ reply, sentAtMs: copy.sentAtMs, inDoubt: this.sent > 1 }, copy);
     }
   }
@@ -234,7 +239,7 @@ export class PendingRequest implements CopyListener, Admitted, Retried {
     for (const copy of this.copies) this.forget(copy);
     this.#resolve(answer);
     this.leaveWindow(answered);
-    this.sender.movedOn(this);
+    this.acquisition.movedOn(this);
   }
 
   protected forget(copy: Copy): void {
@@ -248,13 +253,13 @@ export class PendingRequest implements CopyListener, Admitted, Retried {
     this.#inWindow = 'no';
     window?.leave(
       this,
-      answered?.dueSinceMs === undefined ? undefined : liveness.nowMs() - answered.dueSinceMs,
+      answered?.dueSinceMs === undefined ? undefined : liveness.listeningMs() - answered.dueSinceMs,
     );
   }
 
   /** An overloaded key must still be released, and a request that nobody waits for has nobody to report to. */
   #isWorthRepeating(reply: Reply): boolean {
-    if (this.options.dueAtMs) return isFailure(reply) && reply.status !== 'not_held';
+    if (this.options.retryUntilMs) return isFailure(reply) && reply.status !== 'not_held';
     return reply.status === 'queue_full' && this.message.op === 'release' && this.context.timeoutMs > 0;
   }
 
@@ -264,10 +269,10 @@ export class PendingRequest implements CopyListener, Admitted, Retried {
     const isFirst = !patience.failure;
     patience.failed(failure);
     if (options.onlyOnceMs) this.end(failure);
-    else if (patience.ms > 0 || options.dueAtMs || !isUnreachable(failure)) this.#sendLater();
+    else if (patience.ms > 0 || options.retryUntilMs || !isUnreachable(failure)) this.#sendLater();
     else if (isFirst && this.context.timeoutMs > 0) this.transmit();
     else this.end(failure);
-    this.sender.movedOn(this);
+    this.acquisition.movedOn(this);
   }
 
   #sendLater(): void {
@@ -279,13 +284,13 @@ export class PendingRequest implements CopyListener, Admitted, Retried {
   #giveUpIfDue(): void {
     if (this.isOver) return;
     const { liveness, runtime } = this.context;
-    const { dueAtMs } = this.options;
+    const { retryUntilMs } = this.options;
     const outage = this.patience.outage();
     if (outage === liveness.silence) this.latest?.link.giveUp();
-    if (!dueAtMs) {
+    if (!retryUntilMs) {
       if (outage) this.end(outage);
       else if (!this.isWaiting && this.patience.isOverdue()) this.overdue();
-    } else if (runtime.clock.nowMs() >= dueAtMs) this.end(this.patience.failure ?? liveness.silence);
+    } else if (runtime.clock.nowMs() >= retryUntilMs) this.end(this.patience.failure ?? liveness.silence);
     else if (outage === liveness.silence && this.latest) {
       // Thousands of renewals must not each keep a connection to a backend that is down.
       for (const copy of this.copies) this.forget(copy);

@@ -1,5 +1,5 @@
-import type { Connector } from './connector.ts';
-import { backOffMs, type Cancel, type Runtime } from './runtime.ts';
+import type { Connector } from '../connector.ts';
+import { backOffMs, type Cancel, type Runtime } from '../runtime.ts';
 
 /** How much an acquisition wants a socket. A holder can do without one, and a waiter can use HTTP in its place. */
 export type Need = 'holder' | 'waiter' | 'required';
@@ -12,6 +12,7 @@ const MAX_IDLE = 64;
 const FIRST_REST_MS = 200;
 const LONGEST_REST_MS = 10_000;
 
+/** A `KeyLink`, as the budget sees it. */
 export interface Counted {
   /** Whether closing it would cost its users nothing but prompt news of a forced release. */
   readonly isSpare: boolean;
@@ -23,7 +24,7 @@ export interface SocketSource {
   /** Absent if the user wants no sockets. */
   connector: Connector | undefined;
   /** Returns the way to one socket for all keys, while the service offers it. Its links cost nothing. */
-  shared(): Connector | undefined;
+  allKeys(): Connector | undefined;
   /** Whether even a key's first use takes a socket. */
   isPreferred: boolean;
   /** How many new sockets have failed in a row. It is `Infinity` if one hung, which is slow to find out. */
@@ -54,7 +55,7 @@ export class SocketBudget {
   /** When a new socket may next be opened. It is `Infinity` if the budget has none. */
   opensAtMs(need: Need): number {
     const { connector, failures, restUntilMs } = this.source;
-    if (!connector || !(this.source.shared() || this.#hasRoom(need) || need === 'required')) return Infinity;
+    if (!connector || !(this.source.allKeys() || this.#hasRoom(need) || need === 'required')) return Infinity;
     // A socket that is refused costs little, so those who need one go on trying.
     return need === 'holder' || failures === Infinity ? restUntilMs : -Infinity;
   }

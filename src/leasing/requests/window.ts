@@ -1,4 +1,4 @@
-/** A request, as the window sees it. */
+/** A `PendingRequest`, as the window sees it. */
 export interface Admitted {
   /** Whether it serves a lease that exists. Such a request never waits behind an acquire. */
   readonly isForHolder: boolean;

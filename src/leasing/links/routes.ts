@@ -1,15 +1,15 @@
-import type { BackendContext } from './context.ts';
+import type { BackendContext } from '../context.ts';
+import { PendingAcquire } from '../requests/pending-acquire.ts';
+import type { PendingRequest, Route } from '../requests/pending-request.ts';
 import { KeyLink, type LinkOwner } from './key-link.ts';
 import { Overflow } from './overflow.ts';
-import { PendingAcquire } from './pending-acquire.ts';
-import type { PendingRequest, Route } from './pending-request.ts';
 import type { Need, SocketBudget } from './socket-budget.ts';
 
 /** A key that is used again within this time is worth a socket. */
 const REPEAT_MS = 2000;
 const IDLE_SOCKET_MS = 30_000;
 
-/** An acquisition, as the choice of a link sees it. */
+/** An `Acquisition`, as the choice of a link sees it. */
 export interface Routed {
   readonly hasGrace: boolean;
   /** Whether its key had been used lately when it began. */
@@ -33,7 +33,7 @@ export class Routes implements LinkOwner {
   /** The key's own sockets, and any other link that must be pinged. */
   #sockets: KeyLink[] = [];
   #overflow: Overflow | undefined;
-  /** A first try over HTTP, and the later calls that must not overtake it on a socket. */
+  /** The trial of a key's first use, over HTTP, and the later calls that must not overtake it on a socket. */
   #firstTry: { request: PendingAcquire; behind: PendingAcquire[] } | undefined;
   #usedAtMs = -Infinity;
 
@@ -45,7 +45,7 @@ export class Routes implements LinkOwner {
 
   /** Whether the key's recent use has no bearing on how it is reached. */
   get isStateless(): boolean {
-    return this.#sockets.length === 0 && !!this.#budget.source.shared();
+    return this.#sockets.length === 0 && !!this.#budget.source.allKeys();
   }
 
   /** Notes a use of the key, and returns whether the last was so recent that the key is worth a socket. */
@@ -64,12 +64,12 @@ export class Routes implements LinkOwner {
   }
 
   /** Returns nothing if the request must wait in the client. */
-  choose(request: PendingRequest, user: Routed): Route | undefined {
-    if (request instanceof PendingAcquire) return this.#chooseForAcquire(request, user);
+  choose(request: PendingRequest, acquisition: Routed): Route | undefined {
+    if (request instanceof PendingAcquire) return this.#chooseForAcquire(request, acquisition);
     const { op } = request.message;
     // A release is worth no new connection.
-    const need = op === 'renew' ? (user.hasGrace ? 'required' : 'holder') : undefined;
-    return { link: this.#socketFor(request, user, need) ?? user.ownLink() };
+    const need = op === 'renew' ? (acquisition.hasGrace ? 'required' : 'holder') : undefined;
+    return { link: this.#socketFor(request, acquisition, need) ?? acquisition.ownLink() };
   }
 
   /** Once a key's first try has been answered or has failed, the calls behind it may go. */
@@ -110,24 +110,18 @@ export class Routes implements LinkOwner {
     for (const socket of this.#sockets) socket.close();
   }
 
-  #chooseForAcquire(request: PendingAcquire, user: Routed): Route | undefined {
+  #chooseForAcquire(request: PendingAcquire, acquisition: Routed): Route | undefined {
     const { isNew, hasPlace } = request;
-    const { connector, isPreferred } = this.#budget.source;
+    const { connector } = this.#budget.source;
     request.isNew = false;
-    if (isNew && this.#firstTry) return void this.#firstTry.behind.push(request);
-    if (!hasPlace && request.mayWait && this.#overflow?.isAhead(request)) {
-      this.#overflow.add(request);
-      return void request.foundBusy();
-    }
+    if (this.#holdsBack(request, isNew)) return undefined;
 
-    const waits = request.isBusy && request.mayWait;
     const waiterNeed = hasPlace ? 'required' : 'waiter';
-    const isWorthOne = user.repeats || isPreferred || this.#budget.source.shared();
-    const need = user.hasGrace ? 'required' : waits ? waiterNeed : isWorthOne ? 'holder' : undefined;
-    const socket = this.#socketFor(request, user, need);
+    const need = this.#needOf(request, acquisition, waiterNeed);
+    const socket = this.#socketFor(request, acquisition, need);
     if (!socket && !request.willWait) {
       if (isNew && connector) this.#firstTry = { request, behind: [] };
-      return { link: user.ownLink() };
+      return { link: acquisition.ownLink() };
     }
 
     const unreserve = socket ? undefined : this.#budget.reserve(waiterNeed);
@@ -141,21 +135,41 @@ export class Routes implements LinkOwner {
       unreserve?.();
       this.#overflow?.wakeFirst();
     };
-    return { link: user.ownLink(), free };
+    return { link: acquisition.ownLink(), free };
+  }
+
+  /** Parks the request in this client, if it would otherwise overtake an earlier call. */
+  #holdsBack(request: PendingAcquire, isNew: boolean): boolean {
+    if (isNew && this.#firstTry) {
+      this.#firstTry.behind.push(request);
+      return true;
+    }
+    if (request.hasPlace || !request.mayWait || !this.#overflow?.isAhead(request)) return false;
+    this.#overflow.add(request);
+    request.foundBusy();
+    return true;
+  }
+
+  /** Returns nothing for a key's first use, which is not worth a handshake. */
+  #needOf(request: PendingAcquire, { hasGrace, repeats }: Routed, waiterNeed: Need): Need | undefined {
+    const { source } = this.#budget;
+    if (hasGrace) return 'required';
+    if (request.isBusy && request.mayWait) return waiterNeed;
+    return repeats || source.isPreferred || source.allKeys() ? 'holder' : undefined;
   }
 
   /** Without a `need`, only a socket that the acquisition is on already will do. */
-  #socketFor(request: PendingRequest, user: Routed, need: Need | undefined): KeyLink | undefined {
+  #socketFor(request: PendingRequest, acquisition: Routed, need: Need | undefined): KeyLink | undefined {
     if (request.avoidsSocket) return undefined;
-    if (user.socket || !need) return user.socket;
+    if (acquisition.socket || !need) return acquisition.socket;
     const open = this.#sockets.find((socket) => socket.hasRoom);
-    if (open) return user.join(open);
+    if (open) return acquisition.join(open);
     const { connector } = this.#budget.source;
     if (!connector || this.#budget.opensAtMs(need) > this.context.runtime.clock.nowMs()) return undefined;
-    const shared = this.#budget.source.shared();
-    const socket = new KeyLink(this, shared ?? connector, shared ? 'shared socket' : 'key socket');
-    if (!shared) this.#budget.add(socket);
-    if (!shared || user.hasGrace) this.#sockets.push(socket);
-    return user.join(socket);
+    const allKeys = this.#budget.source.allKeys();
+    const socket = new KeyLink(this, allKeys ?? connector, allKeys ? 'all keys' : 'key socket');
+    if (!allKeys) this.#budget.add(socket);
+    if (!allKeys || acquisition.hasGrace) this.#sockets.push(socket);
+    return acquisition.join(socket);
   }
 }

@@ -1,8 +1,9 @@
-import { MAX_IDS_PER_SOCKET } from '../protocol/limits.ts';
-import type { KeyRequest, LossReason, Message, Ref } from '../protocol/messages.ts';
-import type { Connector, Link, LinkEvents } from './connector.ts';
-import type { BackendContext } from './context.ts';
-import type { Cancel } from './runtime.ts';
+import { MAX_IDS_PER_SOCKET } from '../../protocol/limits.ts';
+import type { KeyRequest, LossReason, Message, Ref } from '../../protocol/messages.ts';
+import type { Connector, Link, LinkEvents } from '../connector.ts';
+import type { BackendContext } from '../context.ts';
+import type { Cancel } from '../runtime.ts';
+import type { Counted } from './socket-budget.ts';
 
 /** One sending of a request. A request that seems lost is sent again, and then any of its copies may be answered. */
 export interface Copy {
@@ -19,13 +20,14 @@ export interface Copy {
   readonly free: Cancel | undefined;
 }
 
+/** A `PendingRequest`, as its links see it. */
 export interface CopyListener {
   received(copy: Copy, message: Message): void;
   /** The copy's link has closed, or has been found to lose messages. */
   linkFailed(copy: Copy, how: 'closed' | 'stalled'): void;
 }
 
-/** An acquisition, as its links see it. */
+/** An `Acquisition`, as its links see it. */
 export interface LinkUser {
   readonly id: string;
   readonly hasGrace: boolean;
@@ -36,6 +38,7 @@ export interface LinkUser {
   unlinked(link: KeyLink): void;
 }
 
+/** A `KeyClient` or its `Routes`, as a link sees them. */
 export interface LinkOwner {
   readonly key: string;
   readonly context: BackendContext;
@@ -43,8 +46,12 @@ export interface LinkOwner {
   socketChanged?(socket: KeyLink, hasStalled?: boolean): void;
 }
 
-/** A link is one acquisition's own, a key's socket that several share, or one acquisition's part of the socket for all keys. */
-export type LinkKind = 'own' | 'key socket' | 'shared socket';
+/**
+ * - `own`: only one acquisition uses it. On the service, that means HTTP.
+ * - `key socket`: a WebSocket to one key, which that key's acquisitions share.
+ * - `all keys`: one acquisition's part of the one socket that `serve` offers for all keys.
+ */
+export type LinkKind = 'own' | 'key socket' | 'all keys';
 
 /**
  * The client's end of one link: who uses it, and which requests are unanswered on it.
@@ -52,7 +59,7 @@ export type LinkKind = 'own' | 'key socket' | 'shared socket';
  * A socket that has stalled takes no more requests, but stays open until its users have moved to another link.
  * If it was only slow, closing it first would cost a waiter its place, and start a holder's grace.
  */
-export class KeyLink implements LinkEvents {
+export class KeyLink implements LinkEvents, Counted {
   readonly wire: Link;
   readonly isSocket: boolean;
   readonly users: LinkUser[] = [];
@@ -95,7 +102,6 @@ export class KeyLink implements LinkEvents {
     return !this.#hasFailed && this.users.some((user) => user.hasGrace);
   }
 
-  /** Whether closing it would cost its users nothing but prompt news of a forced release. */
   get isSpare(): boolean {
     return this.hasAnswered && this.#copies.length === 0 && !this.hasGrace;
   }
@@ -123,14 +129,18 @@ export class KeyLink implements LinkEvents {
     if (this.users.length === 0) this.close();
   }
 
-  send(request: CopyListener, message: KeyRequest, options: SendingOptions): Copy {
+  send(
+    request: CopyListener,
+    message: KeyRequest,
+    options: Pick<Copy, 'isTrial' | 'free'> & { retryUntilMs?: number },
+  ): Copy {
     const { liveness, runtime } = this.#owner.context;
-    const { isTrial, free, dueAtMs } = options;
+    const { isTrial, free, retryUntilMs } = options;
     const sentAtMs = runtime.clock.nowMs();
-    const dueSinceMs = liveness.nowMs(sentAtMs);
+    const dueSinceMs = liveness.listeningMs(sentAtMs);
     const copy = { ref: ++this.#lastRef, link: this, request, sentAtMs, dueSinceMs, isTrial, free };
     this.#copies.push(copy);
-    this.wire.send(copy.ref, message, dueAtMs);
+    this.wire.send(copy.ref, message, retryUntilMs);
     return copy;
   }
 
@@ -150,7 +160,7 @@ export class KeyLink implements LinkEvents {
     if (this.#pingedAtMs !== undefined) {
       if (liveness.isLost(Math.max(this.#pingedAtMs, this.heardAtMs))) this.stall();
     } else if (isHeartbeat) {
-      this.#pingedAtMs = liveness.nowMs();
+      this.#pingedAtMs = liveness.listeningMs();
       this.wire.ping();
     }
   }
@@ -191,7 +201,7 @@ export class KeyLink implements LinkEvents {
 
   onMessage(message: Message, ref?: Ref): void {
     if (this.isClosed) return;
-    if (this.wire.ping) this.heardAtMs = this.#owner.context.liveness.nowMs();
+    if (this.wire.ping) this.heardAtMs = this.#owner.context.liveness.listeningMs();
     this.#noteAnswer();
     if ('id' in message) {
       const user = this.users.find(({ id }) => id === message.id);
@@ -217,10 +227,4 @@ export class KeyLink implements LinkEvents {
     if (this.isSocket && !this.#hasAnswered) this.#owner.context.sockets?.tested('works');
     this.#hasAnswered = true;
   }
-}
-
-interface SendingOptions {
-  isTrial: boolean;
-  free: Cancel | undefined;
-  dueAtMs: number | undefined;
 }

@@ -1,8 +1,8 @@
-import { hasCode } from '../protocol/lock-error.ts';
+import { hasCode } from '../../protocol/lock-error.ts';
+import { type Grant, grantOf, type Locker, type LockRequest, type WaitOptions } from '../locker.ts';
+import { Abort, onAbort, type Runtime, waitBriefly, within } from '../runtime.ts';
 import { allOrNone, releaseUnused, renewAged } from './all-or-none.ts';
 import { enterGate, needingGates } from './gates.ts';
-import { type Grant, grantOf, type Locker, type LockRequest, type WaitOptions } from './locker.ts';
-import { Abort, onAbort, type Runtime, waitBriefly, within } from './runtime.ts';
 
 /** How long a caller waits at a gate before it first looks whether its keys are free. Each later pause is twice as long. */
 const FIRST_LOOK_MS = 1000;

@@ -2,9 +2,9 @@
  * A gate is a key of its own, beside a scarce key and with the same limit. Callers of several keys queue there, so
  * that only a few of them at a time can hold a wider semaphore while they wait. No guarantee rests on it.
  */
-import { hasCode, LockError } from '../protocol/lock-error.ts';
-import { compareBytes, quote } from '../protocol/text.ts';
-import { type Grant, grantOf, type Locker, type LockRequest, type WaitOptions } from './locker.ts';
+import { hasCode, LockError } from '../../protocol/lock-error.ts';
+import { compareBytes, quote } from '../../protocol/text.ts';
+import { type Grant, grantOf, type Locker, type LockRequest, type WaitOptions } from '../locker.ts';
 
 /** Enough for three levels of limits. The router could not renew more within a Worker's subrequests. */
 export const MAX_GATES = 2;
@@ -13,6 +13,7 @@ export function isGate(key = ''): boolean {
   return /#turn:\d+$/.test(key);
 }
 
+/** How scarce a key is, by the call's own terms. An operator's cap does not change it. */
 function placesOf({ terms: { limit = 1, weight = 1 } }: LockRequest): number {
   return Math.floor(limit / weight);
 }

@@ -1,7 +1,7 @@
-import type { Unreachable } from './connector.ts';
-import { backOffMs, type Runtime, Timer } from './runtime.ts';
+import type { Unreachable } from '../connector.ts';
+import { backOffMs, type Runtime, Timer } from '../runtime.ts';
 
-/** A request, as the back-off sees it. */
+/** A `PendingRequest`, as the back-off sees it. */
 export interface Retried {
   /** How much of a connection it takes. */
   readonly weight: number;

@@ -1,15 +1,15 @@
-import type { Failure, KeyRequest } from '../protocol/messages.ts';
-import { isUnreachable } from './connector.ts';
-import type { BackendContext } from './context.ts';
-import type { WaitOptions } from './locker.ts';
+import type { Failure, KeyRequest } from '../../protocol/messages.ts';
+import { isUnreachable } from '../connector.ts';
+import type { BackendContext } from '../context.ts';
+import type { WaitOptions } from '../locker.ts';
 
 export interface SendOptions {
   /** The wait of the call that the request belongs to. Its signal withdraws the request. */
   wait?: WaitOptions;
   /** How long to go on after failures. With 0, a remote backend gets one more try. Default: the backend's `timeoutMs`. */
   patienceMs?: number;
-  /** Nobody waits for the request. It is tried again after any failure, until this time. */
-  dueAtMs?: number;
+  /** The request is tried again after any failure until this time, as for a renewal in the background. */
+  retryUntilMs?: number;
   /** A second copy could do harm, so none is sent. This is how long to wait for the reply to the first. */
   onlyOnceMs?: number;
 }
@@ -38,17 +38,17 @@ export class Patience {
     this.#context = context;
     this.#message = message;
     this.#options = options;
-    this.#unansweredSinceMs = context.liveness.nowMs(nowMs);
+    this.#unansweredSinceMs = context.liveness.listeningMs(nowMs);
   }
 
   /** The count starts again, because the key has answered, or because a wait that was in order has been disturbed. */
   restart(): void {
-    this.#unansweredSinceMs = this.#context.liveness.nowMs();
+    this.#unansweredSinceMs = this.#context.liveness.listeningMs();
     this.failure = undefined;
   }
 
   failed(failure: Failure): void {
-    if (!this.failure) this.#failingSinceMs = this.#context.liveness.nowMs();
+    if (!this.failure) this.#failingSinceMs = this.#context.liveness.listeningMs();
     this.failure = failure;
   }
 
@@ -64,7 +64,7 @@ export class Patience {
     const isDown = liveness.isRefusing(
       this.#failingSinceMs,
       this.ms,
-      isShutOut ? liveness.nowMs() : undefined,
+      isShutOut ? liveness.listeningMs() : undefined,
     );
     return isDown ? this.failure : undefined;
   }
@@ -73,7 +73,7 @@ export class Patience {
   isOverdue(): boolean {
     const { liveness, timeoutMs } = this.#context;
     return (
-      liveness.nowMs() - this.#unansweredSinceMs >=
+      liveness.listeningMs() - this.#unansweredSinceMs >=
       (this.#options.onlyOnceMs ?? UNANSWERED_TIMEOUTS * timeoutMs)
     );
   }
@@ -81,9 +81,9 @@ export class Patience {
   /** How far it is from the moment at which its lease runs out, or at which one more failure would mean an outage. */
   spareMs(): number {
     const { liveness, runtime, timeoutMs } = this.#context;
-    if (this.#options.dueAtMs) return this.#options.dueAtMs - runtime.clock.nowMs();
+    if (this.#options.retryUntilMs) return this.#options.retryUntilMs - runtime.clock.nowMs();
     const sinceMs = this.failure ? this.#failingSinceMs : this.#unansweredSinceMs;
-    return Math.min(timeoutMs, Math.abs(sinceMs + this.ms - liveness.nowMs()));
+    return Math.min(timeoutMs, Math.abs(sinceMs + this.ms - liveness.listeningMs()));
   }
 
   /** How long it must still wait because of a `Retry-After`. */
@@ -94,7 +94,7 @@ export class Patience {
     const pausedMs = retryAfter.leftMs(nowMs);
     const request = this.#message;
     // A pause must not cost a holder its lease, nor keep a key that it has released.
-    const isForHolder = request.op === 'renew' ? !request.forMs : request.op === 'release' && !request.unused;
-    return isForHolder && 2 * pausedMs > (this.#options.dueAtMs ?? 0) - nowMs ? 0 : pausedMs;
+    const isExempt = request.op === 'renew' ? !request.forMs : request.op === 'release' && !request.unused;
+    return isExempt && 2 * pausedMs > (this.#options.retryUntilMs ?? 0) - nowMs ? 0 : pausedMs;
   }
 }

@@ -1,5 +1,5 @@
-import type { PendingAcquire } from './pending-acquire.ts';
-import { backOffMs, type Runtime } from './runtime.ts';
+import type { PendingAcquire } from '../requests/pending-acquire.ts';
+import { backOffMs, type Runtime } from '../runtime.ts';
 
 const POLL_MS = 1000;
 

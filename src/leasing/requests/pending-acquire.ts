@@ -1,7 +1,7 @@
-import { isFailure, type Message, type WaitRequest } from '../protocol/messages.ts';
-import type { Copy } from './key-link.ts';
+import { isFailure, type Message, type WaitRequest } from '../../protocol/messages.ts';
+import type { Copy } from '../links/key-link.ts';
+import { type Cancel, FINAL_REPLY_MS } from '../runtime.ts';
 import { PendingRequest, type Route, type TimedReply } from './pending-request.ts';
-import { type Cancel, FINAL_REPLY_MS } from './runtime.ts';
 
 /** The key's deadline and ours can differ by this much through rounding alone. */
 const ROUNDING_MS = 5;
@@ -80,19 +80,20 @@ export class PendingAcquire extends PendingRequest {
     if (message.status === 'queued' || message.status === 'timeout') this.#note = message.note;
     if (message.status === 'queued') {
       if (!isLatest) return;
-      this.sender.confirmed(copy.link);
+      this.acquisition.confirmed(copy.link);
       for (const other of this.copies) if (other !== copy) this.forget(other);
       this.leaveWindow(copy);
       this.#queued(copy);
       this.options.wait?.onQueued?.(message.position);
     } else if (isStillBusy && (isLatest || (copy.isTrial && this.latest?.isTrial))) {
+      // The key is busy. The request goes out again as a wait, which `Routes` puts on a socket if it can.
       this.forget(copy);
       // A trial that was refused has left nothing behind.
       if (this.sent === 1 && !this.hasPlace) this.sent = 0;
       this.latest = undefined;
       this.foundBusy();
       this.dispatch();
-      this.sender.movedOn(this);
+      this.acquisition.movedOn(this);
     } else if (isStillBusy || (!isLatest && isFailure(message) && hasTimeLeft)) {
       // An earlier copy may still be granted. But a later one has taken over its wait, so its refusal means nothing.
       this.forget(copy);
@@ -127,7 +128,7 @@ export class PendingAcquire extends PendingRequest {
         () => copy === this.latest && this.transmit(),
       );
     this.leaveWindow();
-    this.sender.movedOn(this);
+    this.acquisition.movedOn(this);
     this.foundBusy();
   }
 
