@@ -9,13 +9,15 @@ import {
   type WaitOptions,
 } from '../../src/leasing/locker.ts';
 import { prefixed } from '../../src/leasing/prefix.ts';
-import { onAbort, type Signal, waitBriefly } from '../../src/leasing/runtime.ts';
+import { waitBriefly } from '../../src/leasing/runtime.ts';
 import { acquireInOrder } from '../../src/leasing/several/acquire-in-order.ts';
 import { releaseUnused } from '../../src/leasing/several/all-or-none.ts';
+import { onAbort, type Signal } from '../../src/leasing/signal.ts';
 import { keyList, orderKeys } from '../../src/protocol/key-list.ts';
 import { DEFAULT_WAIT_MS, MAX_KEYS } from '../../src/protocol/limits.ts';
 import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
 import { parse } from '../../src/protocol/schema.ts';
+import { quote } from '../../src/protocol/text.ts';
 import type { ClientContext } from './context.ts';
 import { LeaseHandle } from './lease-handle.ts';
 import { type AcquireOptions, type HoldOptions, type ResumeOptions, tell, termsOf } from './options.ts';
@@ -126,16 +128,17 @@ export function resumeKeys(
 }
 
 export function runWait<T>(
-  { lifetime, host }: ClientContext,
+  client: ClientContext,
   keys: string[],
   { waitMs = DEFAULT_WAIT_MS, signal: callerSignal, onQueued }: CallOptions,
   run: (wait: WaitOptions) => Promise<T>,
 ): Promise<T> {
+  const { lifetime, host } = client;
   return new Promise<T>((resolve, reject) => {
     const { signal, end } = lifetime.startWait(callerSignal);
     const fail = (error: unknown) => {
       end();
-      reject(signal.aborted ? error : lifetime.explain(keys, error));
+      reject(signal.aborted ? error : explainTimeout(client, keys, error));
     };
     const running = run({
       deadlineMs: host.clock.nowMs() + waitMs,
@@ -155,6 +158,17 @@ export function runWait<T>(
       ).then(() => fail(reason)),
     );
   });
+}
+
+/** A call that waits for its own caller's lease looks like any other timeout, so the error points that out. */
+export function explainTimeout({ lifetime, chain }: ClientContext, keys: string[], error: unknown): unknown {
+  if (chain || !hasCode(error, 'timeout')) return error;
+  if (!keys.some((key) => error.message.startsWith(`Lock ${quote(key)}`) && lifetime.holds(key)))
+    return error;
+  return new LockError(
+    'timeout',
+    `${error.message} This client itself holds the key. If the call is nested, set reentrant, or take several keys at once.`,
+  );
 }
 
 function toHandle(

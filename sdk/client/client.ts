@@ -1,7 +1,7 @@
+import type { Clock } from '../../src/leasing/clock.ts';
 import type { KeeperFor } from '../../src/leasing/key-client.ts';
 import { isDone } from '../../src/leasing/locker.ts';
 import { withPrefix } from '../../src/leasing/prefix.ts';
-import type { Clock } from '../../src/leasing/runtime.ts';
 import { isGate } from '../../src/leasing/several/gates.ts';
 import { amount, flag, milliseconds } from '../../src/protocol/fields.ts';
 import { LockError } from '../../src/protocol/lock-error.ts';

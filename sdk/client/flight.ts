@@ -2,10 +2,10 @@
 
 import { waitRanOut } from '../../src/leasing/errors.ts';
 import { type Done, isDone, type WaitOptions } from '../../src/leasing/locker.ts';
-import { Abort, type Cancel, onAbort, type Signal } from '../../src/leasing/runtime.ts';
+import { Abort, type Cancel, onAbort, type Signal } from '../../src/leasing/signal.ts';
 import { aboutKey } from '../../src/protocol/lock-error.ts';
 import type { Json, ReleaseOptions } from '../../src/protocol/messages.ts';
-import { acquireKey } from './acquire.ts';
+import { acquireKey, explainTimeout } from './acquire.ts';
 import type { ClientContext } from './context.ts';
 import type { Lease } from './lease.ts';
 import type { LeaseHandle } from './lease-handle.ts';
@@ -51,13 +51,16 @@ export interface Waiting {
 
 /** Starts a call's own deadline. That applies only once its flight is known to wait, so it always gets one try. */
 export function onDeadline<T>(
-  { host: { clock }, lifetime }: ClientContext,
+  client: ClientContext,
   { key, options, deadlineMs }: Call<T>,
   flight: Waiting,
   refuse: (error: unknown) => void,
 ): Cancel {
+  const { clock } = client.host;
   return clock.after(deadlineMs - clock.nowMs(), () =>
-    refuse(lifetime.explain([key], aboutKey(key, waitRanOut(options.waitMs, flight.mayBeFree, flight.note)))),
+    refuse(
+      explainTimeout(client, [key], aboutKey(key, waitRanOut(options.waitMs, flight.mayBeFree, flight.note))),
+    ),
   );
 }
 

@@ -3,7 +3,9 @@
  *
  * A cancelled stream keeps the key until its source has cleaned up. A generator gets there at its next `yield`.
  */
-import { Abort, type Cancel, type Clock, onAbort, type Signal } from '../../src/leasing/runtime.ts';
+
+import type { Clock } from '../../src/leasing/clock.ts';
+import { Abort, type Cancel, onAbort, type Signal } from '../../src/leasing/signal.ts';
 import { LockError } from '../../src/protocol/lock-error.ts';
 import { duration } from '../../src/protocol/text.ts';
 import type { Reader } from './streams.ts';

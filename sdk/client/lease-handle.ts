@@ -1,7 +1,7 @@
 import { alreadyReleased } from '../../src/leasing/errors.ts';
 import type { Grant } from '../../src/leasing/locker.ts';
-import { Abort, type Cancel, onAbort } from '../../src/leasing/runtime.ts';
 import { GrantSet } from '../../src/leasing/several/grant-set.ts';
+import { Abort, type Cancel, onAbort } from '../../src/leasing/signal.ts';
 import { ttlMs } from '../../src/protocol/fields.ts';
 import { aboutKey, LockError } from '../../src/protocol/lock-error.ts';
 import type { ReleaseOptions } from '../../src/protocol/messages.ts';

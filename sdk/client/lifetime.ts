@@ -1,9 +1,9 @@
 import type { Grant } from '../../src/leasing/locker.ts';
 import { Roster } from '../../src/leasing/roster.ts';
-import { Abort, type Cancel, onAbort, type Runtime, type Signal } from '../../src/leasing/runtime.ts';
-import { hasCode, LockError } from '../../src/protocol/lock-error.ts';
+import type { Runtime } from '../../src/leasing/runtime.ts';
+import { Abort, type Cancel, onAbort, type Signal } from '../../src/leasing/signal.ts';
+import { LockError } from '../../src/protocol/lock-error.ts';
 import type { ReleaseOptions } from '../../src/protocol/messages.ts';
-import { quote } from '../../src/protocol/text.ts';
 
 /** What the lifetime needs of a lease. */
 interface OpenLease {
@@ -107,19 +107,8 @@ export class Lifetime {
     };
   }
 
-  /** A call that waits for its own caller's lease looks like any other timeout, so the error points that out. */
-  explain(keys: string[], error: unknown): unknown {
-    if (this.#isNested || !hasCode(error, 'timeout')) return error;
-    const holdsKey = keys.some(
-      (key) =>
-        error.message.startsWith(`Lock ${quote(key)}`) &&
-        [...this.#leases].some((lease) => lease.grantOn(key)),
-    );
-    if (!holdsKey) return error;
-    return new LockError(
-      'timeout',
-      `${error.message} This client itself holds the key. If the call is nested, set reentrant, or take several keys at once.`,
-    );
+  holds(key: string): boolean {
+    return [...this.#leases].some((lease) => lease.grantOn(key));
   }
 
   /** A later call may shorten the drain. */

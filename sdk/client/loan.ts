@@ -1,5 +1,5 @@
 import type { Grant } from '../../src/leasing/locker.ts';
-import type { Signal } from '../../src/leasing/runtime.ts';
+import type { Signal } from '../../src/leasing/signal.ts';
 
 /** A nested call's use of a grant. Only the grant's owner decides how it is renewed and how it ends. */
 export function loanOf(grant: Grant, lost: Signal, release: () => Promise<boolean>): Grant {

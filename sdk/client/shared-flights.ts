@@ -6,7 +6,8 @@
  * `work` runs, under a lease on its own options. It keeps the place in the queue if those are the same.
  */
 import { type Done, isDone } from '../../src/leasing/locker.ts';
-import { Abort, type Cancel, onAbort, type Signal, waitBriefly } from '../../src/leasing/runtime.ts';
+import { waitBriefly } from '../../src/leasing/runtime.ts';
+import { Abort, type Cancel, onAbort, type Signal } from '../../src/leasing/signal.ts';
 import { hasCode } from '../../src/protocol/lock-error.ts';
 import type { ClientContext } from './context.ts';
 import { type Call, fly, type Outcome, onDeadline, resultOf, type Waiting } from './flight.ts';

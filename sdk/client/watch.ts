@@ -1,4 +1,4 @@
-import { Abort, onAbort } from '../../src/leasing/runtime.ts';
+import { Abort, onAbort } from '../../src/leasing/signal.ts';
 import type { KeyReport } from '../../src/protocol/messages.ts';
 import { readOptions } from '../../src/protocol/schema.ts';
 import type { ClientContext } from './context.ts';

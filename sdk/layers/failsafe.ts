@@ -1,3 +1,4 @@
+import { sleep } from '../../src/leasing/clock.ts';
 import {
   covers,
   type Done,
@@ -8,7 +9,8 @@ import {
   layer,
   type WaitOptions,
 } from '../../src/leasing/locker.ts';
-import { Abort, backOffMs, type Runtime, sleep } from '../../src/leasing/runtime.ts';
+import { backOffMs, type Runtime } from '../../src/leasing/runtime.ts';
+import { Abort } from '../../src/leasing/signal.ts';
 import { DEFAULT_TTL_MS } from '../../src/protocol/limits.ts';
 import type { Terms } from '../../src/protocol/messages.ts';
 import type { Emit } from './events.ts';

@@ -1,5 +1,7 @@
+import { sleep } from '../../src/leasing/clock.ts';
 import type { Locker } from '../../src/leasing/locker.ts';
-import { onAbort, type Runtime, sleep } from '../../src/leasing/runtime.ts';
+import type { Runtime } from '../../src/leasing/runtime.ts';
+import { onAbort } from '../../src/leasing/signal.ts';
 import { poll } from '../../src/leasing/watch.ts';
 
 type Watch = Locker['watch'];

@@ -1,5 +1,6 @@
 import { isOutage, type Locker, layer } from '../../src/leasing/locker.ts';
-import { backOffMs, type Cancel } from '../../src/leasing/runtime.ts';
+import { backOffMs } from '../../src/leasing/runtime.ts';
+import type { Cancel } from '../../src/leasing/signal.ts';
 import { LockError } from '../../src/protocol/lock-error.ts';
 import type { Platform } from '../platform/platform.ts';
 import type { Emit } from './events.ts';

@@ -8,9 +8,11 @@
 // trying to tell it; if that client is gone, callers may wait there for the rest of the TTL. Those that already have
 // a majority wait half a second.
 
+import { sleep } from '../../src/leasing/clock.ts';
 import { type Grant, grantOf, type LockRequest } from '../../src/leasing/locker.ts';
-import { backOffMs, onAbort, type Runtime, sleep } from '../../src/leasing/runtime.ts';
+import { backOffMs, type Runtime } from '../../src/leasing/runtime.ts';
 import { GrantSet } from '../../src/leasing/several/grant-set.ts';
+import { onAbort } from '../../src/leasing/signal.ts';
 import { hasCode, type LockError } from '../../src/protocol/lock-error.ts';
 import type { ReleaseOptions } from '../../src/protocol/messages.ts';
 import type { Member, Members } from './members.ts';

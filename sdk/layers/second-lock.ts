@@ -10,9 +10,10 @@ import {
   type Ticket,
   type WaitOptions,
 } from '../../src/leasing/locker.ts';
-import { onAbort, type Runtime } from '../../src/leasing/runtime.ts';
+import type { Runtime } from '../../src/leasing/runtime.ts';
 import { allOrNone, renewAged } from '../../src/leasing/several/all-or-none.ts';
 import { GrantSet } from '../../src/leasing/several/grant-set.ts';
+import { onAbort } from '../../src/leasing/signal.ts';
 import { MAX_OWNER_BYTES } from '../../src/protocol/limits.ts';
 import type { LockError } from '../../src/protocol/lock-error.ts';
 import type { ReleaseOptions } from '../../src/protocol/messages.ts';

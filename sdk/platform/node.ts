@@ -1,6 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { hostname } from 'node:os';
-import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
+import { systemClock } from '../../src/leasing/clock.ts';
+import { systemRandomBytes } from '../../src/leasing/runtime.ts';
 import { USER_AGENT } from '../../src/protocol/version.ts';
 import { allKeys } from './node/all-keys.ts';
 import { keepAlive } from './node/keep-alive.ts';

@@ -1,5 +1,7 @@
+import type { Clock } from '../../src/leasing/clock.ts';
 import type { Connector } from '../../src/leasing/connector.ts';
-import type { Clock, Runtime, Signal } from '../../src/leasing/runtime.ts';
+import type { Runtime } from '../../src/leasing/runtime.ts';
+import type { Signal } from '../../src/leasing/signal.ts';
 
 export type Fetch = (url: string, init: RequestInit) => Promise<Response>;
 
@@ -50,6 +52,7 @@ export interface TextEvents {
 export interface TextSocket {
   readonly longestWaitMs: number;
   readonly isStale: boolean;
+  readonly isUnopened: boolean;
   write(text: string): void;
   ping(): void;
   close(): void;

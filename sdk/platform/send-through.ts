@@ -1,4 +1,4 @@
-import { onAbort } from '../../src/leasing/runtime.ts';
+import { onAbort } from '../../src/leasing/signal.ts';
 import type { Fetch, SendHttp } from './platform.ts';
 
 /** Sends requests with a `fetch`, which then decides what connections they use. */

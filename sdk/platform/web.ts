@@ -1,4 +1,5 @@
-import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
+import { systemClock } from '../../src/leasing/clock.ts';
+import { systemRandomBytes } from '../../src/leasing/runtime.ts';
 import { openWithPass } from './pass-socket.ts';
 import type { AsyncStorageClass, Platform } from './platform.ts';
 import { processEnv } from './process-env.ts';

@@ -1,5 +1,6 @@
 import { env, waitUntil } from 'cloudflare:workers';
-import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
+import { systemClock } from '../../src/leasing/clock.ts';
+import { systemRandomBytes } from '../../src/leasing/runtime.ts';
 import { USER_AGENT } from '../../src/protocol/version.ts';
 import type { AsyncStorageClass, Platform } from './platform.ts';
 import { processEnv } from './process-env.ts';

@@ -8,6 +8,7 @@ import {
   type Reply,
 } from '../protocol/messages.ts';
 import { reportIn } from '../protocol/replies.ts';
+import { Timer } from './clock.ts';
 import { type Connector, isUnreachable } from './connector.ts';
 import type { BackendContext } from './context.ts';
 import { errorOf } from './errors.ts';
@@ -28,7 +29,8 @@ import { Renewer } from './renewer.ts';
 import { onlyOnce, type SendOptions } from './requests/patience.ts';
 import { Retry, RetryAfter } from './requests/retry.ts';
 import { Window } from './requests/window.ts';
-import { Abort, type Runtime, type Signal, Timer } from './runtime.ts';
+import type { Runtime } from './runtime.ts';
+import { Abort, type Signal } from './signal.ts';
 import { resumeGrant } from './take-grant.ts';
 import { pushOrPoll } from './watch.ts';
 

@@ -1,5 +1,5 @@
 import type { Failure, KeyRequest, Message, Ref } from '../protocol/messages.ts';
-import type { Signal } from './runtime.ts';
+import type { Signal } from './signal.ts';
 
 /** A way to reach keys. It only sends and receives: when to send again, and when to give up, is decided above it. */
 export interface Connector {
@@ -24,6 +24,8 @@ export interface Link {
   readonly isStale?: boolean;
   /** Set if it is on a connection that has worked for other links. */
   readonly isProven?: boolean;
+  /** Set until its connection has opened. Nothing that it was given has left this process until then. */
+  readonly isUnopened?: boolean;
   /** A time on the client's clock that is known to have passed before the key granted the acquire. */
   readonly grantedAfterMs?: number | undefined;
   /** `retryUntilMs` comes with a renewal that nobody waits for, and is when the lease runs out. */

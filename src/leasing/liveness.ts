@@ -10,8 +10,9 @@
 import { MAX_SILENCE_MS } from '../protocol/limits.ts';
 import type { Failure } from '../protocol/messages.ts';
 import { duration } from '../protocol/text.ts';
+import type { Clock } from './clock.ts';
 import { type Unreachable, unreachable } from './connector.ts';
-import { Abort, type Cancel, type Clock, type Signal } from './runtime.ts';
+import { Abort, type Cancel, type Signal } from './signal.ts';
 
 /** Something that expects to hear from the backend. */
 export interface Expecting {

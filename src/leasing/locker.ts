@@ -9,7 +9,7 @@ import type {
   Terms,
   WaitMode,
 } from '../protocol/messages.ts';
-import type { Signal } from './runtime.ts';
+import type { Signal } from './signal.ts';
 
 /** From narrowest to widest. */
 export const SCOPES = ['none', 'process', 'host', 'shard', 'global'] as const;

@@ -1,7 +1,7 @@
 import { fence as fenceField, key as keyField } from '../protocol/fields.ts';
 import { aboutKey } from '../protocol/lock-error.ts';
 import { type Locker, layer } from './locker.ts';
-import type { Signal } from './runtime.ts';
+import type { Signal } from './signal.ts';
 
 /** Returns the backend's key, or throws `invalid`. */
 export function prefixed(prefix: string, key: string): string {

@@ -1,7 +1,7 @@
 import type { ReleaseOptions, ReleaseRequest, Reply } from '../protocol/messages.ts';
 import type { Acquisition } from './acquisition.ts';
+import { within } from './clock.ts';
 import { isUnreachable } from './connector.ts';
-import { within } from './runtime.ts';
 
 /** How long a release that failed may hold up `close()`, or the process's exit. */
 const LINGER_MS = 2000;

@@ -1,5 +1,5 @@
 import { Heap, type Timed } from '../core/heap.ts';
-import { type Clock, Timer } from './runtime.ts';
+import { type Clock, Timer } from './clock.ts';
 
 export interface Renewable extends Timed {
   /** The time that it asked for has come. */

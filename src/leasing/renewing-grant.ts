@@ -16,7 +16,7 @@ import type { Grant, Scope, Ticket } from './locker.ts';
 import { sendRelease } from './release.ts';
 import type { Renewable } from './renewer.ts';
 import type { PendingRequest, TimedReply } from './requests/pending-request.ts';
-import { Abort, type Signal } from './runtime.ts';
+import { Abort, type Signal } from './signal.ts';
 import { DRIFT_MARGIN_MS, validUntil } from './validity.ts';
 
 /** A lease on HTTP moves to a socket after this long, so that it hears of a forced release at once. */

@@ -1,10 +1,12 @@
 import { hasCode } from '../protocol/lock-error.ts';
 import type { Failure } from '../protocol/messages.ts';
 import { reportIn } from '../protocol/replies.ts';
+import { sleep } from './clock.ts';
 import type { BackendContext } from './context.ts';
 import { errorOf } from './errors.ts';
 import type { Locker, ReportListener } from './locker.ts';
-import { Abort, backOffMs, onAbort, type Signal, sleep } from './runtime.ts';
+import { backOffMs } from './runtime.ts';
+import { Abort, onAbort, type Signal } from './signal.ts';
 
 /** Each pause is between half of this and all of it, so that the watches of a key spread out. */
 const POLL_MS = 1000;

@@ -1,5 +1,6 @@
 import { onTestFinished, vi } from 'vitest';
-import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
+import { systemClock } from '../../src/leasing/clock.ts';
+import { systemRandomBytes } from '../../src/leasing/runtime.ts';
 import { Board } from '../../src/server/board/board.ts';
 import { Reporter } from '../../src/server/board/reporter.ts';
 import { HolderTable } from '../../src/server/key/holder-table.ts';

@@ -1,6 +1,6 @@
 // What the page says when the service, or the way to it, fails.
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { systemClock } from '../../src/leasing/runtime.ts';
+import { systemClock } from '../../src/leasing/clock.ts';
 import { callBoard } from '../../src/server/board/board-stub.ts';
 import { sign } from '../access/sign.ts';
 import { serve } from '../support/serve.ts';

@@ -1,6 +1,7 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { BackendClient } from '../../src/leasing/backend-client.ts';
-import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
+import { systemClock } from '../../src/leasing/clock.ts';
+import { systemRandomBytes } from '../../src/leasing/runtime.ts';
 
 /** A connector whose requests the test answers, in the order that it chooses. */
 function byHand(link = {}) {

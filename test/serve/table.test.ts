@@ -1,7 +1,8 @@
 // The table on its real file, with a clock and limits of the test's own.
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { Database } from '../../src/hosts/node/database.ts';
-import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
+import { systemClock } from '../../src/leasing/clock.ts';
+import { systemRandomBytes } from '../../src/leasing/runtime.ts';
 import { busyKeys } from '../../src/server/table/busy-keys.ts';
 import { KeyTable } from '../../src/server/table/key-table.ts';
 import { SocketForAll } from '../../src/server/table/socket-for-all.ts';

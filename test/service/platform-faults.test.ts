@@ -1,5 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
-import { systemClock, systemRandomBytes } from '../../src/leasing/runtime.ts';
+import { systemClock } from '../../src/leasing/clock.ts';
+import { systemRandomBytes } from '../../src/leasing/runtime.ts';
 import { createRouter } from '../../src/server/http/router.ts';
 import { newId, routes } from '../support/wire.ts';
 import { refusal } from './served.ts';

@@ -5,7 +5,7 @@ import type { Host } from '../../sdk/backends/sqlite/host.ts';
 import { fileSource } from '../../sdk/backends/sqlite/source.ts';
 import { createLocksOn } from '../../sdk/client/client.ts';
 import { platform } from '../../sdk/platform/node.ts';
-import type { Clock } from '../../src/leasing/runtime.ts';
+import type { Clock } from '../../src/leasing/clock.ts';
 
 export const pass = (ms: number) => vi.advanceTimersByTimeAsync(ms);
 

@@ -1,5 +1,5 @@
 /** Lets messages that are sent together share one HTTP request. */
-import { Abort, onAbort, type Signal } from '../../../src/leasing/runtime.ts';
+import { Abort, onAbort, type Signal } from '../../../src/leasing/signal.ts';
 import { MAX_HTTP_WAIT_MS, MAX_ROUTER_KEYS } from '../../../src/protocol/limits.ts';
 import type { Reply } from '../../../src/protocol/messages.ts';
 import { isMessage } from '../../../src/protocol/replies.ts';

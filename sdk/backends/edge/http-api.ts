@@ -1,5 +1,5 @@
 import { isUnreachable, unreachable } from '../../../src/leasing/connector.ts';
-import type { Signal } from '../../../src/leasing/runtime.ts';
+import type { Signal } from '../../../src/leasing/signal.ts';
 import { messageOf } from '../../../src/protocol/lock-error.ts';
 import { HTTP_CODES, isFailure, type Reply } from '../../../src/protocol/messages.ts';
 import { readMessage } from '../../../src/protocol/replies.ts';

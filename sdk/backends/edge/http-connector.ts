@@ -1,5 +1,5 @@
 import { type Connector, isUnreachable, type Link, type LinkEvents } from '../../../src/leasing/connector.ts';
-import { Abort, type Signal } from '../../../src/leasing/runtime.ts';
+import { Abort, type Signal } from '../../../src/leasing/signal.ts';
 import { MAX_HTTP_WAIT_MS } from '../../../src/protocol/limits.ts';
 import { isFailure, type KeyRequest, type Reply } from '../../../src/protocol/messages.ts';
 import { batchedRenewals, sharedPings } from './batches.ts';

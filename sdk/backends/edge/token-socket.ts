@@ -26,6 +26,10 @@ export class TokenSocket implements TextSocket {
     return this.#token !== undefined && (this.#token !== this.#tokens.token || this.#tokens.isDue);
   }
 
+  get isUnopened(): boolean {
+    return !!this.#unsent;
+  }
+
   write(text: string): void {
     try {
       if (this.#unsent) this.#unsent.push(text);

@@ -1,4 +1,4 @@
-import { within } from '../../../src/leasing/runtime.ts';
+import { within } from '../../../src/leasing/clock.ts';
 import { messageOf } from '../../../src/protocol/lock-error.ts';
 import type { Failure } from '../../../src/protocol/messages.ts';
 import { field, parse } from '../../../src/protocol/schema.ts';

@@ -1,7 +1,7 @@
 /** Asks a server's port directly, where a driver hides why it cannot connect. */
 import { isIP, type Socket } from 'node:net';
 import { connect } from 'node:tls';
-import type { Clock } from '../../../src/leasing/runtime.ts';
+import type { Clock } from '../../../src/leasing/clock.ts';
 import { ignore } from './driver.ts';
 
 /** Hosts that share an address route by the server's name, which Node sends only if it is told to. */

@@ -1,5 +1,5 @@
+import type { Clock } from '../../../src/leasing/clock.ts';
 import { errorOf } from '../../../src/leasing/errors.ts';
-import type { Clock } from '../../../src/leasing/runtime.ts';
 import { hasCode, LockError, messageOf } from '../../../src/protocol/lock-error.ts';
 import type { ListedKey } from '../backend.ts';
 import { damaged, keyIn, type Page, readPage } from './format.ts';

@@ -23,8 +23,9 @@
 import type { Send } from '../../../src/core/moves.ts';
 import { endOfRecord } from '../../../src/core/records.ts';
 import { report } from '../../../src/core/report.ts';
+import { type Clock, sleep } from '../../../src/leasing/clock.ts';
 import { CLOSED, type LinkEvents, unreachable } from '../../../src/leasing/connector.ts';
-import { type Cancel, type Clock, sleep } from '../../../src/leasing/runtime.ts';
+import type { Cancel } from '../../../src/leasing/signal.ts';
 import { DEFAULT_TTL_MS, MAX_DURATION_MS } from '../../../src/protocol/limits.ts';
 import { type Failure, isAcquire, type KeyRequest } from '../../../src/protocol/messages.ts';
 import {

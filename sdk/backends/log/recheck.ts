@@ -1,4 +1,4 @@
-import type { Clock } from '../../../src/leasing/runtime.ts';
+import type { Clock } from '../../../src/leasing/clock.ts';
 import { oneAtATime } from './driver.ts';
 
 const RECHECK_MS = 60_000;

@@ -1,5 +1,7 @@
+import { type Clock, Timer, within } from '../../../src/leasing/clock.ts';
 import type { Connector, Link, LinkEvents } from '../../../src/leasing/connector.ts';
-import { type Clock, newId, type Runtime, type Signal, Timer, within } from '../../../src/leasing/runtime.ts';
+import { newId, type Runtime } from '../../../src/leasing/runtime.ts';
+import type { Signal } from '../../../src/leasing/signal.ts';
 import type { Failure } from '../../../src/protocol/messages.ts';
 import { logName } from './format.ts';
 import { LogClient, type LogSession } from './log-client.ts';

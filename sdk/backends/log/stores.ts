@@ -1,5 +1,7 @@
+import { type Clock, within } from '../../../src/leasing/clock.ts';
 import { unreachable } from '../../../src/leasing/connector.ts';
-import { type Clock, FINAL_REPLY_MS, onAbort, type Signal, within } from '../../../src/leasing/runtime.ts';
+import { FINAL_REPLY_MS } from '../../../src/leasing/runtime.ts';
+import { onAbort, type Signal } from '../../../src/leasing/signal.ts';
 import { hasCode, messageOf } from '../../../src/protocol/lock-error.ts';
 import type { Failure } from '../../../src/protocol/messages.ts';
 import { printable } from '../../../src/protocol/text.ts';

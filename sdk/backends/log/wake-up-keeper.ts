@@ -1,4 +1,6 @@
-import { backOffMs, type Cancel, type Runtime, within } from '../../../src/leasing/runtime.ts';
+import { within } from '../../../src/leasing/clock.ts';
+import { backOffMs, type Runtime } from '../../../src/leasing/runtime.ts';
+import type { Cancel } from '../../../src/leasing/signal.ts';
 import { wakeUpName } from './format.ts';
 import type { WakeUpConnection } from './store.ts';
 import type { Stores } from './stores.ts';

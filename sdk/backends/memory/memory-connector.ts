@@ -1,5 +1,6 @@
+import type { Clock } from '../../../src/leasing/clock.ts';
 import type { Connector, LinkEvents } from '../../../src/leasing/connector.ts';
-import type { Cancel, Clock } from '../../../src/leasing/runtime.ts';
+import type { Cancel } from '../../../src/leasing/signal.ts';
 import type { KeyRequest } from '../../../src/protocol/messages.ts';
 import type { Platform } from '../../platform/platform.ts';
 import { LocalLink } from '../local-link.ts';

@@ -3,8 +3,10 @@ import type { Send } from '../../../src/core/moves.ts';
 import { report } from '../../../src/core/report.ts';
 import { type Command, step } from '../../../src/core/step.ts';
 import { nextFence } from '../../../src/core/turn.ts';
+import type { Clock } from '../../../src/leasing/clock.ts';
 import type { ReportListener } from '../../../src/leasing/locker.ts';
-import type { Cancel, Clock, Runtime } from '../../../src/leasing/runtime.ts';
+import type { Runtime } from '../../../src/leasing/runtime.ts';
+import type { Cancel } from '../../../src/leasing/signal.ts';
 import { KEEP_IDLE_KEY_MS } from '../../../src/protocol/limits.ts';
 
 export interface Listener {

@@ -1,7 +1,8 @@
 import { BackendClient } from '../../../src/leasing/backend-client.ts';
+import type { Clock } from '../../../src/leasing/clock.ts';
 import { type Connector, unreachable } from '../../../src/leasing/connector.ts';
 import type { Scope } from '../../../src/leasing/locker.ts';
-import type { Clock, Runtime } from '../../../src/leasing/runtime.ts';
+import type { Runtime } from '../../../src/leasing/runtime.ts';
 import { type Backend, defineBackend } from '../backend.ts';
 import { type Host, systemHost } from './host.ts';
 import { listFile } from './list.ts';

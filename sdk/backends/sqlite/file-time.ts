@@ -1,4 +1,4 @@
-import type { Clock } from '../../../src/leasing/runtime.ts';
+import type { Clock } from '../../../src/leasing/clock.ts';
 import type { Meta } from './format.ts';
 import type { Host } from './host.ts';
 import { isOtherBoot } from './threads.ts';

@@ -1,5 +1,5 @@
 import { setImmediate } from 'node:timers';
-import type { Clock } from '../../../src/leasing/runtime.ts';
+import type { Clock } from '../../../src/leasing/clock.ts';
 import { hasEnded, readProc, type Thread, thisThread } from './threads.ts';
 import { type WakeUpFiles, wakeUpFilesBeside } from './wake-up-files.ts';
 

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { KeyState } from '../../../src/core/key-state.ts';
 import { step } from '../../../src/core/step.ts';
+import type { Clock } from '../../../src/leasing/clock.ts';
 import { errorOf } from '../../../src/leasing/errors.ts';
-import type { Clock } from '../../../src/leasing/runtime.ts';
 import type { ListedKey } from '../backend.ts';
 import { failureOf, isBusy } from './faults.ts';
 import { advance } from './file-time.ts';

@@ -1,7 +1,7 @@
 import type { Send } from '../../../src/core/moves.ts';
 import type { Command } from '../../../src/core/step.ts';
+import type { Clock } from '../../../src/leasing/clock.ts';
 import { unreachable } from '../../../src/leasing/connector.ts';
-import type { Clock } from '../../../src/leasing/runtime.ts';
 import { DEFAULT_WAIT_MS, MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
 import { type Failure, isAcquire } from '../../../src/protocol/messages.ts';
 import type { KeyCommand } from './store.ts';

@@ -7,8 +7,10 @@
 
 import type { Send } from '../../../src/core/moves.ts';
 import type { Command } from '../../../src/core/step.ts';
+import { sleep, Timer } from '../../../src/leasing/clock.ts';
 import { CLOSED, type Link, type LinkEvents } from '../../../src/leasing/connector.ts';
-import { backOffMs, type Cancel, newId, type Runtime, sleep, Timer } from '../../../src/leasing/runtime.ts';
+import { backOffMs, newId, type Runtime } from '../../../src/leasing/runtime.ts';
+import type { Cancel } from '../../../src/leasing/signal.ts';
 import type { Failure, KeyRequest } from '../../../src/protocol/messages.ts';
 import { LocalLink } from '../local-link.ts';
 import { failureOf, isBusy } from './faults.ts';

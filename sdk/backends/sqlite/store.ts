@@ -2,7 +2,7 @@
 
 import type { Send, World } from '../../../src/core/moves.ts';
 import type { Command } from '../../../src/core/step.ts';
-import type { Clock } from '../../../src/leasing/runtime.ts';
+import type { Clock } from '../../../src/leasing/clock.ts';
 import { KEEP_IDLE_KEY_MS, MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
 import type { SqliteConnection } from './connection.ts';
 import { advance } from './file-time.ts';

@@ -14,7 +14,7 @@ import {
   writeSync,
 } from 'node:fs';
 import { join } from 'node:path';
-import type { Cancel } from '../../../src/leasing/runtime.ts';
+import type { Cancel } from '../../../src/leasing/signal.ts';
 
 export interface WakeUpFiles {
   /** Gives nothing if no watch can be had. The watch keeps no process alive. */

@@ -1,5 +1,7 @@
 /** What every framework's middleware does: wait for a request's key, and hold it while the request is handled. */
-import { Abort, type Cancel, onAbort, type Signal, systemClock } from '../../../src/leasing/runtime.ts';
+
+import { systemClock } from '../../../src/leasing/clock.ts';
+import { Abort, type Cancel, onAbort, type Signal } from '../../../src/leasing/signal.ts';
 import { hasCode, LockError } from '../../../src/protocol/lock-error.ts';
 import { locksField } from '../../../src/protocol/locks-field.ts';
 import { parse } from '../../../src/protocol/schema.ts';

@@ -1,4 +1,4 @@
-import { onAbort } from '../../../src/leasing/runtime.ts';
+import { onAbort } from '../../../src/leasing/signal.ts';
 import { hasCode } from '../../../src/protocol/lock-error.ts';
 import { locksField } from '../../../src/protocol/locks-field.ts';
 import { field, optional, parse, readOptions, record } from '../../../src/protocol/schema.ts';

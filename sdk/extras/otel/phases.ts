@@ -1,6 +1,6 @@
 /** The two phases of a call, the wait and the hold. Each is a span and an entry in a histogram. */
 import { type Attributes, type Context, context, type Span, SpanStatusCode, trace } from '@opentelemetry/api';
-import { onAbort } from '../../../src/leasing/runtime.ts';
+import { onAbort } from '../../../src/leasing/signal.ts';
 import { hasCode, LockError } from '../../../src/protocol/lock-error.ts';
 import { type HasHandle, handleOf } from '../../client/handle-of.ts';
 import type { Lease, MultiLease } from '../../client/lease.ts';

@@ -1,4 +1,5 @@
-import { type Cancel, systemClock as clock } from '../../../src/leasing/runtime.ts';
+import { systemClock as clock } from '../../../src/leasing/clock.ts';
+import type { Cancel } from '../../../src/leasing/signal.ts';
 import type { PoolOptions } from './options.ts';
 
 /** A box, so that a pool may hold any value, `undefined` too. */

@@ -4,7 +4,7 @@
  * reverse, so an object is reset or destroyed before anyone else may have its share.
  */
 import { platform } from '#platform';
-import { onAbort } from '../../../src/leasing/runtime.ts';
+import { onAbort } from '../../../src/leasing/signal.ts';
 import { DEFAULT_WAIT_MS } from '../../../src/protocol/limits.ts';
 import { LockError } from '../../../src/protocol/lock-error.ts';
 import { callback, parse } from '../../../src/protocol/schema.ts';

@@ -1,4 +1,5 @@
-import { onAbort, systemClock } from '../../../src/leasing/runtime.ts';
+import { systemClock } from '../../../src/leasing/clock.ts';
+import { onAbort } from '../../../src/leasing/signal.ts';
 import type { Request } from './api.ts';
 
 /**

@@ -1,5 +1,6 @@
 import { platform } from '#platform';
-import { newId, onAbort } from '../../../src/leasing/runtime.ts';
+import { newId } from '../../../src/leasing/runtime.ts';
+import { onAbort } from '../../../src/leasing/signal.ts';
 import { hasCode, messageOf } from '../../../src/protocol/lock-error.ts';
 import { locksField } from '../../../src/protocol/locks-field.ts';
 import { parse } from '../../../src/protocol/schema.ts';

@@ -2,8 +2,9 @@
  * One socket for all of a client's keys. It is here because it needs a header on the handshake, and a way to wait for
  * the end of a turn of the event loop.
  */
+
+import { type Clock, Timer } from '../../../src/leasing/clock.ts';
 import type { Connector, Link, LinkEvents } from '../../../src/leasing/connector.ts';
-import { type Clock, Timer } from '../../../src/leasing/runtime.ts';
 import { toBatches } from '../../../src/protocol/batch.ts';
 import type { KeyRequest, Message, Ref } from '../../../src/protocol/messages.ts';
 import { isMessage } from '../../../src/protocol/replies.ts';
@@ -142,6 +143,10 @@ class SharedLink implements Link {
 
   get isStale(): boolean {
     return this.#shared.isRetired || this.#shared.socket.isStale;
+  }
+
+  get isUnopened(): boolean {
+    return this.#shared.socket.isUnopened;
   }
 
   get isProven(): boolean {

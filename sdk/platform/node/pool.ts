@@ -1,7 +1,7 @@
 /** The SDK's own HTTP connections. `fetch` has no way to drop one that may be dead, or to ask for a new one. */
 import http from 'node:http';
 import https from 'node:https';
-import { onAbort } from '../../../src/leasing/runtime.ts';
+import { onAbort } from '../../../src/leasing/signal.ts';
 import type { ConnectionPool } from '../platform.ts';
 
 /** An idle connection is closed before the other side is likely to close it under a request. */

@@ -6,7 +6,7 @@ import { randomUUID } from 'node:crypto';
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import http from 'node:http';
 import type { Socket } from 'node:net';
-import { systemClock } from '../../../src/leasing/runtime.ts';
+import { systemClock } from '../../../src/leasing/clock.ts';
 import type { OpenSocket } from '../platform.ts';
 import { listenTo } from '../standard-socket.ts';
 import { CLOSE_TIMEOUT_MS, handshakeHeaders } from './handshake.ts';

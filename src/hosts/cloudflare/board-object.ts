@@ -1,5 +1,5 @@
 import { DurableObject } from 'cloudflare:workers';
-import { systemClock } from '../../leasing/runtime.ts';
+import { systemClock } from '../../leasing/clock.ts';
 import { messageOf } from '../../protocol/lock-error.ts';
 import { Board, type BoardHost } from '../../server/board/board.ts';
 import type { BoardRequest } from '../../server/board/board-stub.ts';

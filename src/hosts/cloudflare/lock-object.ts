@@ -1,5 +1,6 @@
 import { DurableObject } from 'cloudflare:workers';
-import { systemClock, systemRandomBytes } from '../../leasing/runtime.ts';
+import { systemClock } from '../../leasing/clock.ts';
+import { systemRandomBytes } from '../../leasing/runtime.ts';
 import type { KeyRequest } from '../../protocol/messages.ts';
 import { secretsIn } from '../../protocol/secrets.ts';
 import type { Env } from '../../server/http/router.ts';

@@ -1,5 +1,6 @@
 import { waitUntil } from 'cloudflare:workers';
-import { newId, systemClock, systemRandomBytes } from '../../leasing/runtime.ts';
+import { systemClock } from '../../leasing/clock.ts';
+import { newId, systemRandomBytes } from '../../leasing/runtime.ts';
 import { page } from '../../server/board/page/page.ts';
 import { createRouter, type Env } from '../../server/http/router.ts';
 

@@ -1,6 +1,8 @@
 /**
  * Format 1 of the data folder, in which workerd kept a SQLite file for each key. No row names its key, and the
  * file's name is a digest. So its holders are imported under that name, and found when the key is next used.
+ *
+ * The import comes before the service listens. If it is killed, the next start imports again.
  */
 import { createHash, createHmac } from 'node:crypto';
 import { existsSync, readdirSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';

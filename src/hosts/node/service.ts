@@ -1,5 +1,6 @@
 import type { Server } from 'node:http';
-import { newId, type Runtime, systemClock, systemRandomBytes } from '../../leasing/runtime.ts';
+import { systemClock } from '../../leasing/clock.ts';
+import { newId, type Runtime, systemRandomBytes } from '../../leasing/runtime.ts';
 import { page } from '../../server/board/page/page.ts';
 import type { AccessEnv } from '../../server/http/backing.ts';
 import { createRouter } from '../../server/http/router.ts';

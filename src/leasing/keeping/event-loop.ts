@@ -1,4 +1,5 @@
-import type { Cancel, Clock } from '../runtime.ts';
+import type { Clock } from '../clock.ts';
+import type { Cancel } from '../signal.ts';
 
 /** What a runtime may offer to a client that keeps keys. */
 export interface EventLoop {

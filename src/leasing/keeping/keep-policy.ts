@@ -1,5 +1,5 @@
 /** When a key is worth keeping. Nothing here bears on safety. */
-import type { Cancel } from '../runtime.ts';
+import type { Cancel } from '../signal.ts';
 import type { EventLoop } from './event-loop.ts';
 
 /** A kept key that is in use writes about five rows a second, so a client keeps only so many. */

@@ -1,8 +1,8 @@
 import { DEFAULT_TTL_MS, MIN_KEEP_MS } from '../../protocol/limits.ts';
 import { isKeepable } from '../../protocol/messages.ts';
+import type { Clock } from '../clock.ts';
 import type { KeeperFor } from '../key-client.ts';
 import type { LockRequest } from '../locker.ts';
-import type { Clock } from '../runtime.ts';
 import { type EventLoop, TimeSlices } from './event-loop.ts';
 import { KeptKeys } from './keep-policy.ts';
 import { LocalQueue } from './local-queue.ts';

@@ -2,7 +2,7 @@ import { LockError } from '../../protocol/lock-error.ts';
 import type { ReleaseOptions } from '../../protocol/messages.ts';
 import { alreadyReleased } from '../errors.ts';
 import type { Grant, Scope, Ticket } from '../locker.ts';
-import { Abort, type Signal } from '../runtime.ts';
+import { Abort, type Signal } from '../signal.ts';
 import type { KeptGrant } from './kept-grant.ts';
 
 const RAN_OUT =

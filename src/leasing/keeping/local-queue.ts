@@ -10,10 +10,11 @@
 import type { LockError } from '../../protocol/lock-error.ts';
 import type { ReleaseOptions, Terms } from '../../protocol/messages.ts';
 import type { AcquisitionOwner } from '../acquisition.ts';
+import type { Clock } from '../clock.ts';
 import { waitRanOut } from '../errors.ts';
 import type { Keeper } from '../key-client.ts';
 import { type Done, type Grant, isOutage, type LockRequest, type WaitOptions } from '../locker.ts';
-import { type Cancel, type Clock, onAbort } from '../runtime.ts';
+import { type Cancel, onAbort } from '../signal.ts';
 import { takeGrant } from '../take-grant.ts';
 import type { TimeSlices } from './event-loop.ts';
 import { KeepBackOff, type KeptKeys } from './keep-policy.ts';

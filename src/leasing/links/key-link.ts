@@ -2,7 +2,7 @@ import { MAX_IDS_PER_SOCKET } from '../../protocol/limits.ts';
 import type { KeyRequest, LossReason, Message, Ref } from '../../protocol/messages.ts';
 import type { Connector, Link, LinkEvents } from '../connector.ts';
 import type { BackendContext } from '../context.ts';
-import type { Cancel } from '../runtime.ts';
+import type { Cancel } from '../signal.ts';
 import type { Counted } from './socket-budget.ts';
 
 /** One sending of a request. A request that seems lost is sent again, and then any of its copies may be answered. */

@@ -1,5 +1,6 @@
 import type { Connector } from '../connector.ts';
-import { backOffMs, type Cancel, type Runtime } from '../runtime.ts';
+import { backOffMs, type Runtime } from '../runtime.ts';
+import type { Cancel } from '../signal.ts';
 
 /** How much an acquisition wants a socket. A holder can do without one, and a waiter can use HTTP in its place. */
 export type Need = 'holder' | 'waiter' | 'required';

@@ -1,6 +1,7 @@
 import { isFailure, type Message, type WaitRequest } from '../../protocol/messages.ts';
 import type { Copy } from '../links/key-link.ts';
-import { type Cancel, FINAL_REPLY_MS } from '../runtime.ts';
+import { FINAL_REPLY_MS } from '../runtime.ts';
+import type { Cancel } from '../signal.ts';
 import { PendingRequest, type Route, type TimedReply } from './pending-request.ts';
 
 /** The key's deadline and ours can differ by this much through rounding alone. */

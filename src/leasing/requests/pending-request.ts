@@ -10,7 +10,7 @@ import { CLOSED, isUnreachable, unreachable } from '../connector.ts';
 import type { BackendContext } from '../context.ts';
 import { waitRanOut } from '../errors.ts';
 import type { Copy, CopyListener, KeyLink } from '../links/key-link.ts';
-import { type Cancel, onAbort } from '../runtime.ts';
+import { type Cancel, onAbort } from '../signal.ts';
 import { Patience, type SendOptions } from './patience.ts';
 import type { Retried } from './retry.ts';
 import type { Admitted } from './window.ts';
@@ -152,6 +152,7 @@ export class PendingRequest implements CopyListener, Admitted, Retried {
       if (how === 'closed') this.end(unreachable('The connection closed before the reply came.'));
     } else if (how === 'closed' && !copy.link.hasAnswered && copy.link.isSocket) {
       // A socket that never answered is no evidence against the backend, though it may have delivered the copy.
+      if (copy.link.wire.isUnopened) this.sent--;
       this.avoidsSocket = true;
       this.transmit();
     } else {

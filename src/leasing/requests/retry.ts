@@ -1,5 +1,6 @@
+import { Timer } from '../clock.ts';
 import type { Unreachable } from '../connector.ts';
-import { backOffMs, type Runtime, Timer } from '../runtime.ts';
+import { backOffMs, type Runtime } from '../runtime.ts';
 
 /** A `PendingRequest`, as the back-off sees it. */
 export interface Retried {

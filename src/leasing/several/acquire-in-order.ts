@@ -1,6 +1,8 @@
 import { hasCode } from '../../protocol/lock-error.ts';
+import { within } from '../clock.ts';
 import { type Grant, grantOf, type Locker, type LockRequest, type WaitOptions } from '../locker.ts';
-import { Abort, onAbort, type Runtime, waitBriefly, within } from '../runtime.ts';
+import { type Runtime, waitBriefly } from '../runtime.ts';
+import { Abort, onAbort } from '../signal.ts';
 import { allOrNone, releaseUnused, renewAged } from './all-or-none.ts';
 import { enterGate, needingGates } from './gates.ts';
 

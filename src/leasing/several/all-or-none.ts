@@ -1,6 +1,7 @@
 import { hasCode, LockError } from '../../protocol/lock-error.ts';
 import type { Grant, WaitOptions } from '../locker.ts';
-import { Abort, type Cancel, onAbort, type Runtime, waitBriefly } from '../runtime.ts';
+import { type Runtime, waitBriefly } from '../runtime.ts';
+import { Abort, type Cancel, onAbort } from '../signal.ts';
 import { MAX_EXPIRED_GRANTS } from '../validity.ts';
 
 /** One try at taking several grants. */

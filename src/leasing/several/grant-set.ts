@@ -1,6 +1,6 @@
 import type { ReleaseOptions } from '../../protocol/messages.ts';
 import { type Grant, narrowest, type Scope, type Ticket } from '../locker.ts';
-import { Abort, onAbort, type Signal } from '../runtime.ts';
+import { Abort, onAbort, type Signal } from '../signal.ts';
 
 /** Several grants that count as one while `need` of them are held: all of them, or a majority. It has no fence. */
 export class GrantSet implements Grant {

@@ -1,6 +1,6 @@
 /** How keys and the router reach the board. */
 
-import type { Clock } from '../../leasing/runtime.ts';
+import type { Clock } from '../../leasing/clock.ts';
 import type { Failure } from '../../protocol/messages.ts';
 import type { KeyNamespace } from '../key/key-stubs.ts';
 import { log } from '../log.ts';

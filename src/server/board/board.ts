@@ -10,7 +10,7 @@
 // report. A stuck key may not report until its lease ends, so `full` stays set for as long as that lease had left,
 // and up to a minute more. A chosen key's own status is always exact.
 
-import type { Clock } from '../../leasing/runtime.ts';
+import type { Clock } from '../../leasing/clock.ts';
 import { MAX_RETAIN_MS } from '../../protocol/limits.ts';
 import type { Reply } from '../../protocol/messages.ts';
 import {

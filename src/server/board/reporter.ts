@@ -1,7 +1,8 @@
 import { type Holder, type KeyState, minHoldEndMs } from '../../core/key-state.ts';
 import type { Effects } from '../../core/moves.ts';
 import { report } from '../../core/report.ts';
-import type { Cancel, Clock } from '../../leasing/runtime.ts';
+import type { Clock } from '../../leasing/clock.ts';
+import type { Cancel } from '../../leasing/signal.ts';
 import { isResting, LONG_HELD_MS, REPEAT_MS, type Summary, summarizeForBoard } from './busy-key.ts';
 
 export interface ReporterHost {

@@ -1,4 +1,4 @@
-import type { Clock } from '../../leasing/runtime.ts';
+import type { Clock } from '../../leasing/clock.ts';
 import { LockError } from '../../protocol/lock-error.ts';
 import { secretsIn } from '../../protocol/secrets.ts';
 import { PASS_PROTOCOL, PROTOCOL } from '../../protocol/subprotocols.ts';

@@ -1,4 +1,4 @@
-import type { Clock } from '../../leasing/runtime.ts';
+import type { Clock } from '../../leasing/clock.ts';
 import { LockError } from '../../protocol/lock-error.ts';
 import type { Failure } from '../../protocol/messages.ts';
 import { callBoard } from '../board/board-stub.ts';

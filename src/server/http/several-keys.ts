@@ -1,8 +1,9 @@
 /** The routes that touch more than one key. */
 
 import { BackendClient } from '../../leasing/backend-client.ts';
+import type { Clock } from '../../leasing/clock.ts';
 import { withPrefix } from '../../leasing/prefix.ts';
-import type { Clock, Runtime } from '../../leasing/runtime.ts';
+import type { Runtime } from '../../leasing/runtime.ts';
 import { acquireInOrder } from '../../leasing/several/acquire-in-order.ts';
 import { MAX_GATES } from '../../leasing/several/gates.ts';
 import { GrantSet } from '../../leasing/several/grant-set.ts';

@@ -1,7 +1,8 @@
 import { type Address, KeyState, type StoredKey } from '../../core/key-state.ts';
 import type { Effects, Send } from '../../core/moves.ts';
 import { type Command, step } from '../../core/step.ts';
-import { type Cancel, newId, onAbort } from '../../leasing/runtime.ts';
+import { newId } from '../../leasing/runtime.ts';
+import { type Cancel, onAbort } from '../../leasing/signal.ts';
 import { type FrameData, readFrame } from '../../protocol/frames.ts';
 import { DEFAULT_WAIT_MS, MAX_IDS_PER_SOCKET } from '../../protocol/limits.ts';
 import { type Failure, isAcquire, isFailure, type KeyRequest, type Reply } from '../../protocol/messages.ts';

@@ -1,4 +1,4 @@
-import { systemClock } from '../../leasing/runtime.ts';
+import { systemClock } from '../../leasing/clock.ts';
 import { callBoard } from '../board/board-stub.ts';
 import { Reporter } from '../board/reporter.ts';
 import { log } from '../log.ts';

@@ -1,6 +1,7 @@
 /** Wakes a throttle's waiters on time. An alarm for each would come late, and would cost a write. */
 import type { KeyState } from '../../core/key-state.ts';
-import type { Cancel, Clock } from '../../leasing/runtime.ts';
+import type { Clock } from '../../leasing/clock.ts';
+import type { Cancel } from '../../leasing/signal.ts';
 
 /** A timer keeps the object awake, which is billed. It would not have gone to sleep in less than this anyway. */
 const LONGEST_TIMER_MS = 10_000;

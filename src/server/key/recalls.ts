@@ -4,7 +4,8 @@
  * joins the queue, and the rules send the recall.
  */
 import type { KeyState } from '../../core/key-state.ts';
-import type { Cancel, Clock } from '../../leasing/runtime.ts';
+import type { Clock } from '../../leasing/clock.ts';
+import type { Cancel } from '../../leasing/signal.ts';
 import { DEFAULT_WAIT_MS } from '../../protocol/limits.ts';
 import { isAcquire, type KeyRequest } from '../../protocol/messages.ts';
 

@@ -1,7 +1,7 @@
 import type { KeyState } from '../../core/key-state.ts';
 import type { Effects } from '../../core/moves.ts';
 import { report } from '../../core/report.ts';
-import type { Clock } from '../../leasing/runtime.ts';
+import type { Clock } from '../../leasing/clock.ts';
 import { MAX_SILENCE_MS, MAX_WATCHES } from '../../protocol/limits.ts';
 import type { Failure } from '../../protocol/messages.ts';
 import { duration } from '../../protocol/text.ts';

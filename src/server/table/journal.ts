@@ -1,4 +1,4 @@
-import { type Clock, Timer } from '../../leasing/runtime.ts';
+import { type Clock, Timer } from '../../leasing/clock.ts';
 import { messageOf } from '../../protocol/lock-error.ts';
 import type { Failure } from '../../protocol/messages.ts';
 import type { Metrics } from './metrics.ts';

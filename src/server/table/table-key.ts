@@ -1,7 +1,7 @@
 import type { Holder, KeyState } from '../../core/key-state.ts';
 import type { Effects } from '../../core/moves.ts';
 import type { Records } from '../../core/records.ts';
-import type { Cancel } from '../../leasing/runtime.ts';
+import type { Cancel } from '../../leasing/signal.ts';
 import type { Failure } from '../../protocol/messages.ts';
 import { type KeyHost, KeyServer, type KeyStorage, type KeyWatcher } from '../key/key-server.ts';
 import type { ServerSocket, SocketHost } from '../key/key-sockets.ts';

@@ -1,7 +1,7 @@
 import type { Lease, MultiLease } from '../../../sdk/client/lease.ts';
 import type { AcquireOptions } from '../../../sdk/client/options.ts';
 import { covers } from '../../../src/leasing/locker.ts';
-import type { Cancel } from '../../../src/leasing/runtime.ts';
+import type { Cancel } from '../../../src/leasing/signal.ts';
 import { LockError } from '../../../src/protocol/lock-error.ts';
 import type { Asking } from '../checks/asking.ts';
 import type { World } from '../world/world.ts';

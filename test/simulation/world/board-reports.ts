@@ -1,6 +1,6 @@
 import type { KeyState } from '../../../src/core/key-state.ts';
 import type { Effects } from '../../../src/core/moves.ts';
-import type { Cancel } from '../../../src/leasing/runtime.ts';
+import type { Cancel } from '../../../src/leasing/signal.ts';
 import { Reporter } from '../../../src/server/board/reporter.ts';
 import type { KeyWatcher } from '../../../src/server/key/key-server.ts';
 import type { Surroundings } from './surroundings.ts';

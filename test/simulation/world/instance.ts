@@ -1,4 +1,4 @@
-import type { Cancel } from '../../../src/leasing/runtime.ts';
+import type { Cancel } from '../../../src/leasing/signal.ts';
 import type { KeyRequest, Reply } from '../../../src/protocol/messages.ts';
 import { HolderTable } from '../../../src/server/key/holder-table.ts';
 import { type KeyHost, KeyServer } from '../../../src/server/key/key-server.ts';

@@ -1,4 +1,4 @@
-import type { Cancel } from '../../../src/leasing/runtime.ts';
+import type { Cancel } from '../../../src/leasing/signal.ts';
 import type { Ledger } from '../checks/ledger.ts';
 import type { Turn } from '../checks/turn.ts';
 import { Instance, type InstanceHost } from './instance.ts';

@@ -1,4 +1,5 @@
-import { type Cancel, type Clock, sleep } from '../../../src/leasing/runtime.ts';
+import { type Clock, sleep } from '../../../src/leasing/clock.ts';
+import type { Cancel } from '../../../src/leasing/signal.ts';
 import { EPOCH_MS, type Surroundings } from './surroundings.ts';
 
 /** Two clocks may be twice this apart, which is still within the client's margin. */

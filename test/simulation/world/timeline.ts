@@ -1,4 +1,4 @@
-import type { Cancel } from '../../../src/leasing/runtime.ts';
+import type { Cancel } from '../../../src/leasing/signal.ts';
 import { Agenda, type Event } from './agenda.ts';
 
 export class Violation extends Error {

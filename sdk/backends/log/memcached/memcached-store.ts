@@ -1,4 +1,4 @@
-import type { Clock } from '../../../../src/leasing/runtime.ts';
+import type { Clock } from '../../../../src/leasing/clock.ts';
 import { KEEP_IDLE_KEY_MS, MAX_DURATION_MS } from '../../../../src/protocol/limits.ts';
 import { LockError, messageOf } from '../../../../src/protocol/lock-error.ts';
 import { duration } from '../../../../src/protocol/text.ts';

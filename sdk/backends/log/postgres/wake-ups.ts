@@ -1,4 +1,4 @@
-import { systemClock, within } from '../../../../src/leasing/runtime.ts';
+import { systemClock, within } from '../../../../src/leasing/clock.ts';
 import { LockError } from '../../../../src/protocol/lock-error.ts';
 import type { WakeUpConnection, WakeUpEvents } from '../store.ts';
 import type { Connections } from './connections.ts';

@@ -4,7 +4,7 @@
  * directly. It is sent no login, and nothing but a PING or a handshake.
  */
 import { connect } from 'node:net';
-import type { Clock } from '../../../../src/leasing/runtime.ts';
+import type { Clock } from '../../../../src/leasing/clock.ts';
 import { LockError } from '../../../../src/protocol/lock-error.ts';
 import { firstEvent, speaksTls } from '../ask-port.ts';
 import type { Endpoint } from './url.ts';

@@ -1,4 +1,4 @@
-import type { Clock } from '../../../../src/leasing/runtime.ts';
+import type { Clock } from '../../../../src/leasing/clock.ts';
 import { LockError, messageOf } from '../../../../src/protocol/lock-error.ts';
 import { ignore } from '../driver.ts';
 import { LOGS_AT_ONCE } from '../list.ts';

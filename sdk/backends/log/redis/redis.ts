@@ -1,4 +1,4 @@
-import type { Clock } from '../../../../src/leasing/runtime.ts';
+import type { Clock } from '../../../../src/leasing/clock.ts';
 import { flag, text } from '../../../../src/protocol/fields.ts';
 import { LockError } from '../../../../src/protocol/lock-error.ts';
 import { field, isRecord, optional, record } from '../../../../src/protocol/schema.ts';

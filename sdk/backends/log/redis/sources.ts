@@ -1,4 +1,4 @@
-import type { Clock } from '../../../../src/leasing/runtime.ts';
+import type { Clock } from '../../../../src/leasing/clock.ts';
 import { messageOf } from '../../../../src/protocol/lock-error.ts';
 import { codeOf, oneAtATime } from '../driver.ts';
 import type { Client } from './clients.ts';

@@ -6,7 +6,7 @@
  * go through. Everything that the middleware knows of Node's internals is in this file.
  */
 import type { NextFunction, Response } from 'express';
-import { Abort } from '../../../../src/leasing/runtime.ts';
+import { Abort } from '../../../../src/leasing/signal.ts';
 import { isFailure } from '../answers.ts';
 import type { Hold } from '../guard.ts';
 

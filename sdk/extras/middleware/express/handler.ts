@@ -12,7 +12,7 @@
  * for `afterHangUpMs`. `res.end()` frees it at once.
  */
 import type { NextFunction, Request, Response } from 'express';
-import { Abort, onAbort } from '../../../../src/leasing/runtime.ts';
+import { Abort, onAbort } from '../../../../src/leasing/signal.ts';
 import type { Hold } from '../guard.ts';
 import type { ResponseGate } from './gate.ts';
 

@@ -1,5 +1,5 @@
 import type { Request, Response } from 'express';
-import { onAbort } from '../../../../src/leasing/runtime.ts';
+import { onAbort } from '../../../../src/leasing/signal.ts';
 
 /** A connection's requests share one listener, since Node prints a warning when it has more than ten. */
 const closings = new WeakMap<Request['socket'], AbortSignal>();

@@ -1,5 +1,6 @@
 import type { Context, Next } from 'hono';
-import { onAbort, systemClock, within } from '../../../../src/leasing/runtime.ts';
+import { systemClock, within } from '../../../../src/leasing/clock.ts';
+import { onAbort } from '../../../../src/leasing/signal.ts';
 import { isFailure } from '../answers.ts';
 import type { Guard, Hold } from '../guard.ts';
 import type { Recording } from '../idempotency/recording.ts';

@@ -1,4 +1,5 @@
-import { onAbort, type Signal, sleep, systemClock } from '../../../../src/leasing/runtime.ts';
+import { sleep, systemClock } from '../../../../src/leasing/clock.ts';
+import { onAbort, type Signal } from '../../../../src/leasing/signal.ts';
 import type { Recording } from '../idempotency/recording.ts';
 
 /** Reading this far ahead finds the end of a short body even if nobody ever reads it, as in many tests. */

@@ -1,5 +1,5 @@
 /** What `idempotent` does in every framework: handle a request under `once`, or say what to answer in its place. */
-import { Abort } from '../../../../src/leasing/runtime.ts';
+import { Abort } from '../../../../src/leasing/signal.ts';
 import { count, flag, milliseconds, onceFields, text } from '../../../../src/protocol/fields.ts';
 import { hasCode } from '../../../../src/protocol/lock-error.ts';
 import { locksField } from '../../../../src/protocol/locks-field.ts';
