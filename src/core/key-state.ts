@@ -108,7 +108,8 @@ export class KeyState {
   readonly endedIds: Pick<EndedIds, 'get' | 'add'>;
   #heldWeight = 0;
   readonly #holdersByLimit = new Map<number, number>();
-  readonly #bySocket = new Map<string, Set<Holder | Waiter>>();
+  /** A socket carries only a few claims. Each list is replaced, never changed. */
+  readonly #bySocket = new Map<string, (Holder | Waiter)[]>();
 
   constructor({
     lastFence = 0,
@@ -210,8 +211,8 @@ export class KeyState {
     return this.#bySocket.has(socket as string);
   }
 
-  onSocket(socket: string): (Holder | Waiter)[] {
-    return [...(this.#bySocket.get(socket) ?? [])];
+  onSocket(socket: string): readonly (Holder | Waiter)[] {
+    return this.#bySocket.get(socket) ?? [];
   }
 
   addHolder(holder: Holder): void {
@@ -258,16 +259,16 @@ export class KeyState {
   #index(claim: Holder | Waiter): void {
     this.deadlines.set(claim, deadlineOf(claim));
     const socket = socketOf(claim);
-    if (socket !== null) this.#bySocket.set(socket, (this.#bySocket.get(socket) ?? new Set()).add(claim));
+    if (socket !== null) this.#bySocket.set(socket, this.#bySocket.get(socket)?.concat(claim) ?? [claim]);
   }
 
   #unindex(claim: Holder | Waiter): void {
     this.deadlines.delete(claim);
     const socket = socketOf(claim);
     if (socket === null) return;
-    const claims = this.#bySocket.get(socket);
-    claims?.delete(claim);
-    if (claims?.size === 0) this.#bySocket.delete(socket);
+    const others = this.onSocket(socket).filter((each) => each !== claim);
+    if (others.length > 0) this.#bySocket.set(socket, others);
+    else this.#bySocket.delete(socket);
   }
 }
 

@@ -54,7 +54,7 @@ export class Moves {
   }
 
   reply(to: Address, message: Message): void {
-    this.effects.sends.push({ ...to, message });
+    this.effects.sends.push({ socket: to.socket, ref: to.ref, message });
   }
 
   dequeue(waiter: Waiter): void {

@@ -115,8 +115,9 @@ function acquire(turn: Turn, request: WaitRequest, from: Address): void {
     turn.reply(from, queueFull(state, `${MAX_ANY_WAITERS} for-any waiters`));
   } else if (waitMs === 0) turn.reply(from, timedOut(state, claim, world.nowMs));
   else {
-    const times = { sinceMs: world.nowMs, deadlineMs: world.nowMs + waitMs };
-    const waiter: Waiter = { ...claim, mode, place: state.nextPlace, ...times, to: from };
+    const { nowMs: sinceMs } = world;
+    const deadlineMs = sinceMs + waitMs;
+    const waiter: Waiter = { ...claim, mode, place: state.nextPlace, sinceMs, deadlineMs, to: from };
     state.addWaiter(waiter);
     turn.announce(waiter);
     if (queue === state.queue && queue.size === 1) recallKeeper(turn, false);

@@ -54,8 +54,20 @@ export class Turn extends Moves {
   #lease({ id, owner, weight, limit, ttlMs, graceMs, minHoldMs, keepMs, once }: Claim, to: Address): void {
     const { nowMs } = this.world;
     const fence = nextFence(this.state.lastFence, nowMs);
-    const times = { ttlMs, graceMs, minHoldMs, grantedAtMs: nowMs, expiresAtMs: nowMs + ttlMs };
-    const holder: Holder = { id, owner, weight, limit, fence, ...times, socket: to.socket, ended: null };
+    const holder: Holder = {
+      id,
+      owner,
+      weight,
+      limit,
+      fence,
+      ttlMs,
+      graceMs,
+      minHoldMs,
+      grantedAtMs: nowMs,
+      expiresAtMs: nowMs + ttlMs,
+      socket: to.socket,
+      ended: null,
+    };
     this.state.lastFence = fence;
     if (keepMs && to.socket !== null) delegate(holder, keepMs);
     this.state.addHolder(holder);

@@ -124,6 +124,8 @@ export const WAIT_OPS = {
 
 export type WaitMode = keyof typeof WAIT_OPS;
 
+const WAIT_MODES = /* @__PURE__ */ Object.keys(WAIT_OPS) as WaitMode[];
+
 export type LossReason = 'expired' | 'forced';
 
 export interface Held {
@@ -213,7 +215,7 @@ export type Message =
 export type Ref = number | string;
 
 export function modeOf({ op }: WaitRequest): WaitMode {
-  return (Object.keys(WAIT_OPS) as WaitMode[]).find((mode) => WAIT_OPS[mode] === op) as WaitMode;
+  return WAIT_MODES.find((mode) => WAIT_OPS[mode] === op) as WaitMode;
 }
 
 /** Whether it asks for a share of the key or of its rate, and so may have to wait. */

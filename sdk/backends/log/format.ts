@@ -158,8 +158,12 @@ export function writeCommand(command: Command): string {
   if (command.length === 1) return toAscii(command);
   const [channel, ref, request] = command;
   const known = formatOf(request) === 1 ? FIELDS_OF_FORMAT_1 : FIELDS_OF_FORMAT_2;
-  const fields = Object.entries(request).filter(([name]) => known.has(name));
-  return toAscii([channel, ref, Object.fromEntries(fields)]);
+  const fields: Record<string, unknown> = {};
+  for (const name in request) {
+    const value = request[name as keyof KeyRequest];
+    if (value !== undefined && known.has(name)) fields[name] = value;
+  }
+  return toAscii([channel, ref, fields]);
 }
 
 /** `commands` come from `writeCommand`. */
@@ -200,9 +204,10 @@ export function readRows(rows: string[]): Rows {
  * and then rows of the log.
  */
 export function readPage(text: string): Page {
-  const [head = '', ...rows] = text.split('\n');
-  const [nowUs, isWhole, dead, keptUntilMs = 0] = JSON.parse(head);
-  return { nowMs: nowUs / 1000, isWhole, dead, keptUntilMs, ...readRows(rows) };
+  const rows = text.split('\n');
+  const [nowUs, isWhole, dead, keptUntilMs = 0] = JSON.parse(rows.shift() as string);
+  const { snapshot, entries } = readRows(rows);
+  return { nowMs: nowUs / 1000, isWhole, dead, keptUntilMs, snapshot, entries };
 }
 
 /** Looks for the key's name in a log that cannot be read. A shared result may have such a field too, so the digest decides. */

@@ -84,7 +84,7 @@ const OVERTAKEN = unreachable('The log was compacted before the reply was read.'
 /** One client's dealings with one key: it writes the client's requests to the log, and replays the log to answer them. */
 export class LogClient implements LogLinkOwner, LogListener {
   readonly log: string;
-  readonly #key: string;
+  readonly key: string;
   readonly #session: LogSession;
   readonly #links = new LogLinks();
   readonly #outbox = new Outbox();
@@ -104,7 +104,7 @@ export class LogClient implements LogLinkOwner, LogListener {
 
   constructor(log: string, key: string, session: LogSession) {
     this.log = log;
-    this.#key = key;
+    this.key = key;
     this.#session = session;
   }
 
@@ -263,10 +263,10 @@ export class LogClient implements LogLinkOwner, LogListener {
   async #send(batch: Batch): Promise<void> {
     const { wakeUp, stores, clock, timeoutMs } = this.#session;
     const serial = this.#session.nextNumber();
-    const contacts = { asked: new Set<string>(), notified: new Set<string>() };
     const trip: RoundTrip = {
       ...batch,
-      ...contacts,
+      asked: new Set(),
+      notified: new Set(),
       startedAtMs: clock.nowMs(),
       wasPlayed: false,
       isOverdue: false,
@@ -332,7 +332,7 @@ export class LogClient implements LogLinkOwner, LogListener {
     const format = Math.max(replica.format, ...requests.map(formatOf));
     const acquires = requests.some(isAcquire);
     const isNamed = acquires || requests.some(({ op }) => op === 'set-limit');
-    const key = isNamed && stores.current.logs ? this.#key : undefined;
+    const key = isNamed && stores.current.logs ? this.key : undefined;
     return {
       log: this.log,
       since: replica.position,

@@ -99,6 +99,8 @@ export function addContacts(
   requests: KeyRequest[] | false,
   owed: string[],
 ): void {
+  // A session that has the key to itself has nobody to test or to tell.
+  if (replica.sessions.size === 1 && replica.sessions.has(own)) return;
   const isReachable = (session: string) => session !== own && replica.wakeUpOf(session) !== undefined;
   const nextHolders = likelyNextHolders(replica, requests || []);
   const mayGrant = requests && (nextHolders.length > 0 || !requests.some(isAcquire));

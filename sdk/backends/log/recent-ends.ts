@@ -7,36 +7,34 @@ const REMEMBERED = 128;
 
 /** The ids that ended lately, in a form that a snapshot holds exactly. */
 export class RecentEnds extends EndedIds {
-  readonly #oldestFirst: Map<string, EndReason>;
-  readonly #ofThisEntry = new Map<string, EndReason>();
+  readonly #reasons: Map<string, EndReason>;
+  /** The ids of earlier entries, oldest first, and those of the entry that is being played. */
+  readonly #earlier: string[];
+  readonly #ofThisEntry: string[] = [];
 
   constructor(saved: RecentEnd[] = []) {
     super();
-    this.#oldestFirst = new Map(saved);
+    this.#reasons = new Map(saved);
+    this.#earlier = [...this.#reasons.keys()];
   }
 
   override get(id: string): EndReason | undefined {
-    return this.#ofThisEntry.get(id) ?? this.#oldestFirst.get(id);
+    return this.#reasons.get(id);
   }
 
   override add(id: string, reason: EndReason): void {
-    this.#ofThisEntry.set(id, reason);
+    if (!this.#reasons.has(id)) this.#ofThisEntry.push(id);
+    this.#reasons.set(id, reason);
   }
 
   /** Equal deadlines pass in an order that depends on a replica's past. Sorting makes all forget the same ids. */
   endEntry(): void {
-    if (this.#ofThisEntry.size === 0) return;
-    for (const id of [...this.#ofThisEntry.keys()].sort()) {
-      this.#oldestFirst.set(id, this.#ofThisEntry.get(id) as EndReason);
-    }
-    this.#ofThisEntry.clear();
-    for (const id of this.#oldestFirst.keys()) {
-      if (this.#oldestFirst.size <= REMEMBERED) break;
-      this.#oldestFirst.delete(id);
-    }
+    if (this.#ofThisEntry.length > 1) this.#ofThisEntry.sort();
+    for (const id of this.#ofThisEntry.splice(0)) this.#earlier.push(id);
+    while (this.#earlier.length > REMEMBERED) this.#reasons.delete(this.#earlier.shift() as string);
   }
 
   save(): RecentEnd[] {
-    return [...this.#oldestFirst];
+    return this.#earlier.map((id) => [id, this.#reasons.get(id) as EndReason]);
   }
 }

@@ -196,8 +196,9 @@ export class Replica {
   }
 
   #sockets(): string[] {
-    const holding = [...this.state.holders.values()].map((holder) => holder.socket);
-    const waiting = [...this.state.waiters()].map((waiter) => waiter.to.socket);
-    return [...holding, ...waiting].filter((socket) => socket !== null);
+    const sockets: string[] = [];
+    for (const { socket } of this.state.holders.values()) if (socket !== null) sockets.push(socket);
+    for (const { to } of this.state.waiters()) if (to.socket !== null) sockets.push(to.socket);
+    return sockets;
   }
 }

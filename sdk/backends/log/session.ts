@@ -1,5 +1,6 @@
 import { type Clock, Timer, within } from '../../../src/leasing/clock.ts';
 import type { Connector, Link, LinkEvents } from '../../../src/leasing/connector.ts';
+import { Roster } from '../../../src/leasing/roster.ts';
 import { newId, type Runtime } from '../../../src/leasing/runtime.ts';
 import type { Signal } from '../../../src/leasing/signal.ts';
 import type { Failure } from '../../../src/protocol/messages.ts';
@@ -26,10 +27,11 @@ export class Session implements Connector, LogSession, WakeUpOwner {
   readonly clock: Clock;
   readonly stores: Stores;
   readonly #runtime: Runtime;
+  /** By log. */
   readonly #busy = new Map<string, LogClient>();
-  /** In the order of their last use. */
+  /** By key, in the order of their last use. So a key that repeats is not hashed again. */
   readonly #idle = new Map<string, LogClient>();
-  readonly #underWay = new Set<Promise<unknown>>();
+  readonly #underWay = new Roster<Promise<unknown>>();
   readonly #restTimer: Timer;
   #lastNumber = 0;
   #usedAtMs = 0;
@@ -51,9 +53,10 @@ export class Session implements Connector, LogSession, WakeUpOwner {
   }
 
   connect(key: string, events: LinkEvents): Link {
-    const log = logName(key);
-    const client = this.#busy.get(log) ?? this.#idle.get(log) ?? new LogClient(log, key, this);
-    this.#idle.delete(log);
+    const idle = this.#idle.get(key);
+    const log = idle?.log ?? logName(key);
+    const client = idle ?? this.#busy.get(log) ?? new LogClient(log, key, this);
+    this.#idle.delete(key);
     this.#busy.set(log, client);
     return client.openLink(events);
   }
@@ -84,8 +87,7 @@ export class Session implements Connector, LogSession, WakeUpOwner {
   }
 
   track(work: Promise<unknown>): void {
-    const leave = () => this.#underWay.delete(work);
-    this.#underWay.add(work);
+    const leave = this.#underWay.add(work);
     work.then(leave, leave);
   }
 
@@ -102,9 +104,8 @@ export class Session implements Connector, LogSession, WakeUpOwner {
   wentIdle(client: LogClient): void {
     if (this.#busy.get(client.log) !== client) return;
     this.#busy.delete(client.log);
-    this.#idle.set(client.log, client);
-    const [oldest] = this.#idle.keys();
-    if (this.#idle.size > MAX_IDLE_LOGS) this.#idle.delete(oldest as string);
+    this.#idle.set(client.key, client);
+    if (this.#idle.size > MAX_IDLE_LOGS) this.#idle.delete(this.#idle.keys().next().value as string);
     this.#usedAtMs = this.clock.nowMs();
     if (!this.#isClosed) this.#restTimer.runBy(this.#usedAtMs + REST_AFTER_MS);
   }

@@ -14,7 +14,7 @@ const SMALLEST_LIMIT = 4;
 /** Requests of one kind: how many are unanswered, and those that wait for their turn, oldest first. */
 class Lane {
   unanswered = 0;
-  #backlog: Admitted[] = [];
+  readonly #backlog: Admitted[] = [];
   #next = 0;
 
   get hasBacklog(): boolean {
@@ -27,8 +27,10 @@ class Lane {
 
   shift(): Admitted {
     const request = this.#backlog[this.#next++] as Admitted;
-    if (2 * this.#next >= this.#backlog.length)
-      [this.#backlog, this.#next] = [this.#backlog.slice(this.#next), 0];
+    if (2 * this.#next >= this.#backlog.length) {
+      this.#backlog.splice(0, this.#next);
+      this.#next = 0;
+    }
     return request;
   }
 }
