@@ -27,6 +27,7 @@ const MAIN_TARGETS = [
   'new-key: throughput ÷ that of a Redis that syncs',
   'parallel: throughput ÷ that of a Redis that syncs',
   "alone: throughput with `keepMs` ÷ the better Redis lock's",
+  "memory-alone: CPU time per cycle ÷ async-mutex's",
   "sqlite: throughput ÷ proper-lockfile's",
   "databases-2ms: herdlock-postgres's throughput ÷ pg_advisory_lock's",
 ];

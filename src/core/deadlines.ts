@@ -1,13 +1,13 @@
 import { Heap, type Timed } from './heap.ts';
 
-interface Entry<T> extends Timed {
+interface TimedItem<T> extends Timed {
   item: T;
 }
 
 /** Items by time, for items that cannot carry their own place in a heap, such as stored data. */
 export class Deadlines<T> {
-  readonly #heap = new Heap<Entry<T>>();
-  readonly #entries = new Map<T, Entry<T>>();
+  readonly #heap = new Heap<TimedItem<T>>();
+  readonly #entries = new Map<T, TimedItem<T>>();
 
   get first(): { readonly item: T; readonly atMs: number } | undefined {
     return this.#heap.first;

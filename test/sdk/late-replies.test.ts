@@ -18,7 +18,7 @@ function byHand(link = {}) {
   return { sent, connect };
 }
 
-test('a late reply on a socket that its lease has left does not cut off another lease on that socket', async () => {
+function clientByHand({ isPreferred }) {
   vi.useFakeTimers();
   onTestFinished(() => void vi.useRealTimers());
   const [http, socket] = [byHand({ onlyReplies: true }), byHand()];
@@ -26,10 +26,15 @@ test('a late reply on a socket that its lease has left does not cut off another 
     {
       scope: 'global',
       connector: http,
-      sockets: { connector: socket, allKeys: () => undefined, isPreferred: true },
+      sockets: { connector: socket, allKeys: () => undefined, isPreferred },
     },
     { clock: systemClock, randomBytes: systemRandomBytes, keepAlive() {}, sharesIo: true },
   );
+  return { http, socket, client };
+}
+
+test('a late reply on a socket that its lease has left does not cut off another lease on that socket', async () => {
+  const { http, socket, client } = clientByHand({ isPreferred: true });
   const held = (status, fence, ttlMs) => ({ status, fence, ttlMs, validForMs: ttlMs });
   async function acquire(fence, ttlMs) {
     const request = { key: 'k', mode: 'me', terms: { limit: 2, ttlMs } };
@@ -57,17 +62,7 @@ test('a late reply on a socket that its lease has left does not cut off another 
 });
 
 test('a release that took effect on a socket which never answered is no loss', async () => {
-  vi.useFakeTimers();
-  onTestFinished(() => void vi.useRealTimers());
-  const [http, socket] = [byHand({ onlyReplies: true }), byHand()];
-  const client = new BackendClient(
-    {
-      scope: 'global',
-      connector: http,
-      sockets: { connector: socket, allKeys: () => undefined, isPreferred: false },
-    },
-    { clock: systemClock, randomBytes: systemRandomBytes, keepAlive() {}, sharesIo: true },
-  );
+  const { http, socket, client } = clientByHand({ isPreferred: false });
   const granted = client.acquire({ key: 'k', mode: 'me', terms: {} }, { deadlineMs: 0 });
   http.sent[0].answer({ status: 'locked', fence: 1, ttlMs: 10_000, validForMs: 10_000 });
   const grant = await granted;

@@ -28,7 +28,7 @@ import type { RecentEnd } from './recent-ends.ts';
 const FORMAT = 2;
 
 /** A request on one of the author's channels, or the end of a channel. */
-export type Command = [channel: number, ref: number, request: KeyRequest] | [channel: number];
+export type LoggedCommand = [channel: number, ref: number, request: KeyRequest] | [channel: number];
 
 export interface Entry {
   format: number;
@@ -41,7 +41,7 @@ export interface Entry {
   /** Which of the author's wake-up connections is open, counted from 1. It is 0 while the author polls. */
   bell: number;
   /** An entry with no command shows that its author is alive, and lets deadlines pass. */
-  run: Command[];
+  run: LoggedCommand[];
   /** An entry that acquires or sets a cap names its key, so that the keys can be listed. The rules do not use it. */
   key?: string;
 }
@@ -154,7 +154,7 @@ export function wakeUpName(session: string, count: number): string {
   return `herdlock-${session}-${count}`;
 }
 
-export function writeCommand(command: Command): string {
+export function writeCommand(command: LoggedCommand): string {
   if (command.length === 1) return toAscii(command);
   const [channel, ref, request] = command;
   const known = formatOf(request) === 1 ? FIELDS_OF_FORMAT_1 : FIELDS_OF_FORMAT_2;

@@ -4,9 +4,9 @@ import { step } from '../../../src/core/step.ts';
 import { MAX_SILENCE_MS } from '../../../src/protocol/limits.ts';
 import type { KeyRequest } from '../../../src/protocol/messages.ts';
 import {
-  type Command,
   type Completion,
   damaged,
+  type LoggedCommand,
   type Presence,
   type Rows,
   type SavedState,
@@ -39,7 +39,7 @@ class LoggedState extends KeyState {
   }
 }
 
-function onlyFrees(command: Command): boolean {
+function onlyFrees(command: LoggedCommand): boolean {
   return command.length === 1 || command[2].op === 'release';
 }
 
@@ -156,7 +156,7 @@ export class Replica {
     return writeSnapshot({ position, saved });
   }
 
-  #run(session: string, command: Command, world: World): Send[] {
+  #run(session: string, command: LoggedCommand, world: World): Send[] {
     const socket = socketName(session, command[0]);
     if (command.length === 1) return step(this.state, { type: 'socket-closed', socket }, world).sends;
     const [, ref, request] = command;

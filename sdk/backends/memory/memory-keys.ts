@@ -25,7 +25,7 @@ export interface Reservation {
   enter(): void;
 }
 
-interface Entry {
+interface KeyInUse {
   state: KeyState;
   listeners: Map<string | null, Listener>;
   wakeAtMs: number;
@@ -34,7 +34,7 @@ interface Entry {
 
 /** The rules over a `Map`: the keys of one `memory()`. A key is kept only while someone holds it or waits, or it has records. */
 export class MemoryKeys {
-  readonly #entries = new Map<string, Entry>();
+  readonly #entries = new Map<string, KeyInUse>();
   readonly #reservations = new Map<string, Reservation | undefined>();
   readonly #watches = new Map<string, Set<ReportListener>>();
   readonly #clock: Clock;
@@ -101,12 +101,12 @@ export class MemoryKeys {
       this.run(each, { type: 'tick' });
   }
 
-  #entryOf(key: string): Entry | undefined {
+  #entryOf(key: string): KeyInUse | undefined {
     this.#reservations.get(key)?.enter();
     return this.#entries.get(key);
   }
 
-  #step(key: string, entry: Entry, command: Command, nowMs: number, from?: Listener): void {
+  #step(key: string, entry: KeyInUse, command: Command, nowMs: number, from?: Listener): void {
     const { state, listeners } = entry;
     if (from) listeners.set(from.name, from);
     const { holders, sends, wakeAtMs } = step(state, command, {
@@ -134,7 +134,7 @@ export class MemoryKeys {
     return this.#wallOffsetMs + this.#clock.nowMs();
   }
 
-  #add(key: string, lastFence: number): Entry {
+  #add(key: string, lastFence: number): KeyInUse {
     const entry = {
       state: new KeyState({ lastFence }),
       listeners: new Map(),
@@ -144,7 +144,7 @@ export class MemoryKeys {
     return entry;
   }
 
-  #wakeBy(key: string, entry: Entry, atMs: number): void {
+  #wakeBy(key: string, entry: KeyInUse, atMs: number): void {
     if (entry.wakeAtMs <= atMs) return;
     entry.cancelWake?.();
     entry.wakeAtMs = atMs;

@@ -11,7 +11,7 @@ import type { OpenSocket } from '../platform.ts';
 import { listenTo } from '../standard-socket.ts';
 import { CLOSE_TIMEOUT_MS, handshakeHeaders } from './handshake.ts';
 
-interface Message {
+interface ChannelMessage {
   /** Names and values alternate in `headers`. */
   request: { headers: unknown[] };
   socket: Socket;
@@ -31,7 +31,7 @@ function removeHeader(headers: unknown[], name: string): void {
 
 const listeners = Object.entries({
   'undici:request:create'(message: unknown) {
-    const { request } = message as Message;
+    const { request } = message as ChannelMessage;
     const take = byTag.get(request.headers[request.headers.indexOf(TAG) + 1]);
     if (!take) return;
     byRequest.set(request, take);
@@ -40,7 +40,7 @@ const listeners = Object.entries({
     removeHeader(request.headers, 'sec-websocket-extensions');
   },
   'undici:client:sendHeaders'(message: unknown) {
-    const { request, socket } = message as Message;
+    const { request, socket } = message as ChannelMessage;
     byRequest.get(request)?.(socket);
   },
 });

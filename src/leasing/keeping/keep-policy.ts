@@ -7,7 +7,7 @@ const MAX_KEPT_KEYS = 64;
 const FIRST_SKIPS = 4;
 const MOST_SKIPS = 64;
 
-interface Keeper {
+interface KeptKey {
   giveBackIfIdle(): void;
 }
 
@@ -16,7 +16,7 @@ export class KeptKeys {
   /** How long the last release took. */
   roundTripMs = 0;
   readonly #loop: EventLoop;
-  readonly #keepers = new Set<Keeper>();
+  readonly #keepers = new Set<KeptKey>();
   #stopListening: Cancel | undefined;
 
   constructor(loop: EventLoop) {
@@ -24,7 +24,7 @@ export class KeptKeys {
   }
 
   /** Returns whether the key may be kept. */
-  add(keeper: Keeper, keepMs: number): boolean {
+  add(keeper: KeptKey, keepMs: number): boolean {
     // Over a slow link, renewals could not keep up with so short a lease.
     if (this.roundTripMs > keepMs / 4) return false;
     if (this.#keepers.size >= MAX_KEPT_KEYS) return this.#keepers.has(keeper);
@@ -35,7 +35,7 @@ export class KeptKeys {
     return true;
   }
 
-  delete(keeper: Keeper): void {
+  delete(keeper: KeptKey): void {
     if (!this.#keepers.delete(keeper) || this.#keepers.size > 0) return;
     this.#stopListening?.();
     this.#stopListening = undefined;

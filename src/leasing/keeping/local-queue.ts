@@ -31,7 +31,7 @@ interface Shared {
   keptKeys: KeptKeys;
 }
 
-interface Caller {
+interface LocalWaiter {
   request: LockRequest;
   wait: WaitOptions;
   resolve(outcome: Grant | Promise<Grant | Done>): void;
@@ -46,7 +46,7 @@ export class LocalQueue implements Keeper {
   readonly #clock: Clock;
   readonly #terms: Terms;
   readonly #keepMs: number;
-  readonly #waiters = new Set<Caller>();
+  readonly #waiters = new Set<LocalWaiter>();
   readonly #backOff = new KeepBackOff();
   #lease: KeptGrant | undefined;
   #holder: LocalGrant | undefined;
@@ -88,7 +88,7 @@ export class LocalQueue implements Keeper {
     if (!isFree && nowMs >= wait.deadlineMs) return takeGrant(this.#client, request, wait);
 
     return new Promise((resolve, reject) => {
-      const waiter: Caller = { request, wait, resolve, reject };
+      const waiter: LocalWaiter = { request, wait, resolve, reject };
       this.#waiters.add(waiter);
       waiter.unlisten = onAbort(wait.signal, (reason) => this.#remove(waiter).reject(reason));
       if (isFree) return this.#advance();
@@ -153,7 +153,7 @@ export class LocalQueue implements Keeper {
       if (lease && !(canGrant && lease.isKept && lease.wantedAtMs === undefined)) void this.giveBack();
       return;
     }
-    const first = this.#waiters.values().next().value as Caller;
+    const first = this.#waiters.values().next().value as LocalWaiter;
     if (!canGrant) {
       void this.giveBack();
       void this.#ask(this.#remove(first));
@@ -186,7 +186,7 @@ export class LocalQueue implements Keeper {
     return holder;
   }
 
-  async #ask({ request, wait, resolve, reject }: Caller): Promise<void> {
+  async #ask({ request, wait, resolve, reject }: LocalWaiter): Promise<void> {
     const keepMs = this.#keepMs;
     this.#isPaused = true;
     try {
@@ -257,13 +257,13 @@ export class LocalQueue implements Keeper {
     if (this.#lease) this.#startTicking();
   };
 
-  #timeOut(waiter: Caller, sinceMs: number): void {
+  #timeOut(waiter: LocalWaiter, sinceMs: number): void {
     // Without a holder here, only the key can say whether this is a busy lock or an outage.
     if (this.#holder) this.#remove(waiter).reject(waitRanOut(this.#nowMs() - sinceMs));
     else this.#sendToKey(waiter);
   }
 
-  #sendToKey(waiter: Caller): void {
+  #sendToKey(waiter: LocalWaiter): void {
     this.#remove(waiter).resolve(takeGrant(this.#client, waiter.request, waiter.wait));
   }
 
@@ -271,7 +271,7 @@ export class LocalQueue implements Keeper {
     for (const waiter of this.#waiters) this.#sendToKey(waiter);
   }
 
-  #remove(waiter: Caller): Caller {
+  #remove(waiter: LocalWaiter): LocalWaiter {
     this.#waiters.delete(waiter);
     waiter.cancelTimer?.();
     waiter.unlisten?.();

@@ -5,7 +5,7 @@ import { Abort, type Cancel, onAbort } from '../signal.ts';
 import { MAX_EXPIRED_GRANTS } from '../validity.ts';
 
 /** One try at taking several grants. */
-export interface Attempt {
+export interface Taking {
   readonly held: Grant[];
   /** The options for each further wait. Its signal also aborts when a grant that is held is lost. */
   readonly wait: WaitOptions;
@@ -19,7 +19,7 @@ export interface Attempt {
 export async function allOrNone<T>(
   wait: WaitOptions,
   runtime: Runtime,
-  take: (attempt: Attempt) => Promise<T>,
+  take: (attempt: Taking) => Promise<T>,
 ): Promise<T> {
   for (let attempts = 1; ; attempts++) {
     const signal = new Abort();

@@ -49,14 +49,14 @@ const LINGER_MS = 15_000;
 /** The row that remembers that keys are missing. No key has this name. */
 const MISSING_ROW = '';
 
-interface Entry {
+interface BoardEntry {
   /** `null` once the key is no longer busy. Its row stays until the next sweep. */
   summary: Summary | null;
   heardAtMs: number;
   asking?: Promise<void>;
 }
 
-interface Row extends Omit<Entry, 'asking'> {
+interface Row extends Omit<BoardEntry, 'asking'> {
   format: unknown;
   missingUntilMs?: number;
 }
@@ -74,7 +74,7 @@ function standingOf(summary: Summary | null): string {
  */
 export class Board {
   readonly #host: BoardHost;
-  readonly #entries = new Map<string, Entry>();
+  readonly #entries = new Map<string, BoardEntry>();
   #alarmAtMs: number | null;
   /** By this time, every key that found no room has reported again or stopped being busy. */
   #missingUntilMs = 0;
@@ -128,7 +128,7 @@ export class Board {
     this.#planSweep();
   }
 
-  #busy(prefix = ''): [string, Entry][] {
+  #busy(prefix = ''): [string, BoardEntry][] {
     return [...this.#entries].filter(([key, { summary }]) => summary && key.startsWith(prefix));
   }
 
@@ -141,7 +141,7 @@ export class Board {
   }
 
   /** A busy entry's figures as of now. */
-  #aged({ summary, heardAtMs }: Entry): Summary {
+  #aged({ summary, heardAtMs }: BoardEntry): Summary {
     const { holding, heldMs, waiting, waitedMs, cap } = summary as Summary;
     const ageMs = Math.max(0, this.#host.clock.wallMs() - heardAtMs);
     return {
@@ -153,7 +153,7 @@ export class Board {
   }
 
   /** Returns a test for the entries that were asked in vain. One slow key must not hold up the listing. */
-  async #askQuietKeys(prefix: string): Promise<(entry: Entry) => boolean> {
+  async #askQuietKeys(prefix: string): Promise<(entry: BoardEntry) => boolean> {
     const { clock } = this.#host;
     const quiet = this.#busy(prefix).filter(
       ([, { heardAtMs }]) => Math.abs(clock.wallMs() - heardAtMs) >= TRUST_MS,
@@ -169,7 +169,7 @@ export class Board {
     return (entry) => asked.has(entry);
   }
 
-  async #ask(key: string, entry: Entry): Promise<void> {
+  async #ask(key: string, entry: BoardEntry): Promise<void> {
     const reply = await this.#host.statusOf(key);
     entry.asking = undefined;
     // A report that came meanwhile has replaced the entry, and may be newer than this answer.

@@ -63,7 +63,7 @@ const failure = object(
   { reason: { enum: ['expired', 'forced'] }, retryAfterMs: whole, note: { type: 'string' } },
 );
 
-interface Route {
+interface DescribedRoute {
   summary: string;
   body?: Field<unknown>;
   query?: Field<unknown>;
@@ -74,7 +74,7 @@ interface Route {
   takesPass?: boolean;
 }
 
-const routes: Record<string, Route> = {
+const routes: Record<string, DescribedRoute> = {
   '/v1/acquire-for-me': { summary: 'Wait for a lease on a key', body: bodies.acquire, reply: held('locked') },
   '/v1/acquire-for-any': {
     summary: 'Wait for a lease on a key, or for a holder to finish the work',
@@ -168,7 +168,10 @@ function json(schema: object): object {
   return { content: { 'application/json': { schema } } };
 }
 
-function operationOf(path: string, { summary, body, query, reply, frame, takesPass }: Route): object {
+function operationOf(
+  path: string,
+  { summary, body, query, reply, frame, takesPass }: DescribedRoute,
+): object {
   const { properties = {}, required = [] } = (query ? schemaOf(query) : {}) as {
     properties?: JsonSchema;
     required?: string[];

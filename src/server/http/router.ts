@@ -40,7 +40,7 @@ const METRICS_PATH = '/metrics';
 const SOCKET_PATHS = ['/v1/socket', '/v1/watch'];
 
 type Routing = { Bindings: AccessEnv; Variables: { rights: Rights; backing: Backing } };
-type Call = Context<Routing>;
+type RouteCall = Context<Routing>;
 
 function respond(reply: { status: string }): Response {
   const headers: Record<string, string> = { 'cache-control': 'no-store' };
@@ -61,13 +61,18 @@ function failureOf(error: unknown, request: Request): Failure {
 }
 
 /** The only way to a key, so no route can skip the token's prefix. One key outside it refuses them all. */
-function stubsFor(c: Call, keys: string[]): Keys {
+function stubsFor(c: RouteCall, keys: string[]): Keys {
   const rights = c.get('rights');
   for (const key of keys) checkKey(rights, key);
   return c.get('backing').keys(c.env, rights);
 }
 
-async function callKey(c: Call, key: string, request: KeyRequest, signal?: AbortSignal): Promise<Response> {
+async function callKey(
+  c: RouteCall,
+  key: string,
+  request: KeyRequest,
+  signal?: AbortSignal,
+): Promise<Response> {
   checkHeadStart(c.get('rights'), request);
   return respond(withKey(await stubsFor(c, [key]).call(key, request, signal), key));
 }
@@ -75,7 +80,7 @@ async function callKey(c: Call, key: string, request: KeyRequest, signal?: Abort
 const DEEDS = { 'force-release': 'force a release', forget: 'forget an outcome', 'set-limit': 'set a cap' };
 
 /** Logs who asked and why. A failure is logged too, since the request may have taken effect. */
-async function callAsAdmin(c: Call, key: string, request: AdminRequest): Promise<Response> {
+async function callAsAdmin(c: RouteCall, key: string, request: AdminRequest): Promise<Response> {
   const rights = c.get('rights');
   checkAdmin(rights, DEEDS[request.op]);
   const reply = await stubsFor(c, [key]).call(key, request);
@@ -86,7 +91,7 @@ async function callAsAdmin(c: Call, key: string, request: AdminRequest): Promise
 }
 
 async function callLeases(
-  c: Call,
+  c: RouteCall,
   body: Parameters<typeof targetsOf>[0],
   requestFor: (id: string) => KeyRequest,
 ): Promise<Response> {

@@ -32,7 +32,7 @@ const memcachedOptions = record({
   ...storeFields,
 });
 
-interface Driver {
+interface MemcachedDriver {
   createNode(host: string, port: number, options: object): Server;
 }
 
@@ -59,7 +59,7 @@ function serversAt(url: URL): (giveUpMs: number) => Server {
   if (host.includes(','))
     throw new LockError('invalid', 'A Memcached URL names one server. For several, use failover.');
   const tls = tlsOptionsIn(url);
-  const { driver } = loadDriver<Driver>(['memcache'], 'Memcached', 'client');
+  const { driver } = loadDriver<MemcachedDriver>(['memcache'], 'Memcached', 'client');
   return (timeout) => driver.createNode(host, port, { timeout, tls });
 }
 

@@ -3,8 +3,8 @@ import { LockError } from '../../../../src/protocol/lock-error.ts';
 
 export interface Connection {
   stream: { unref(): void; destroy(): void };
-  query(options: object, done: Done<Results>): void;
-  execute(options: object, done: Done<Results>): void;
+  query(options: object, done: DriverCallback<Results>): void;
+  execute(options: object, done: DriverCallback<Results>): void;
   on(event: 'error' | 'end', listener: () => void): unknown;
   release(): void;
   destroy(): void;
@@ -15,19 +15,19 @@ export interface Pool {
   /** The driver has no public count of its connections. */
   _allConnections?: { length: number };
   _freeConnections?: { length: number };
-  getConnection(done: Done<Connection>): void;
+  getConnection(done: DriverCallback<Connection>): void;
   on(event: 'connection', listener: (connection: Connection) => void): unknown;
   emit(event: 'connection', connection: Connection): unknown;
   listenerCount(event: 'connection'): number;
   end(done: () => void): void;
 }
 
-type Done<T> = (error: unknown, result: T) => void;
+type DriverCallback<T> = (error: unknown, result: T) => void;
 
 /** The result sets of a procedure, or the rows of a query. */
 export type Results = unknown[][][];
 
-function promised<T>(start: (done: Done<T>) => void): Promise<T> {
+function promised<T>(start: (done: DriverCallback<T>) => void): Promise<T> {
   return new Promise((resolve, reject) =>
     start((error, result) => (error ? reject(error) : resolve(result))),
   );

@@ -27,7 +27,7 @@ interface Emitter {
   on(event: string, listener: (...values: never[]) => void): unknown;
 }
 
-interface Address {
+interface NodeAddress {
   host?: string;
   port?: number;
   path?: string;
@@ -37,7 +37,7 @@ interface Address {
 interface IoRedis extends Emitter {
   isCluster?: boolean;
   status: string;
-  options: Address & { db?: number; keyPrefix?: string; sentinels?: unknown; Connector?: unknown };
+  options: NodeAddress & { db?: number; keyPrefix?: string; sentinels?: unknown; Connector?: unknown };
   stream?: { unref(): void };
   call(command: string, ...values: string[]): Promise<unknown>;
   evalsha(...values: (string | number)[]): Promise<unknown>;
@@ -54,7 +54,7 @@ interface NodeRedis extends Emitter {
   isReady?: boolean;
   /** Clusters and sentinels show their prefix nowhere else. */
   _keyPrefix?: unknown;
-  options?: { socket?: Address };
+  options?: { socket?: NodeAddress };
   evalSha(script: string, options: object): Promise<unknown>;
   eval(script: string, options: object): Promise<unknown>;
   sendCommand(...values: unknown[]): Promise<unknown>;
@@ -76,7 +76,7 @@ const ONE_CONNECTION = {
   disconnectTimeout: 0,
 };
 
-function endpointOf({ host = 'localhost', port = 6379, path, tls }: Address = {}): Endpoint | undefined {
+function endpointOf({ host = 'localhost', port = 6379, path, tls }: NodeAddress = {}): Endpoint | undefined {
   return path ? undefined : { host, port, isTls: Boolean(tls) };
 }
 
@@ -154,14 +154,14 @@ export function clientOver(client: DriverClient): Client {
   return 'call' in client ? overIoRedis(client) : overNodeRedis(client);
 }
 
-interface Driver {
+interface RedisDriver {
   default: new (options: object) => IoRedis;
   createClient(options: object): NodeRedis;
 }
 
 /** Returns a function that makes a client, which is not yet connected. */
 export function clientsAt({ socket, tls, db, name, ...login }: Settings): (connectTimeout: number) => Client {
-  const loaded = loadDriver<Driver>(['ioredis', 'redis'], 'Redis', 'client');
+  const loaded = loadDriver<RedisDriver>(['ioredis', 'redis'], 'Redis', 'client');
   const { driver } = loaded;
   return (connectTimeout) =>
     clientOver(
