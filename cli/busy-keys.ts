@@ -14,7 +14,11 @@ export function listBusyKeys(values: BackendValues & { prefix?: string; owner?: 
   return service ? listOnService(service, filter) : listStored(openExistingBackend(values), filter);
 }
 
-export function describeBusyKeys({ keys, full, unnamed, unreadable }: Listing, owner?: string): string {
+export function describeBusyKeys(
+  { keys, full, unnamed, unreadable }: Listing,
+  { owner, prefix }: { owner?: string; prefix?: string } = {},
+): string {
+  const none = owner || prefix ? 'No busy key matches.' : 'No key is busy.';
   const rows = keys.map((each) => [
     each.waiting,
     each.waiting > 0 ? shortDuration(each.waitedMs) : '-',
@@ -26,7 +30,9 @@ export function describeBusyKeys({ keys, full, unnamed, unreadable }: Listing, o
   const list =
     rows.length > 0
       ? table([['WAITING', 'WAITED', 'HOLDING', 'HELD', 'HOLDER', 'KEY'], ...rows])
-      : `No key is ${full || unnamed || unreadable ? 'listed' : 'busy'}.`;
+      : full || unnamed || unreadable
+        ? 'No key is listed.'
+        : none;
   if (unnamed)
     return `${list}\n\nBusy keys with no name: ${unnamed}. Only clients of an earlier release use them.`;
   if (!full) return list;

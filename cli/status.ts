@@ -105,7 +105,7 @@ export async function main(args: string[]): Promise<number> {
   if (key === undefined) {
     if (values.watch) throw new UsageError('--watch needs a KEY.');
     const busy = await listBusyKeys(values);
-    console.log(values.json ? quoted(busy) : describeBusyKeys(busy, values.owner));
+    console.log(values.json ? quoted(busy) : describeBusyKeys(busy, values));
     for (const each of busy.unreadable ?? []) say(describeUnreadable(each));
     // The status of such a key alone would exit with the same code.
     return busy.unreadable ? EXIT.usage : 0;

@@ -27,6 +27,7 @@ import {
   adminOptions,
   defaultOptions,
   failsafeField,
+  IS_TRY,
   limitOptions,
   resumeOptions,
   tell,
@@ -160,13 +161,14 @@ export function createLocksOn(
       return lifetime.call(async () => (await acquireKeys(client, keys, read(options))).asMultiLease());
     },
 
-    withLock(keys: unknown, work: (lease: never) => unknown, options?: AcquireOptions) {
+    withLock(keys: unknown, work: (lease: never) => unknown, options?: AcquireOptions & { [IS_TRY]?: true }) {
       return lifetime.call(async () => {
         checkWork(work);
         const isMulti = Array.isArray(keys);
+        const given = read(options, options?.[IS_TRY] ? { ...base, maxQueue: undefined } : base);
         const handle = await (isMulti
-          ? acquireKeys(client, keys, read(options))
-          : acquireKey(client, keys as string, 'me', read(options)));
+          ? acquireKeys(client, keys, given)
+          : acquireKey(client, keys as string, 'me', given));
         let result: unknown;
         let wasHeld: boolean;
         try {

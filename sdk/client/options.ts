@@ -56,6 +56,9 @@ export interface LimitOptions extends AdminOptions {
 
 export type DefaultOptions = Omit<AcquireOptions, keyof Share>;
 
+/** Marks the options of a `withLock` that an extra uses as a try: it needs no place in the queue, and a busy key is no failure. */
+export const IS_TRY: unique symbol = Symbol.for('herdlock.isTry');
+
 export const failsafeField = oneOf(['grant', 'deny']);
 
 const resumeFields = {

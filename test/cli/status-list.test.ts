@@ -48,6 +48,7 @@ async function listsBusyKeys(locks, args, env = {}) {
   expect(await names('--prefix', 'sh')).toEqual(['short']);
   expect(await names('--owner', 'batch:')).toEqual([ODD_KEY]);
   expect(await names('--owner', 'cron:1')).toEqual(['short']);
+  expect((await status('--owner', 'nobody')).stdout).toBe('No busy key matches.\n');
   const { stdout } = await herdlock(['status', ...args], { env: { ...env, HERDLOCK_PREFIX: 'sho' } }).ended;
   expect(stdout).toMatch(/^WAITING.*\n1 .* web:1 +"rt"\n$/);
 

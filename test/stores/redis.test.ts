@@ -7,12 +7,31 @@ import { setUpTests } from './redis-set-ups.ts';
 import { adminAt, another, IOREDIS, isUp } from './redis-support.ts';
 import { HOUR_MS, test, withServer } from './server-test.ts';
 import { PASSWORD } from './servers.ts';
+import { keptForMs } from './stored-logs.ts';
 
 withServer('redis', (server, at) => {
   const clientFor = (later, url = server.url) => adminAt(later, url);
 
   forgettingTests(IOREDIS, server, at);
   setUpTests(IOREDIS, server, at);
+
+  test('a user who may only write can shorten the life of a log', async ({ open, later, key }) => {
+    await clientFor(later).call(
+      'ACL',
+      'SETUSER',
+      'narrow',
+      'on',
+      `>${PASSWORD}`,
+      '~*',
+      '+@all',
+      '-pexpireat',
+    );
+    const locks = open(at(server.url.replace('//:', '//narrow:')));
+    await locks.setLimit(key, 0);
+    await locks.setLimit(key, null);
+    await locks.close();
+    expect(await keptForMs('redis', server.url, logName(key))).toBeLessThan(600_000);
+  });
 
   test('a user who may not use pub/sub polls', async ({ open, later, key }) => {
     await clientFor(later).call('ACL', 'SETUSER', 'app', 'on', `>${PASSWORD}`, '~*', '+@all', '-@pubsub');

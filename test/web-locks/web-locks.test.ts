@@ -280,9 +280,35 @@ test.for([
 
     finished.resolve('ran');
     await closing;
-    expect([await request, (await rival.inspect(key)).holders]).toEqual(['ran', []]);
+    expect([await request, (await rival.inspect(key)).holders]).toEqual(['AbortError', []]);
   },
 );
+
+test.for(['its own', 'another'])(
+  'a stuck callback whose lock %s client stole does not hold up close',
+  async (who, { key, connect }) => {
+    const backend = memory();
+    const locks = connect({ backend });
+    const manager = webLocks(locks);
+    const held = Promise.withResolvers();
+    const stolen = nameOf(manager.request(key, () => held.resolve() ?? new Promise(() => {})));
+    await held.promise;
+    const thief = who === 'another' ? webLocks(connect({ backend })) : manager;
+    expect(await thief.request(key, { steal: true }, () => 'ran')).toBe('ran');
+    await locks.close();
+    expect(await stolen).toBe('AbortError');
+  },
+);
+
+test('ifAvailable uses a lease that the client keeps', async ({ key, address, connect }) => {
+  const locks = connect({
+    backend: edge({ ...address, transport: 'websocket' }),
+    defaults: { keepMs: 1000 },
+  });
+  const fence = () => webLocks(locks).request(key, { ifAvailable: true }, (lock) => lock.fence);
+  // The service's own fences are times in microseconds, so only a kept lease gives two in a row.
+  await expect.poll(async () => -(await fence()) + (await fence()), { interval: 1, timeout: 20_000 }).toBe(1);
+});
 
 test("ifAvailable gives null for a busy lock, whatever the client's maxQueue", async ({ key, connect }) => {
   const locks = connect({ backend: memory(), defaults: { maxQueue: 0 } });

@@ -8,8 +8,8 @@ import type { Lease, MultiLease } from '../../client/lease.ts';
 import type { ForAnyResult, Locks } from '../../client/locks.ts';
 import type { Attempt, OnceOptions } from '../../client/once.ts';
 import type { AcquireOptions } from '../../client/options.ts';
+import { IS_TRY } from '../../client/options.ts';
 import type { ThrottleOptions } from '../../client/throttle.ts';
-import { IS_TRY } from '../../client/work-lease.ts';
 import type { LockEvent } from '../../layers/events.ts';
 import type { InstrumentOptions } from './attributes.ts';
 import { instruments } from './metrics.ts';
@@ -85,10 +85,10 @@ function traceTaking<K>(
 }
 
 function traceWithLock(withLock: Locks['withLock'], settings: InstrumentOptions) {
-  return async (keys: string, work: Work & { [IS_TRY]?: boolean }, options?: AcquireOptions) => {
+  return async (keys: string, work: Work, options?: AcquireOptions & { [IS_TRY]?: true }) => {
     const wait = new WaitPhase(keys, settings);
     const call = withLock(keys, traceWork(work, wait), options);
-    if (work?.[IS_TRY]) call.catch((error) => hasCode(error, 'timeout') && wait.end('busy'));
+    if (options?.[IS_TRY]) call.catch((error) => hasCode(error, 'timeout') && wait.end('busy'));
     return wait.watch(call, options?.signal);
   };
 }

@@ -75,19 +75,24 @@ async function serve(locks: Locks, request: Request, queue: RequestQueue): Promi
 }
 
 /**
- * Settles as the callback does, after the release. A loss rejects it at once, and the callback runs on. A client that
- * closes only aborts the signal, since the lock is held until the callback ends.
+ * Settles as the callback does, after the release. A loss or a close rejects it at once, and the callback runs on. A
+ * client that closes holds the lock until the callback ends, unless it has been taken by force.
  */
 function hold(lease: WorkLease, request: Request, queue: RequestQueue): Promise<unknown> {
   const { name, mode, callback } = request;
   const stop = new AbortController();
 
   return new Promise((resolve, reject) => {
-    function takeAway(cause: unknown = 'The lock was stolen.'): void {
-      const error = abortError(cause);
+    function interrupt(cause: unknown): void {
+      stop.abort(abortError(cause));
+      reject(stop.signal.reason);
+    }
+
+    function takeAway(loss?: unknown): void {
       queue.held.delete(request);
-      stop.abort(error);
-      reject(error);
+      interrupt(loss ?? 'The lock was stolen.');
+      // A lock is stolen because its callback is stuck, so a closing client must not wait for that.
+      if (!loss || (loss as Error).cause === 'forced') void lease.release();
     }
 
     async function run(): Promise<unknown> {
@@ -102,7 +107,7 @@ function hold(lease: WorkLease, request: Request, queue: RequestQueue): Promise<
     }
 
     queue.held.set(request, takeAway);
-    onAbort(lease.signal, (why) => (hasCode(why, 'closed') ? stop.abort(abortError(why)) : takeAway(why)));
+    onAbort(lease.signal, (why) => (hasCode(why, 'closed') ? interrupt(why) : takeAway(why)));
     run().then(resolve, reject);
   });
 }

@@ -117,7 +117,8 @@ export const SHORTEN: Script = script(`
 local index, log, untilMs = KEYS[2], ARGV[1], tonumber(ARGV[3])
 if positionOf(redis.call('ZRANGE', key, -1, -1)[1]) ~= ARGV[2] then return 0 end
 if index then ${SHORTEN_IN_INDEX} end
-return redis.call('PEXPIREAT', key, ARGV[3])`);
+-- A narrow ACL that allows writes has PEXPIRE, and perhaps not PEXPIREAT.
+return redis.call('PEXPIRE', key, string.format('%.0f', untilMs - redis.call('TIME')[1] * 1000))`);
 
 /** Its write is refused wherever an entry would be, and changes nothing. */
 export const PROBE: Script = script(`${REFUSE_REPLICA}
