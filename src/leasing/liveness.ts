@@ -4,8 +4,8 @@
  *
  * All times here are listening time, which stands still while this process's own event loop is blocked.
  *
- * Silence is noticed after 1.25 to 1.4 times `timeoutMs`. A caller that is waiting in a queue adds the time to the next
- * heartbeat, which is at most 0.625 times `timeoutMs`.
+ * Silence is noticed after 1.25 to 1.4 times `timeoutMs`, and a round trip. A caller that is waiting in a queue adds the
+ * time to the next heartbeat, which is at most 0.625 times `timeoutMs`.
  */
 import { MAX_SILENCE_MS } from '../protocol/limits.ts';
 import type { Failure } from '../protocol/messages.ts';
@@ -117,7 +117,9 @@ export class Liveness {
   /** Whether the backend is down, for a request that has been unanswered since then, because nothing comes back. */
   isSilent(sinceMs: number): boolean {
     const isUnheard = this.#heardAtMs < this.#firstProbeAtMs && this.#isProbing();
-    return isUnheard && this.listeningMs() - Math.max(sinceMs, this.#firstProbeAtMs) >= this.#timeoutMs;
+    // A distant backend may be back already, with its answer to the last probe still on the way.
+    const forMs = this.#timeoutMs + Math.min(this.#slowReplyMs, this.#timeoutMs / 4);
+    return isUnheard && this.listeningMs() - Math.max(sinceMs, this.#firstProbeAtMs) >= forMs;
   }
 
   /** Whether the backend is down, for a request that first failed then, because every try for `forMs` has failed. */

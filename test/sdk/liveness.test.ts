@@ -21,3 +21,30 @@ test('a late tick does not make a backend that has refused for timeoutMs count a
   tick();
   expect(liveness.hasAnsweredWithin(2000)).toBe(false);
 });
+
+test.for([
+  { replyMs: 0, downAfterMs: 2000 },
+  { replyMs: 400, downAfterMs: 2400 },
+  { replyMs: 1500, downAfterMs: 2500 },
+])(
+  'a backend that answered in $replyMs ms is silent $downAfterMs ms after the first probe',
+  ({ replyMs, downAfterMs }) => {
+    let nowMs = replyMs;
+    const clock = { nowMs: () => nowMs, after: () => () => {} };
+    const probedAtMs = [];
+    const liveness = new Liveness(
+      clock,
+      2000,
+      'The service',
+      () => new Promise(() => probedAtMs.push(nowMs)),
+    );
+    liveness.answered(0);
+    const dueSinceMs = nowMs;
+    liveness.expect = () => {};
+    while (!liveness.isSilent(dueSinceMs)) {
+      nowMs += 50;
+      liveness.isLost(dueSinceMs);
+    }
+    expect(nowMs - probedAtMs[0]).toBe(downAfterMs);
+  },
+);
