@@ -178,9 +178,9 @@ describe.skipIf(skipped)('in Chromium', () => {
       await confirm();
     }
     await page.getByRole('button', { name: 'Dismiss' }).first().focus();
-    for (const heir of ['Dismiss', key]) {
+    for (const nextFocus of ['Dismiss', key]) {
       await page.keyboard.press('Enter');
-      expect(await focused()).toBe(heir);
+      expect(await focused()).toBe(nextFocus);
     }
   });
 

@@ -14,7 +14,7 @@
  * Format 2 adds `once`, rates, caps and head starts. A log has format 1 until an entry uses one of those, so that older
  * clients can go on sharing a key that uses none.
  *
- * In JSON fields, SQL and Lua, names stay as they were first stored: a `line` is an entry, a `bell` is a wake-up
+ * In JSON fields and SQL, names stay as they were first stored: a `line` is an entry, a `bell` is a wake-up
  * connection, and to `ring` is to notify one.
  */
 import { createHash } from 'node:crypto';

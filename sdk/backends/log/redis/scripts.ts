@@ -14,7 +14,7 @@ export interface Script {
 function script(body: string): Script {
   const source = `local key = KEYS[1]
 local function positionOf(row) return row and string.match(row, '^%[(%d+)') or '0' end
-local function hasLine(position) return position ~= '0' and redis.call('ZCOUNT', key, position, position) > 0 end
+local function hasEntry(position) return position ~= '0' and redis.call('ZCOUNT', key, position, position) > 0 end
 local function snapshot() return redis.call('ZRANGEBYSCORE', key, 0, 0)[1] end
 ${body}`;
   return { source, sha: createHash('sha1').update(source).digest('hex') };
@@ -27,42 +27,42 @@ if info('replication', 'role') == 'slave' then return { err = 'READONLY This ser
 /** The first arguments of an exchange are the log, `since`, and then `ask` and `notify` as JSON or nothing. */
 const EXCHANGE = `
 local log, since = ARGV[1], ARGV[2]
-local function linesAfter(position)
+local function entriesAfter(position)
   return table.concat(redis.call('ZRANGEBYSCORE', key, '(' .. position, '+inf'), '\\n')
 end
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
 
 -- A user who may not use pub/sub still gets locks, so its errors are let pass.
-local function isClosed(bell) return redis.pcall('PUBSUB', 'NUMSUB', bell)[2] == 0 end
+local function isClosed(wakeUp) return redis.pcall('PUBSUB', 'NUMSUB', wakeUp)[2] == 0 end
 local dead = '[]'
 if ARGV[3] ~= '' then
   local closed = {}
-  for _, bell in ipairs(cjson.decode(ARGV[3])) do
-    if isClosed(bell) then closed[#closed + 1] = '"' .. bell .. '"' end
+  for _, wakeUp in ipairs(cjson.decode(ARGV[3])) do
+    if isClosed(wakeUp) then closed[#closed + 1] = '"' .. wakeUp .. '"' end
   end
   dead = '[' .. table.concat(closed, ',') .. ']'
 end
 
-local function ring()
+local function notify()
   if ARGV[4] == '' then return end
   for _, each in ipairs(cjson.decode(ARGV[4])) do
-    local lines = hasLine(each[2]) and linesAfter(each[2]) or ''
-    redis.pcall('PUBLISH', each[1], #lines <= ${MAX_NOTIFY_BYTES} and log .. lines or log)
+    local entries = hasEntry(each[2]) and entriesAfter(each[2]) or ''
+    redis.pcall('PUBLISH', each[1], #entries <= ${MAX_NOTIFY_BYTES} and log .. entries or log)
   end
 end
 
-local function page(isWhole, newLines, keptUntil)
+local function page(isWhole, newEntries, keptUntil)
   local head = string.format('[%.0f,%s,%s,%.0f]\\n', now, tostring(isWhole), dead, keptUntil or 0)
-  if not isWhole then return head .. (newLines or linesAfter(since)) end
+  if not isWhole then return head .. (newEntries or entriesAfter(since)) end
   local first = snapshot()
-  return head .. (first or '') .. '\\n' .. linesAfter(positionOf(first))
+  return head .. (first or '') .. '\\n' .. entriesAfter(positionOf(first))
 end`;
 
 /** Reads have a script of their own, so that it is a write that finds out when a server is new to its script. */
 export const READ: Script = script(`${EXCHANGE}
-ring()
-return page(not hasLine(since))`);
+notify()
+return page(not hasEntry(since))`);
 
 /** The messages that may be in a write's flags. */
 export const FLAGS = { acquires: 'a', isFirstWrite: 'f', isNewScript: 'n' };
@@ -86,20 +86,20 @@ if isFirstWrite then ${REFUSE_REPLICA} end
 local last = redis.call('ZRANGE', key, -1, -1)[1]
 local previous = positionOf(last)
 local isUpToDate = last and since == previous
-local isWhole = not isUpToDate and not hasLine(since)
+local isWhole = not isUpToDate and not hasEntry(since)
 local isWakeUpElsewhere = index and ownWakeUp ~= '' and isClosed(ownWakeUp) and 1 or 0
 ${FIND_QUIET}
 if quiet > 0 then return { page(isWhole), quiet, isWakeUpElsewhere } end
 
--- A log that is ahead of the clock goes on at the clock's pace, and for that its lines record the clock.
+-- A log that is ahead of the clock goes on at the clock's pace, and for that its entries record the clock.
 local position = now
 if previous + 0 >= now then
   position = previous + math.max(1, now - (string.match(string.sub(last, -24), '},(%d+)%]$') or now))
 end
 local score = string.format('%.0f', position)
 local stamp = position - now > 1000000 and string.format(',%.0f', now) or ''
-local line = '[' .. score .. ',' .. previous .. ',' .. dead .. ',' .. entry .. stamp .. ']'
-redis.call('ZADD', key, score, line)
+local row = '[' .. score .. ',' .. previous .. ',' .. dead .. ',' .. entry .. stamp .. ']'
+redis.call('ZADD', key, score, row)
 -- The extra second spares most writes the update.
 local ttl = keepMs + math.ceil((position - now) / 1000)
 local keptFor = redis.call('PTTL', key)
@@ -108,8 +108,8 @@ if keptFor < ttl then
   redis.call('PEXPIRE', key, keptFor)
 end
 if index then ${ENTER_IN_INDEX} end
-ring()
-local reply = page(isWhole, isUpToDate and line, nowMs + keptFor)
+notify()
+local reply = page(isWhole, isUpToDate and row, nowMs + keptFor)
 return isWakeUpElsewhere == 0 and reply or { reply, 0, 1 }`);
 
 /** Its second key is the index, if there can be one. Its arguments are the log, the position and `untilMs`. */
@@ -127,7 +127,7 @@ return redis.call('ZADD', key, 'XX', 0, 'nothing')`);
 /** Its arguments are the position, the snapshot and `dropBefore`. */
 export const COMPACT: Script = script(`
 local old = snapshot()
-if not hasLine(ARGV[1]) or tonumber(positionOf(old)) >= tonumber(ARGV[1]) then return 0 end
+if not hasEntry(ARGV[1]) or tonumber(positionOf(old)) >= tonumber(ARGV[1]) then return 0 end
 -- The addition comes first because a full server refuses only a script's first write.
 redis.call('ZADD', key, 0, ARGV[2])
 if old then redis.call('ZREM', key, old) end

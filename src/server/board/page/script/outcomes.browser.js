@@ -68,8 +68,8 @@ export class Outcome {
     if (message.contains(document.activeElement)) {
       const neighbour = message.nextElementSibling ?? message.previousElementSibling;
       const headings = ['key-title', 'keys-title', 'token'].map(byId);
-      const heir = neighbour?.querySelector('button') ?? headings.find((each) => each.checkVisibility());
-      heir.focus({ preventScroll: !neighbour });
+      const nextFocus = neighbour?.querySelector('button') ?? headings.find((each) => each.checkVisibility());
+      nextFocus.focus({ preventScroll: !neighbour });
     }
     message.remove();
   }
