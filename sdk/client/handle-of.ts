@@ -1,3 +1,4 @@
+import type { Grant } from '../../src/leasing/locker.ts';
 import type { LockError } from '../../src/protocol/lock-error.ts';
 
 /** The way from a lease to the state behind it. It is registered, because `require` and `import` may load two copies. */
@@ -6,6 +7,7 @@ export const handleOf: unique symbol = Symbol.for('herdlock.handleOf');
 /** What every lease has besides its public members. */
 export interface HasHandle {
   [handleOf](): {
+    readonly grant: Pick<Grant, 'lost'>;
     signal(): AbortSignal;
     giveUp(error: LockError): void;
     /** Tells of the grant's own release, which a nested call or a stream may put off. A detach is not one. */

@@ -2,12 +2,17 @@
  * Leases for the extras, which hold one for the user's code. Each is held by a `withLock` whose work lasts until
  * `release`. A closing client waits for such work, whereas it would free a lease from `acquire` while that code runs.
  */
+import type { Signal } from '../../src/leasing/signal.ts';
 import { hasCode } from '../../src/protocol/lock-error.ts';
+import { type HasHandle, handleOf } from './handle-of.ts';
 import type { Lease } from './lease.ts';
 import type { Locks } from './locks.ts';
 import { type AcquireOptions, IS_TRY } from './options.ts';
 
-export type WorkLease = Pick<Lease, 'fence' | 'signal' | 'release'>;
+export interface WorkLease extends Pick<Lease, 'fence' | 'signal' | 'release'> {
+  /** Aborts when the backend's grant is lost. `signal` cannot tell of that once a close has aborted it. */
+  readonly lost: Signal;
+}
 
 export function acquireForWork(
   locks: Locks,
@@ -15,11 +20,12 @@ export function acquireForWork(
   options: AcquireOptions & { [IS_TRY]?: true },
 ): Promise<WorkLease> {
   return new Promise((resolve, reject) => {
-    const work = ({ fence, signal }: Lease) =>
+    const work = (lease: Lease) =>
       new Promise<void>((endWork) => {
         resolve({
-          fence,
-          signal,
+          fence: lease.fence,
+          signal: lease.signal,
+          lost: (lease as Lease & HasHandle)[handleOf]().grant.lost,
           release() {
             endWork();
             return wasHeld;

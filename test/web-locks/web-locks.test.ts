@@ -300,13 +300,28 @@ test.for(['its own', 'another'])(
   },
 );
 
+test.for(TRANSPORTS)(
+  'a close that waits for a stuck callback ends when its lock is stolen, over %s',
+  async (transport, { key, address, connect, direct }) => {
+    const locks = connect({ backend: edge({ ...address, transport }), defaults: { ttlMs: 10_000 } });
+    const held = Promise.withResolvers();
+    const stuck = nameOf(webLocks(locks).request(key, () => held.resolve() ?? new Promise(() => {})));
+    await held.promise;
+    const closing = locks.close();
+    expect(await stuck).toBe('AbortError');
+    expect(await webLocks(direct).request(key, { steal: true }, () => 'ran')).toBe('ran');
+    await closing;
+  },
+);
+
 test('ifAvailable uses a lease that the client keeps', async ({ key, address, connect }) => {
   const locks = connect({
     backend: edge({ ...address, transport: 'websocket' }),
     defaults: { keepMs: 1000 },
   });
-  const fence = () => webLocks(locks).request(key, { ifAvailable: true }, (lock) => lock.fence);
-  // The service's own fences are times in microseconds, so only a kept lease gives two in a row.
+  const fence = () =>
+    webLocks(locks).request(key, { ifAvailable: true }, (lock) => setTimeout(5, lock.fence));
+  // The service's own fences are times in microseconds, so after a pause only a kept lease gives the next number.
   await expect.poll(async () => -(await fence()) + (await fence()), { interval: 1, timeout: 20_000 }).toBe(1);
 });
 

@@ -107,7 +107,11 @@ function hold(lease: WorkLease, request: Request, queue: RequestQueue): Promise<
     }
 
     queue.held.set(request, takeAway);
-    onAbort(lease.signal, (why) => (hasCode(why, 'closed') ? interrupt(why) : takeAway(why)));
+    onAbort(lease.signal, (why) => {
+      if (!hasCode(why, 'closed')) return takeAway(why);
+      interrupt(why);
+      onAbort(lease.lost, takeAway);
+    });
     run().then(resolve, reject);
   });
 }
