@@ -232,10 +232,7 @@ export class RenewingGrant implements Grant, NoticeListener, Renewable {
     const failure = this.#renewal?.patience.failure ?? this.#lastFailure;
     this.#stop(state);
     this.acquisition.close(state === 'gone');
-    const message =
-      reason === 'forced'
-        ? 'The lease was released by force.'
-        : `The lease ran out before a renewal was confirmed. ${failure?.message ?? 'Raise ttlMs if pauses are this long.'}`;
+    const message = lossMessage(reason, this.leftMs(), failure);
     this.#lost.abort(new LockError('lease_lost', message, { cause: reason ?? 'expired' }));
   }
 
@@ -254,4 +251,10 @@ export class RenewingGrant implements Grant, NoticeListener, Renewable {
     const reopened = acquisition.client.open(acquisition.id);
     return sendRelease(reopened, { unused: options.unused }, validUntilMs).then(() => false);
   }
+}
+
+function lossMessage(reason: LossReason | undefined, leftMs: number, failure: Failure | undefined): string {
+  if (reason === 'forced') return 'The lease was released by force.';
+  if (leftMs > 0) return 'The backend no longer has the lease, though it had time left.';
+  return `The lease ran out before a renewal was confirmed. ${failure?.message ?? 'Raise ttlMs if pauses are this long.'}`;
 }

@@ -26,7 +26,7 @@ withServer('memcached', (server, at) => {
     const locks = open(memcached({ client, timeoutMs: PATIENT_MS }));
     const lease = await locks.acquire(key);
     expect(await client.delete(`herdlock:${logName(key)}`)).toBe(true);
-    await failsWith(lease.renew(), 'lease_lost');
+    await failsWith(lease.renew(), 'lease_lost', 'The backend no longer has the lease');
     await locks.close();
     expect(client.isConnected()).toBe(true);
   });
