@@ -10,8 +10,8 @@ import { systemNamed } from './systems/index.ts';
 import { limiterSystems } from './systems/limiters.ts';
 import type { Endpoint } from './systems/system.ts';
 import { measureCost } from './workloads/cost.ts';
-import { alone } from './workloads/loops.ts';
-import type { Workload } from './workloads/workload.ts';
+import { alone, contended } from './workloads/loops.ts';
+import type { Round, Workload } from './workloads/workload.ts';
 
 export interface Plan {
   workloads: readonly Workload[];
@@ -60,6 +60,14 @@ function emptyResults(rounds: number): Results {
   };
 }
 
+async function warmUp(round: Round): Promise<void> {
+  // A rate limiter takes no locks, and warms up within its round.
+  if (limiterSystems.includes(systemNamed(round.system))) return;
+  // In memory, a lone caller never reaches the code of the queue.
+  if (['herdlock-memory', 'async-mutex'].includes(round.system)) await contended(32, 1, 'turn')(round);
+  await alone(1, 'same')(round);
+}
+
 /** Not in the system's temporary folder, which may be in memory, where an fsync costs nothing. */
 function makeScratch(): string {
   mkdirSync(TOOLS, { recursive: true });
@@ -98,8 +106,6 @@ export async function runPlan(plan: Plan, progress: (text: string) => void): Pro
       results.skipped.push(`${system}: ${messageOf(error)}`);
     });
     if (!endpoint) continue;
-    // A rate limiter takes no locks, and warms up within its round.
-    const warmUp = limiterSystems.includes(systemNamed(system)) ? async () => ({}) : alone(1, 'same');
     await inRound({ system, endpoint, seconds: warmUpSeconds(system) }, warmUp).then(
       () => endpoints.set(system, endpoint),
       (error) => fail(`${system}, warming up`, error),
