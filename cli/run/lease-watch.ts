@@ -1,5 +1,4 @@
-import { type HasHandle, handleOf } from '../../sdk/client/handle-of.ts';
-import type { LeaseHandle } from '../../sdk/client/lease-handle.ts';
+import { handleBehind } from '../../sdk/client/handle-of.ts';
 import { type Lease, LockError } from '../../sdk/index.ts';
 import { platform } from '../../sdk/platform/node.ts';
 
@@ -17,7 +16,7 @@ export interface LeaseWatch {
 export type CommandLease = Pick<Lease, 'key' | 'fence' | 'signal' | 'renew'>;
 
 export async function watchLease(lease: CommandLease, killAfterMs: number): Promise<LeaseWatch> {
-  const { grant } = (lease as CommandLease & HasHandle)[handleOf]() as LeaseHandle;
+  const { grant } = handleBehind(lease);
   const { clock } = platform;
   const leftMs = () => grant.validUntilMs - clock.nowMs();
   // Renewal begins when half of the TTL is left, and keeps at least half of that time for its retries.

@@ -4,7 +4,7 @@
  */
 import type { Signal } from '../../src/leasing/signal.ts';
 import { hasCode } from '../../src/protocol/lock-error.ts';
-import { type HasHandle, handleOf } from './handle-of.ts';
+import { handleBehind } from './handle-of.ts';
 import type { Lease } from './lease.ts';
 import type { Locks } from './locks.ts';
 import { type AcquireOptions, IS_TRY } from './options.ts';
@@ -25,7 +25,7 @@ export function acquireForWork(
         resolve({
           fence: lease.fence,
           signal: lease.signal,
-          lost: (lease as Lease & HasHandle)[handleOf]().grant.lost,
+          lost: handleBehind(lease).grant.lost,
           release() {
             endWork();
             return wasHeld;

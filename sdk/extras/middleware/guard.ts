@@ -6,7 +6,7 @@ import { hasCode, LockError } from '../../../src/protocol/lock-error.ts';
 import { locksField } from '../../../src/protocol/locks-field.ts';
 import { parse } from '../../../src/protocol/schema.ts';
 import { duration } from '../../../src/protocol/text.ts';
-import { type HasHandle, handleOf } from '../../client/handle-of.ts';
+import { handleBehind } from '../../client/handle-of.ts';
 import type { Lease, MultiLease } from '../../client/lease.ts';
 import type { Locks } from '../../client/locks.ts';
 import { type HttpReply, isRefusal, REFUSAL } from './answers.ts';
@@ -74,7 +74,7 @@ async function hold(lease: Lease | MultiLease, afterHangUpMs: number, handle: Ha
   }
 
   function giveUp(error: LockError): void {
-    (lease as Lease & HasHandle)[handleOf]().giveUp(error);
+    handleBehind(lease).giveUp(error);
     lost.abort(error);
   }
 

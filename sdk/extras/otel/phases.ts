@@ -2,7 +2,7 @@
 import { type Attributes, type Context, context, type Span, SpanStatusCode, trace } from '@opentelemetry/api';
 import { onAbort } from '../../../src/leasing/signal.ts';
 import { hasCode, LockError } from '../../../src/protocol/lock-error.ts';
-import { type HasHandle, handleOf } from '../../client/handle-of.ts';
+import { handleBehind } from '../../client/handle-of.ts';
 import type { Lease, MultiLease } from '../../client/lease.ts';
 import type { Attempt } from '../../client/once.ts';
 import { errorType, type InstrumentOptions, keyAttributes, statusMessage } from './attributes.ts';
@@ -120,7 +120,7 @@ export class HoldPhase extends Phase {
 
   /** The release may come after the call has returned, when a stream or a nested call still uses the lease. */
   #endWithLease(lease: Lease | MultiLease): void {
-    (lease as Lease & HasHandle)[handleOf]().onEnd((wasHeld) => {
+    handleBehind(lease).onEnd((wasHeld) => {
       if (!wasHeld) this.#lost('The lease had ended before its release.');
       this.end();
     });
