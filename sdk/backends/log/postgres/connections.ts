@@ -1,6 +1,6 @@
 import { LockError } from '../../../../src/protocol/lock-error.ts';
 import { ignore } from '../driver.ts';
-import type { Client, Pool } from './pg.ts';
+import type { Client, LentClient, Pool } from './pg.ts';
 
 export interface Pools {
   main: Pool;
@@ -37,17 +37,15 @@ export class Connections {
     const isExhausted = main.idleCount === 0 && main.totalCount >= main.options.max;
     // A pool of our own is only ever busy with our own short queries.
     if (this.#spare && isExhausted && !own.includes(main)) return this.#querySpare(text, values);
-    let client: Awaited<ReturnType<Pool['connect']>>;
+    let client: LentClient;
     try {
-      client = await main.connect();
+      client = await borrow(main);
     } catch (error) {
       // The server may have no room for another connection, and a holder must still renew.
       if (this.#spare) return this.#querySpare(text, values);
       throw error;
     }
     let failure: unknown;
-    // The pool does not listen to a connection that it has lent. The query fails with the same error.
-    client.on('error', ignore);
     try {
       if (!(await this.#isInTransaction(client))) return await this.queryOn(client, text, values);
     } catch (error) {
@@ -132,4 +130,18 @@ export class Connections {
     await this.queryOn(client, '');
     return statusOf(client) === 'T' || statusOf(client) === 'E';
   }
+}
+
+/**
+ * The pool does not listen to a connection that it has lent, and an error that nobody hears ends the process. One can
+ * come in the same packet as the login's reply, before a promise would resolve, so this listens from the callback.
+ */
+function borrow(pool: Pool): Promise<LentClient> {
+  return new Promise((resolve, reject) => {
+    pool.connect((error, client) => {
+      if (!client) return reject(error);
+      client.on('error', ignore);
+      resolve(client);
+    });
+  });
 }

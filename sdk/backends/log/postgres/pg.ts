@@ -5,7 +5,7 @@ export interface Pool {
   options: { max: number; connectionString?: string; onConnect?(client: Client): unknown };
   totalCount: number;
   idleCount: number;
-  connect(): Promise<Client & { release(error?: unknown): void }>;
+  connect(done: (error: unknown, client: LentClient | undefined) => void): void;
   on(event: 'error', listener: () => void): unknown;
   emit(event: 'connect', client: Client): unknown;
   end(): Promise<void>;
@@ -25,4 +25,8 @@ export interface Client {
   off(event: 'error', listener: () => void): unknown;
   unref?(): void;
   end(): Promise<void>;
+}
+
+export interface LentClient extends Client {
+  release(error?: unknown): void;
 }
