@@ -236,6 +236,23 @@ withServer('postgres', (server, at) => {
       },
     );
 
+    // A shared server connection passes one client's notification to whichever client is using it at that moment.
+    test("in transaction mode, clients that start together do not take each other's notifications for their own", async ({
+      open,
+      later,
+      key,
+    }) => {
+      const direct = await newDatabase(server);
+      const pooler = await startPoolerWith(server, 'pool_mode = transaction', 'default_pool_size = 3');
+      later(pooler.stop);
+      for (let wave = 0; wave < 5; wave++) {
+        const clients = Array.from({ length: 12 }, () => open(at(inDatabase(pooler, direct))));
+        await Promise.all(clients.map((locks) => locks.acquire(`${key}-${wave}`, { shared: true })));
+        expect(await sql(direct, ADVISORY_LOCKS)).toEqual([]);
+        await Promise.all(clients.map((locks) => locks.close()));
+      }
+    });
+
     test('a holder that polls still renews while the application holds its whole pool', async ({
       open,
       later,

@@ -21,7 +21,7 @@ export interface Client {
   connect(): Promise<unknown>;
   query(query: object): Promise<{ rows?: unknown[][] }>;
   on(event: 'error' | 'end', listener: () => void): unknown;
-  on(event: 'notification', listener: (notification: { payload: string }) => void): unknown;
+  on(event: 'notification', listener: (notification: { channel: string; payload: string }) => void): unknown;
   off(event: 'error', listener: () => void): unknown;
   unref?(): void;
   end(): Promise<void>;

@@ -63,19 +63,22 @@ async function hearsNotifications(
   try {
     // Two connections that share a process are pooled by transaction, and nothing need be left listening there.
     if (Number(await connections.queryOn(sender, PROCESS_ID)) === processId) return false;
-    for (const waitMs of [FIRST_TRIAL_MS, connections.giveUpMs]) {
+    for (const [trial, waitMs] of [FIRST_TRIAL_MS, connections.giveUpMs].entries()) {
       let hasArrived = false;
       const arrival = new Promise<void>((resolve) => {
-        listener.on('notification', () => {
+        listener.on('notification', ({ channel, payload }) => {
+          // During a statement, a shared session delivers whatever it has been sent, perhaps for another client.
+          if (channel !== name || payload !== `${trial}`) return;
           hasArrived = true;
           resolve();
         });
       });
       await connections.queryOn(listener, `LISTEN "${name}"`);
-      await connections.queryOn(sender, `NOTIFY "${name}"`);
+      await connections.queryOn(sender, `NOTIFY "${name}", '${trial}'`);
       if (await within(systemClock, waitMs, arrival)) return true;
-      // A notification that is merely late comes before this reply, and earns a longer trial.
-      await connections.queryOn(listener, `UNLISTEN "${name}"`);
+      // This may reach another of a pooler's sessions than LISTEN did, so each client clears up after the others.
+      await connections.queryOn(listener, 'UNLISTEN *');
+      // A notification that is merely late comes before that reply, and earns a longer trial.
       if (!hasArrived) break;
     }
     return false;
