@@ -13,6 +13,7 @@ import {
 import { PATIENT_MS } from '../support/lock-test.ts';
 import { reservePort } from '../support/reserve-port.ts';
 import { BACKEND_FOR, onPort, PRODUCTS } from './databases.ts';
+import { hangUpTests } from './hang-ups.ts';
 import { HOUR_MS, test, withServer } from './server-test.ts';
 import { PASSWORD } from './servers.ts';
 
@@ -26,6 +27,8 @@ for (const product of PRODUCTS) {
 
   withServer(product, (server, at) => {
     const input = (key) => ({ product, url: server.url, key });
+
+    hangUpTests(product, server, at);
 
     test('eight clients that start together on an empty server all get their turn', async ({ open, key }) => {
       let holding = 0;

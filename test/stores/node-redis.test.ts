@@ -1,5 +1,6 @@
 import { expect, vi } from 'vitest';
 import { abortOf, eventually, failsWith } from '../support/lock-checks.ts';
+import { hangUpTests } from './hang-ups.ts';
 import { forgettingTests } from './redis-forgetting.ts';
 import { setUpTests } from './redis-set-ups.ts';
 import { NODE_REDIS } from './redis-support.ts';
@@ -20,6 +21,7 @@ vi.mock('../../sdk/backends/log/driver.ts', async (original) => {
 withServer('redis', (server, at) => {
   forgettingTests(NODE_REDIS, server, at);
   setUpTests(NODE_REDIS, server, at);
+  hangUpTests('redis', server, at);
 
   test('with only the redis package, a URL locks, reconnects and is notified', async ({
     open,
