@@ -57,6 +57,7 @@ export function fakeMachine(path: string, { canWatch = true } = {}) {
       uptimeMs: () => performance.now() - bootedAtMs,
       hasEnded: (thread) => dead.has(thread.pid),
       soon: (work) => void Promise.resolve().then(whenRunning(work)),
+      nextTurn: (work) => void clock.after(0, work),
       wakeUpFiles: () => ({
         listen: (name, onNotified) =>
           canWatch ? watches.set(name, onNotified) && (() => watches.delete(name)) : undefined,

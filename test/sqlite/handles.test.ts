@@ -71,6 +71,28 @@ describe.for(Object.keys(DRIVERS))('%s', (driver) => {
     expect(database.prepare('SELECT * FROM orders').all()).toEqual([]);
   });
 
+  test('a waiter may begin a transaction of its own as soon as it is granted', async ({ path, connect }) => {
+    const database = open(path);
+    const [locks, rival] = [database, open(path)].map((each) =>
+      connect({ backend: sqlite({ database: each }) }),
+    );
+    const held = await rival.acquire('k');
+    const order = async () => {
+      database.exec('BEGIN; CREATE TABLE orders (item)');
+      await nextTurn();
+      database.exec('INSERT INTO orders VALUES (1); COMMIT');
+    };
+    const [ordering, next] = await lineUp(
+      rival,
+      'k',
+      () => locks.withLock('k', order),
+      () => rival.acquire('k'),
+    );
+    await held.release();
+    await Promise.all([ordering, next]);
+    expect(database.prepare('SELECT * FROM orders').all()).toHaveLength(1);
+  });
+
   test.for(['BEGIN EXCLUSIVE', 'BEGIN; SELECT * FROM herdlock_keys'])(
     "another connection's %s neither blocks the thread nor leaves half a grant",
     async (sql, { path, connect }) => {

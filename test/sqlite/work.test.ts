@@ -27,6 +27,25 @@ test('waiting processes do not write, and a release wakes only the one that it a
   expect(machine.counts).toMatchObject({ writes: 1, notifications: 1 });
 });
 
+test('a holder reads the queue that formed during its wait before its release, which others wait for', async ({
+  path,
+}) => {
+  const machine = fakeMachine(path);
+  const [first, second] = [machine.start().locks, machine.start().locks];
+  const held = await first.acquire('k');
+  const waiting = second.acquire('k');
+  await pass(0);
+  const behind = Array.from({ length: 100 }, () => watched(first.acquire('k')));
+  await held.release();
+  const lease = await waiting;
+  await pass(1);
+  machine.counts.rowsRead = 0;
+  await lease.release();
+  expect(machine.counts.rowsRead).toBeLessThan(behind.length / 4);
+  await pass(0);
+  expect(behind.filter(({ outcome }) => outcome)).toEqual([behind[0]]);
+});
+
 test('an expiry that twenty processes wait for takes one write', async ({ path }) => {
   const machine = fakeMachine(path);
   await machine.start().locks.acquire('k', { ttlMs: 1000, autoRenew: false });

@@ -12,6 +12,8 @@ export interface Host {
   wakeUpFiles(databasePath: string): WakeUpFiles;
   /** Runs `work` once the calls of this tick have been made. */
   soon(work: () => void): void;
+  /** Runs `work` in the event loop's next turn, and so after the callers that have just been answered. */
+  nextTurn(work: () => void): void;
 }
 
 /** A loop of calls that never wait must still let timers run, or other leases would miss their renewals. */
@@ -26,6 +28,7 @@ export function systemHost(clock: Clock): Host {
     uptimeMs: () => originMs + clock.nowMs(),
     hasEnded: (thread) => hasEnded(thread, self),
     wakeUpFiles: wakeUpFilesBeside,
+    nextTurn,
     soon(work) {
       if (++runs % RUNS_PER_TURN === 0) nextTurn(work);
       else void Promise.resolve().then(work);

@@ -82,12 +82,7 @@ export class SqliteKeyTable {
     records: RecordTable,
     nextSerial: () => number,
   ): Send[] {
-    // As JSON, because drivers differ over a NUL in text.
-    const name = JSON.stringify(key);
-    const row = this.#db.get<KeyRow>(
-      'SELECT id, version, last_fence, next_place, used_ms, due_ms FROM herdlock_keys WHERE key = ?',
-      name,
-    );
+    const row = this.#rowOf(key);
     const state = row ? this.#load(row, this.#cache.get(key)) : new KeyState();
     this.#cache.delete(key);
     state.records = records.get(key);
@@ -121,10 +116,24 @@ export class SqliteKeyTable {
     }
     const isChanged = changed.size > 0 || dueMs !== row?.due_ms;
     const cached = { id: row?.id ?? nextSerial(), version: (row?.version ?? 0) + Number(isChanged), state };
-    if (isChanged) this.#store(name, cached, changed, dueMs);
+    if (isChanged) this.#store(key, cached, changed, dueMs);
     this.#cache.set(key, cached);
     if (this.#cache.size > CACHED_KEYS) this.#cache.delete(this.#cache.keys().next().value as string);
     return sends;
+  }
+
+  /** Brings the key's state in memory up to date, if there is one. It writes nothing. */
+  refresh(key: string): void {
+    const cached = this.#cache.get(key);
+    this.#cache.delete(key);
+    const row = cached && this.#rowOf(key);
+    if (row) this.#cache.set(key, { id: row.id, version: row.version, state: this.#load(row, cached) });
+  }
+
+  #rowOf(key: string): KeyRow | undefined {
+    const sql =
+      'SELECT id, version, last_fence, next_place, used_ms, due_ms FROM herdlock_keys WHERE key = ?';
+    return this.#db.get<KeyRow>(sql, nameOf(key));
   }
 
   #load(row: KeyRow, cached: Cached | undefined): KeyState {
@@ -155,12 +164,12 @@ export class SqliteKeyTable {
     if (ended) state.endedIds.add(id, ended);
   }
 
-  #store(name: string, { id: keyId, version, state }: Cached, changed: Set<string>, dueMs: number): void {
+  #store(key: string, { id: keyId, version, state }: Cached, changed: Set<string>, dueMs: number): void {
     this.#db.run(
       `INSERT INTO herdlock_keys VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
        SET (version, last_fence, next_place, used_ms, due_ms) =
        (excluded.version, excluded.last_fence, excluded.next_place, excluded.used_ms, excluded.due_ms)`,
-      ...[keyId, name, version, state.lastFence, state.nextPlace, state.usedAtMs, dueMs],
+      ...[keyId, nameOf(key), version, state.lastFence, state.nextPlace, state.usedAtMs, dueMs],
     );
     for (const id of changed) {
       const claim = state.find(id);
@@ -178,6 +187,11 @@ export class SqliteKeyTable {
     this.#db.run('DELETE FROM herdlock_claims WHERE key_id = ?', id);
     this.#db.run('DELETE FROM herdlock_keys WHERE id = ?', id);
   }
+}
+
+/** A key is stored as JSON, because drivers differ over a NUL in text. */
+function nameOf(key: string): string {
+  return JSON.stringify(key);
 }
 
 /** Brings a state up to date with the rows that changed. */

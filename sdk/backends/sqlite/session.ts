@@ -32,11 +32,13 @@ interface OpenFile extends OpenDatabase {
 }
 
 class SessionLink extends LocalLink {
+  readonly key: string;
   protected readonly submit: (request: KeyRequest, ref: number) => void;
   readonly close: (settled: boolean) => void;
 
-  constructor(events: LinkEvents, submit: SessionLink['submit'], close: SessionLink['close']) {
+  constructor(key: string, events: LinkEvents, submit: SessionLink['submit'], close: SessionLink['close']) {
     super(events);
+    this.key = key;
     this.submit = submit;
     this.close = close;
   }
@@ -71,6 +73,7 @@ export class SqliteSession {
   openLink(key: string, events: LinkEvents): Link {
     const socket = socketPrefix(this.#name) + ++this.#lastLink;
     const link: SessionLink = new SessionLink(
+      key,
       events,
       (request, ref) => {
         if (this.#links.has(socket)) this.#submit(key, { type: 'request', from: { socket, ref }, request });
@@ -136,6 +139,7 @@ export class SqliteSession {
       if (this.#outbox.isEmpty || this.#failures > 0) {
         const news = file.store.look(this.#queued.size > 0);
         this.#deliver(news.sends);
+        if (news.sends.length > 0) this.#host.nextTurn(() => this.#readAhead(news.sends));
         if (this.#outbox.isEmpty && !news.needsWrite && !mustWrite) dueInMs = news.dueInMs;
       }
       this.#plan(file, dueInMs ?? this.#write(file));
@@ -183,6 +187,16 @@ export class SqliteSession {
       link?.receive(send);
       if (!link?.awaitsReply) this.#queued.delete(socket);
       else if (send.message.status === 'queued') this.#queued.add(socket);
+    }
+  }
+
+  /** The queue has moved on during a wait. A new holder catches up while it works, since others wait for its release. */
+  #readAhead(sends: Send[]): void {
+    const keys = new Set(sends.flatMap(({ socket }) => this.#links.get(socket as string)?.key ?? []));
+    try {
+      if (keys.size > 0) this.#file?.store.readAhead(keys);
+    } catch {
+      // The next write reads the same rows, and has a caller to report to.
     }
   }
 

@@ -1,4 +1,4 @@
-/** One session's two transactions: `look`, which only reads, and `write`, which steps keys and posts the news. */
+/** One session's transactions: `look` and `readAhead`, which only read, and `write`, which steps keys and posts the news. */
 
 import type { Send, World } from '../../../src/core/moves.ts';
 import type { Command } from '../../../src/core/step.ts';
@@ -83,6 +83,14 @@ export class SqliteStore {
     });
     this.#readSerial = serial;
     return news;
+  }
+
+  /** Reads what others have changed in these keys, so that the next write need not. */
+  readAhead(keys: Iterable<string>): void {
+    this.#db.transaction('DEFERRED', () => {
+      readMeta(this.#db);
+      for (const key of keys) this.#keys.refresh(key);
+    });
   }
 
   /** With `isLeaving`, the session's sockets close and its row goes. */
