@@ -93,6 +93,20 @@ describe.for(Object.keys(DRIVERS))('%s', (driver) => {
     expect(database.prepare('SELECT * FROM orders').all()).toHaveLength(1);
   });
 
+  test("a write of the user's that is still giving rows is never rolled back", async ({ path, connect }) => {
+    const database = open(path);
+    const locks = connect({ backend: sqlite({ database }) });
+    await locks.inspect('k');
+    database.exec('CREATE TABLE jobs (taken); INSERT INTO jobs VALUES (0), (0), (0)');
+    const taking = [];
+    for (const _row of database.prepare('UPDATE jobs SET taken = 1 RETURNING taken').iterate()) {
+      taking.push(locks.acquire(`job ${taking.length}`));
+      await nextTurn();
+    }
+    expect(await Promise.all(taking)).toHaveLength(3);
+    expect(database.prepare('SELECT * FROM jobs WHERE taken').all()).toHaveLength(3);
+  });
+
   test.for(['BEGIN EXCLUSIVE', 'BEGIN; SELECT * FROM herdlock_keys'])(
     "another connection's %s neither blocks the thread nor leaves half a grant",
     async (sql, { path, connect }) => {

@@ -53,6 +53,8 @@ export class SqliteConnection {
     const timeoutMs = this.#isBorrowed ? this.pragma<number>('busy_timeout') : 0;
     if (timeoutMs > 0) this.exec('PRAGMA busy_timeout = 0');
     try {
+      // This fails while a write of the user's is still giving rows. A `BEGIN` would not, and its rollback would undo that.
+      if (this.#isBorrowed) this.exec('SAVEPOINT herdlock; RELEASE herdlock');
       // This fails inside a transaction of the user's, whose rollback must never take a grant back.
       this.run(`BEGIN ${kind}`);
       return this.#commitAfter(work);
