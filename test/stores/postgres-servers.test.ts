@@ -253,6 +253,48 @@ withServer('postgres', (server, at) => {
       }
     });
 
+    test("in transaction mode, a notification during the statements of a pool's hook proves nothing", async ({
+      open,
+      later,
+      key,
+    }) => {
+      const direct = await newDatabase(server);
+      const pooler = await startPoolerWith(server, 'pool_mode = transaction');
+      later(pooler.stop);
+      for (let count = 0; count < 12; count++) {
+        const pool = poolAt(later, inDatabase(pooler, direct));
+        pool.on('connect', async (client) => {
+          for (let step = 0; step < 5; step++) await client.query('SELECT pg_sleep(0.005)').catch(() => {});
+        });
+        await open(over(pool)).acquire(key, { shared: true });
+        expect(await sql(direct, ADVISORY_LOCKS)).toEqual([]);
+      }
+    });
+
+    test('a listen whose first connection ends as it is checked is opened again', async ({
+      open,
+      later,
+      key,
+    }) => {
+      const direct = await newDatabase(server);
+      let ended: Promise<unknown[]>;
+      // The main pool's first statement is the one that looks for the listener's lock.
+      const onConnect = () => {
+        ended ??= sql(
+          direct,
+          `SELECT pg_terminate_backend(pid, ${PATIENT_MS}) FROM (${ADVISORY_LOCKS}) AS listeners`,
+        );
+        return ended;
+      };
+      const { locks, reports } = listening(
+        open,
+        over(poolAt(later, direct, { onConnect }), { listen: direct }),
+      );
+      await locks.acquire(key);
+      expect([await ended, reports]).toEqual([[true], []]);
+      await eventually(async () => expect(await sql(direct, ADVISORY_LOCKS)).toHaveLength(1));
+    });
+
     test('a holder that polls still renews while the application holds its whole pool', async ({
       open,
       later,

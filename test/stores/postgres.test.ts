@@ -144,6 +144,14 @@ withServer('postgres', (server, at) => {
     await ending;
   });
 
+  test('a pool whose connect takes no callback gets its connections back', async ({ open, later, key }) => {
+    const pool = poolAt(later, server.url);
+    const connect = pool.connect.bind(pool);
+    pool.connect = async () => await connect();
+    await handOverAndClose(open(over(pool)), open(at()), key);
+    expect(pool.idleCount).toBe(pool.totalCount);
+  });
+
   test('a cycle on a borrowed pool is two statements', async ({ open, later, key }) => {
     const sent = [];
     class Counting extends OlderClient {

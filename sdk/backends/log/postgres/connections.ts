@@ -84,14 +84,18 @@ export class Connections {
         client.connect().then(resolve, reject);
       });
       client.unref?.();
-      // The application's hooks may choose a role.
-      await listen.options.onConnect?.(client);
-      listen.emit('connect', client);
       return client;
     } catch (error) {
       this.end(client);
       throw error;
     }
+  }
+
+  /** Runs the application's hooks, which may choose a role. Their statements may still be under way afterwards. */
+  async runHooks(client: Client): Promise<void> {
+    const { listen } = this.pools;
+    await listen.options.onConnect?.(client);
+    listen.emit('connect', client);
   }
 
   useAsSpare(client: Client): void {
@@ -138,10 +142,13 @@ export class Connections {
  */
 function borrow(pool: Pool): Promise<LentClient> {
   return new Promise((resolve, reject) => {
-    pool.connect((error, client) => {
-      if (!client) return reject(error);
+    const take = (client: LentClient) => {
       client.on('error', ignore);
       resolve(client);
-    });
+    };
+    // A pool whose `connect` has been wrapped may only return a promise.
+    pool
+      .connect((error, client) => (client ? take(client) : reject(error)))
+      ?.then((client) => client && take(client), reject);
   });
 }

@@ -5,7 +5,9 @@ export interface Pool {
   options: { max: number; connectionString?: string; onConnect?(client: Client): unknown };
   totalCount: number;
   idleCount: number;
-  connect(done: (error: unknown, client: LentClient | undefined) => void): void;
+  connect(
+    done: (error: unknown, client: LentClient | undefined) => void,
+  ): Promise<LentClient | undefined> | undefined;
   on(event: 'error', listener: () => void): unknown;
   emit(event: 'connect', client: Client): unknown;
   end(): Promise<void>;

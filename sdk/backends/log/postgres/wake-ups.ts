@@ -25,7 +25,11 @@ export async function openWakeUps(
   try {
     // A pooler or a proxy makes up a process id. Only behind one can notifications go astray.
     const processId = Number(await query(PROCESS_ID));
-    if (processId !== client.processID && !(await hearsNotifications(connections, client, name, processId))) {
+    const isSession =
+      processId === client.processID || (await hearsNotifications(connections, client, name, processId));
+    // Only a connection that is kept gets the hooks, and only now, since the trial needs it idle.
+    if (isSession || listen === main) await connections.runHooks(client);
+    if (!isSession) {
       if (listen === main) connections.useAsSpare(client);
       else close();
       return doWithout('A pooler drops its notifications. Give "listen" a direct or session-mode URL.');
@@ -36,6 +40,8 @@ export async function openWakeUps(
     await query(`LISTEN "${name}"`);
     const isFree = 'SELECT 1 WHERE pg_try_advisory_xact_lock_shared(hashtextextended($1, 0))';
     if (listen !== main && (await connections.query(isFree, [name]))) {
+      // The lock is also free if this connection has just ended. Then this fails, and another is opened.
+      await query('');
       close();
       return doWithout('"listen" leads to another database.');
     }
@@ -76,7 +82,7 @@ async function hearsNotifications(
       await connections.queryOn(listener, `LISTEN "${name}"`);
       await connections.queryOn(sender, `NOTIFY "${name}", '${trial}'`);
       if (await within(systemClock, waitMs, arrival)) return true;
-      // This may reach another of a pooler's sessions than LISTEN did, so each client clears up after the others.
+      // This may reach another of a pooler's sessions than LISTEN did, so it also ends what others left there.
       await connections.queryOn(listener, 'UNLISTEN *');
       // A notification that is merely late comes before that reply, and earns a longer trial.
       if (!hasArrived) break;
