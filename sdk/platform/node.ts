@@ -4,6 +4,7 @@ import { systemClock } from '../../src/leasing/clock.ts';
 import { systemRandomBytes } from '../../src/leasing/runtime.ts';
 import { USER_AGENT } from '../../src/protocol/version.ts';
 import { allKeys } from './node/all-keys.ts';
+import { watchFetch } from './node/fetch-connections.ts';
 import { keepAlive } from './node/keep-alive.ts';
 import { pool } from './node/pool.ts';
 import { ownsConnections } from './node/proxies.ts';
@@ -37,7 +38,8 @@ export const platform: Platform = {
   keepAlive,
   sharesIo: true,
   fetch: (url, init) => fetch(url, init),
-  pool: () => (ownsConnections() ? pool : undefined),
+  pool: (url) => (ownsConnections(url) ? pool : undefined),
+  watchFetch,
   openSocket,
   allKeys,
   userAgent: USER_AGENT,

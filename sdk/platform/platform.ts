@@ -73,7 +73,9 @@ export interface Platform extends Runtime {
   sharesIo: boolean;
   fetch: Fetch;
   /** Returns the connections to use in place of `fetch`, where there are any. */
-  pool?(): ConnectionPool | undefined;
+  pool?(url: string): ConnectionPool | undefined;
+  /** Returns a function that closes those connections of `fetch` to this URL that may be dead. */
+  watchFetch?(url: string, quietMs: number): () => void;
   /** Whether `cache: 'no-store'` would only do this request harm. */
   omitsCacheOption?(init: RequestInit): boolean;
   /** An `OpenSocket` that may use the client's `fetch` first. Absent where sockets are opened through `fetch`. */

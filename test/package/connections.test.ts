@@ -1,17 +1,24 @@
-// How the packed SDK connects, on each Node, behind a proxy that ends TLS and offers HTTP/2.
+// How the packed SDK connects, on each runtime, behind a proxy that ends TLS and offers HTTP/2.
+import { randomUUID } from 'node:crypto';
 import { expect, onTestFinished, test } from 'vitest';
 import { faultProxy } from '../support/fault-proxy.ts';
+import { forwardProxy } from '../support/forward-proxy.ts';
 import { tlsProxy } from '../support/tls-proxy.ts';
 import { HOUR_MS, routes } from '../support/wire.ts';
 import { STANDALONE } from './entry-points.ts';
 import { contend, program, resultFor, wayToService } from './job.ts';
 import { project } from './project.ts';
-import { node, tool } from './tools.ts';
+import { bin, DENO, node, tool } from './tools.ts';
 
 async function behindTls() {
   const { proxy, env } = await wayToService();
   const tls = await tlsProxy(proxy);
-  return { tls, plain: env, env: { ...env, HERDLOCK_URL: tls.url, NODE_EXTRA_CA_CERTS: tls.certFile } };
+  return {
+    service: proxy,
+    tls,
+    plain: env,
+    env: { ...env, HERDLOCK_URL: tls.url, NODE_EXTRA_CA_CERTS: tls.certFile },
+  };
 }
 
 test.each([20, 26])('Node %i trusts NODE_EXTRA_CA_CERTS, and waits on sockets', async (version) => {
@@ -42,35 +49,56 @@ test.each([20, 22])(
   },
 );
 
-test('on Node 26, open connections that go silent are no outage, also after fetch has been used', async () => {
-  const { tls, plain, env } = await behindTls();
-  const network = await faultProxy(tls);
+const THROUGH_FETCH = '{ fetch: (url, init) => fetch(url, init) }';
+
+// Where there is a proxy, it is on the far side of the network that fails.
+test.each([
+  ['Node 26', [node(26)], '{}'],
+  ["Node 26 with the user's fetch", [node(26)], THROUGH_FETCH],
+  [
+    "Node 26 with the user's fetch, over HTTP alone",
+    [node(26)],
+    `{ ...${THROUGH_FETCH}, transport: 'http' }`,
+  ],
+  ['Node 26 with a proxy', [node(26), '--use-env-proxy'], '{}'],
+  ['Node 24 with a proxy', [node(24), '--use-env-proxy'], "{ transport: 'http' }"],
+  ["Node 20 with the user's fetch", [node(20)], THROUGH_FETCH],
+  ['Bun', [bin('bun'), '--no-install'], '{}'],
+  ['Deno', [DENO, 'run', '--allow-net', '--allow-env', '--allow-read'], '{}'],
+])('on %s, open connections that go silent are no outage', async (_, runtime, options) => {
+  const { service, tls, plain, env } = await behindTls();
+  // Deno refuses a certificate that is its own authority.
+  const isPlain = runtime.includes(DENO);
+  const hasProxy = runtime.includes('--use-env-proxy');
+  const network = await faultProxy(hasProxy ? await forwardProxy(tls.port) : isPlain ? service : tls);
   onTestFinished(() => network.stop());
-  await routes(plain.HERDLOCK_URL, plain.HERDLOCK_TOKEN).post('acquire-for-me', {
-    key: 'held',
-    ttlMs: HOUR_MS,
-  });
+  const KEY = randomUUID();
+  await routes(plain.HERDLOCK_URL, plain.HERDLOCK_TOKEN).post('acquire-for-me', { key: KEY, ttlMs: HOUR_MS });
   const app = await project();
   app.write(
     'app.mjs',
     `import { existsSync } from 'node:fs';
     import { setTimeout } from 'node:timers/promises';
-    import { createLocks, memory } from 'herdlock';
-    await fetch(process.env.HERDLOCK_URL + '/healthz');
-    const locks = createLocks({ fallback: memory() });
-    await Promise.all(Array.from({ length: 12 }, () => locks.inspect('held')));
+    import { createLocks, edge, memory } from 'herdlock';
+    const { HERDLOCK_URL: url, HERDLOCK_TOKEN: token, KEY } = process.env;
+    await (await fetch(url + '/healthz')).text();
+    const locks = createLocks({ backend: edge({ url, token, ...${options} }), fallback: memory() });
+    await Promise.all(Array.from({ length: 12 }, () => locks.inspect(KEY)));
     console.log('connected');
     while (!existsSync('frozen')) await setTimeout(10);
-    console.log((await locks.tryAcquire('held'))?.scope ?? 'busy');`,
+    console.log((await locks.tryAcquire(KEY))?.scope ?? 'busy');
+    console.log((await locks.tryAcquire(KEY + '-free')).scope);`,
   );
-  const { printed, ended } = app.start([node(26), 'app.mjs'], {
+  const { printed, ended } = app.start([...runtime, 'app.mjs'], {
     ...env,
-    HERDLOCK_URL: `https://127.0.0.1:${network.port}`,
+    KEY,
+    HERDLOCK_URL: isPlain ? network.url : `https://127.0.0.1:${network.port}`,
+    ...(hasProxy && { HTTPS_PROXY: network.url, https_proxy: network.url, NO_PROXY: '', no_proxy: '' }),
   });
   await expect.poll(() => printed.stdout).toBe('connected\n');
   network.freeze();
   app.write('frozen', '');
-  expect(await ended).toMatchObject({ stdout: 'connected\nbusy\n' });
+  expect(await ended).toMatchObject({ stdout: 'connected\nbusy\nglobal\n' });
 });
 
 test('an application that uses only the service loads no database code', async () => {

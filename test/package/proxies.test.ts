@@ -1,31 +1,9 @@
-import { once } from 'node:events';
-import { createServer, request } from 'node:http';
-import { connect } from 'node:net';
-import { pipeline } from 'node:stream';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
+import { forwardProxy } from '../support/forward-proxy.ts';
 import { STANDALONE } from './entry-points.ts';
 import { contend, expectSockets, program, resultFor, wayToService } from './job.ts';
 import { project } from './project.ts';
 import { bin, DENO, node, tool } from './tools.ts';
-
-/** Starts a forward proxy that takes every request and tunnel to this port, whatever address it names. */
-async function forwardProxy(port: number) {
-  const server = createServer((incoming, response) => {
-    const { pathname, search } = new URL(incoming.url);
-    const { method, headers } = incoming;
-    const passed = request({ host: '127.0.0.1', port, path: pathname + search, method, headers }, (reply) =>
-      reply.pipe(response.writeHead(reply.statusCode, reply.headers)),
-    );
-    incoming.pipe(passed.on('error', () => response.destroy()));
-  });
-  server.on('connect', (_request, client) => {
-    client.write('HTTP/1.1 200 OK\r\n\r\n');
-    pipeline(client, connect(port, '127.0.0.1'), client, () => {});
-  });
-  await once(server.listen(0, '127.0.0.1'), 'listening');
-  onTestFinished(() => server.close().closeAllConnections());
-  return `http://127.0.0.1:${server.address().port}`;
-}
 
 const SET_DISPATCHER = `const { ProxyAgent, setGlobalDispatcher } = require('undici');
 setGlobalDispatcher(new ProxyAgent(process.env.HTTP_PROXY));`;
@@ -43,7 +21,7 @@ test.each([
   app.write('app.mjs', program('import'));
   const direct = await wayToService();
   const { proxy: behind } = await wayToService();
-  const HTTP_PROXY = await forwardProxy(behind.port);
+  const { url: HTTP_PROXY } = await forwardProxy(behind.port);
   const env = { ...direct.env, HTTP_PROXY, http_proxy: HTTP_PROXY, NO_PROXY: '', no_proxy: '' };
 
   const { stdout } = await contend((KEY) => app.run([...runtime, 'app.mjs'], { ...env, KEY }));

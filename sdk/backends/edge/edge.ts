@@ -80,8 +80,14 @@ export function edge(options: EdgeOptions): Backend {
     connect(host, _emit, keeperFor) {
       const fetch = uncached(ownFetch ?? host.fetch, host);
       const throughFetch = sendThrough(fetch);
-      const pool = () => (ownFetch ? undefined : host.pool?.());
-      const send: SendHttp = (to, request, signal) => (pool()?.send ?? throughFetch)(to, request, signal);
+      const pool = () => (ownFetch ? undefined : host.pool?.(url));
+      let dropFromFetch: (() => void) | undefined;
+      const send: SendHttp = (to, request, signal) => {
+        const own = pool();
+        if (!own) dropFromFetch ??= host.watchFetch?.(url, timeoutMs / 4);
+        return (own?.send ?? throughFetch)(to, request, signal);
+      };
+      const dropIdle = () => (pool()?.dropIdle ?? dropFromFetch)?.(url);
       const direct = given.url && host.openSocket;
       const openSocket: OpenSocket = direct
         ? (to, token, events) => direct(to, token, events, fetch)
@@ -95,7 +101,7 @@ export function edge(options: EdgeOptions): Backend {
       return new BackendClient(
         {
           scope: 'global',
-          connector: httpConnector(endpoint, () => pool()?.dropIdle(url)),
+          connector: httpConnector(endpoint, dropIdle),
           sockets: { connector: sockets, allKeys, isPreferred: transport === 'websocket' },
           remote: {
             name: url,

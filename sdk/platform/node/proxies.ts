@@ -3,9 +3,10 @@
 const isNode = !process.versions.bun && !process.versions.deno;
 
 /** The `fetch` of Bun and Deno follows these variables unasked. */
-export function hasProxyVariable(url: string): boolean {
+function hasProxyVariable(url: string): boolean {
+  if (isNode) return false;
   const names = [`${new URL(url).protocol.slice(0, -1)}_proxy`, 'all_proxy'];
-  return !isNode && names.some((name) => process.env[name] || process.env[name.toUpperCase()]);
+  return names.some((name) => process.env[name] || process.env[name.toUpperCase()]);
 }
 
 /**
@@ -25,6 +26,6 @@ export function hasOwnDispatcher(): boolean {
   );
 }
 
-export function ownsConnections(): boolean {
-  return isNode && !hasOwnDispatcher();
+export function ownsConnections(url: string): boolean {
+  return !hasOwnDispatcher() && !hasProxyVariable(url);
 }
