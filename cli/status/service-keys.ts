@@ -7,12 +7,15 @@ import type { BusyKeys } from '../../src/server/board/busy-key.ts';
 import { CommandError, EXIT } from '../exit.ts';
 import type { Filter, Listing } from './listing.ts';
 
-type Service = { url: string; token: string };
+type ServiceLogin = { url: string; token: string };
 
 /** To find an owner's keys, a service on Cloudflare may have to ask each of them. */
 const TIMEOUT_MS = 30_000;
 
-export async function listOnService(service: Service, { prefix, start, owner }: Filter): Promise<Listing> {
+export async function listOnService(
+  service: ServiceLogin,
+  { prefix, start, owner }: Filter,
+): Promise<Listing> {
   // Refuses a bad URL or token in the words of every other command.
   edge(service);
   const url = service.url.replace(/\/+$/, '');

@@ -5,17 +5,17 @@ import { locksField } from '../../../src/protocol/locks-field.ts';
 import { callback, field, optional, parse, record } from '../../../src/protocol/schema.ts';
 import type { Locks } from '../../client/locks.ts';
 import { waitFields } from '../../client/options.ts';
-import type { ThrottleOptions as CallOptions, Spend } from '../../client/throttle.ts';
+import type { Spend, ThrottleOptions } from '../../client/throttle.ts';
 import { type HttpReply, isRefusal, REFUSAL } from './answers.ts';
 import type { From } from './options.ts';
 
-interface ThrottleSettings extends Omit<CallOptions, 'signal'> {
+interface ThrottleSettings extends Omit<ThrottleOptions, 'signal'> {
   /** How long a request may wait for its turn, before it gets 429. Default 0. */
   waitMs?: number;
 }
 
 /** The options, or a function that returns them for each request. A key of `null` lets a request through. */
-export type ThrottleOptions<Request> =
+export type RouteThrottleOptions<Request> =
   | (ThrottleSettings & { key: From<Request, string | null> })
   | From<Request, ThrottleSettings & { key: string | null | From<Request, string | null> }>;
 
@@ -27,7 +27,7 @@ const requestOptions = record({ key: optional(field('a key', () => true)), ...se
 /** Throws at once if fixed options are bad, so that the application fails when it starts. */
 export function createThrottle<Request>(
   locks: Locks,
-  given: ThrottleOptions<Request>,
+  given: RouteThrottleOptions<Request>,
 ): (request: Request, hungUp: AbortSignal) => Promise<{ spend?: Spend; refusal?: HttpReply }> {
   parse(locksField, locks, 'locks');
   if (typeof given !== 'function') checkCost(parse(fixedOptions, given, 'options'));

@@ -2,7 +2,7 @@ import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
 import { LockError } from '../../protocol/lock-error.ts';
 import type { Failure, KeyRequest, Reply } from '../../protocol/messages.ts';
 import type { AccessEnv, Backing } from '../../server/http/backing.ts';
-import { Keys, outlivesToken } from '../../server/key/keys.ts';
+import { KeyGateway, outlivesToken } from '../../server/key/key-gateway.ts';
 import { busyKeys } from '../../server/table/busy-keys.ts';
 import type { KeyTable } from '../../server/table/key-table.ts';
 import { SocketForAll } from '../../server/table/socket-for-all.ts';
@@ -30,7 +30,7 @@ function open(
   return new Response(null, { headers: RESPONSE_ALREADY_SENT.headers });
 }
 
-class TableKeys extends Keys {
+class TableKeys extends KeyGateway {
   readonly #table: KeyTable;
   readonly #env: NodeEnv;
   readonly #rights: Rights;

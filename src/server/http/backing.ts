@@ -4,8 +4,8 @@ import type { Failure } from '../../protocol/messages.ts';
 import { callBoard } from '../board/board-stub.ts';
 import type { BusyKeys, BusyKeysQuery } from '../board/busy-key.ts';
 import { keysOfOwner } from '../board/keys-of-owner.ts';
+import type { KeyGateway } from '../key/key-gateway.ts';
 import { KeyStubs } from '../key/key-stubs.ts';
-import type { Keys } from '../key/keys.ts';
 import { checkPlacement, type KeyNamespace, type Placement, placed } from '../placement.ts';
 import type { Rights } from '../token.ts';
 
@@ -25,7 +25,7 @@ export interface Env extends AccessEnv, Placement {
 
 /** What lies behind the router on one host. `E` is what the host passes along with each request. */
 export interface Backing<E = AccessEnv> {
-  keys(env: E, rights: Rights): Keys;
+  keys(env: E, rights: Rights): KeyGateway;
   busyKeys(env: E, query: BusyKeysQuery, clock: Clock): Promise<BusyKeys | Failure>;
   /** Throws `unavailable` if no lock can be had. */
   checkHealth(env: E): void;

@@ -14,8 +14,8 @@ import {
 import { bodies, targetsOf, toAcquire, toRelease, toSettle, toThrottle } from '../../protocol/requests.ts';
 import { quote } from '../../protocol/text.ts';
 import { VERSION } from '../../protocol/version.ts';
+import type { KeyGateway } from '../key/key-gateway.ts';
 import { HUNG_UP } from '../key/key-server.ts';
-import type { Keys } from '../key/keys.ts';
 import { log, rationed } from '../log.ts';
 import type { Rights } from '../token.ts';
 import {
@@ -61,7 +61,7 @@ function failureOf(error: unknown, request: Request): Failure {
 }
 
 /** The only way to a key, so no route can skip the token's prefix. One key outside it refuses them all. */
-function stubsFor(c: RouteCall, keys: string[]): Keys {
+function stubsFor(c: RouteCall, keys: string[]): KeyGateway {
   const rights = c.get('rights');
   for (const key of keys) checkKey(rights, key);
   return c.get('backing').keys(c.env, rights);

@@ -19,7 +19,7 @@ import {
   withKey,
 } from '../../protocol/messages.ts';
 import { quote } from '../../protocol/text.ts';
-import type { Keys } from '../key/keys.ts';
+import type { KeyGateway } from '../key/key-gateway.ts';
 
 export interface HeldAll {
   status: Held['status'];
@@ -29,7 +29,7 @@ export interface HeldAll {
 }
 
 export async function acquireAll(
-  stubs: Keys,
+  stubs: KeyGateway,
   keys: KeyShare[],
   { waitMs = DEFAULT_WAIT_MS, ...terms }: Terms & { waitMs?: number },
   signal: AbortSignal,
@@ -61,7 +61,7 @@ const LATE: Failure = {
 
 /** Renews every lease, and answers for each. One key that is slow does not hold the others up past `waitMs`. */
 export async function renewEach(
-  stubs: Keys,
+  stubs: KeyGateway,
   renewals: { key: string; request: RenewRequest }[],
   waitMs: number,
   clock: Clock,

@@ -4,7 +4,7 @@ import { log } from '../log.ts';
 import type { KeyNamespace } from '../placement.ts';
 import type { Rights } from '../token.ts';
 import { idOfSecret } from './admission.ts';
-import { Keys, outlivesToken } from './keys.ts';
+import { KeyGateway, outlivesToken } from './key-gateway.ts';
 
 export type { KeyNamespace };
 
@@ -33,7 +33,7 @@ export const NO_HEAD_START_HEADER = 'herdlock-no-head-start';
 export const SECRET_ID_HEADER = 'herdlock-secret-id';
 
 /** The router's way to each key's object. */
-export class KeyStubs extends Keys {
+export class KeyStubs extends KeyGateway {
   readonly #namespace: KeyNamespace;
   readonly #rights: Partial<Rights>;
   readonly #expiry: Record<string, string> | undefined;

@@ -10,8 +10,8 @@ import {
   databaseOf,
   discard,
   isExhausted,
+  type Mysql2Pool,
   onNewConnection,
-  type Pool,
   quoted,
   type Results,
   run,
@@ -27,7 +27,7 @@ function textOf(rows: unknown[][] = []): string {
 }
 
 export interface MysqlSettings {
-  pool: Pool;
+  pool: Mysql2Pool;
   /** The database that a URL named. Without it, the pool is the user's. */
   database: string | undefined;
   giveUpMs: number;
@@ -36,7 +36,7 @@ export interface MysqlSettings {
 
 export class MysqlStore implements Store {
   readonly faultOf = faultOf;
-  readonly #pool: Pool;
+  readonly #pool: Mysql2Pool;
   readonly #isOwn: boolean;
   readonly #giveUpMs: number;
   readonly #database: () => Promise<string>;

@@ -5,7 +5,7 @@ import { type StoreOptions, storeBackend, storeFields } from '../backend.ts';
 import { addressOf, MYSQL, urlField } from '../database-url.ts';
 import { loadDriver } from '../driver.ts';
 import { MysqlStore } from './mysql-store.ts';
-import type { Pool } from './pools.ts';
+import type { Mysql2Pool } from './pools.ts';
 import { settingsIn, withSocket } from './url.ts';
 
 /** A pool from `mysql2` or `mysql2/promise`. */
@@ -21,7 +21,7 @@ const OWN_POOL_SIZE = 4;
 const mysqlOptions = record({
   url: optional(urlField(MYSQL)),
   pool: optional(
-    field<Pool>(
+    field<Mysql2Pool>(
       'a pool from mysql2 (a single connection could be inside one of your transactions)',
       // Part of a cluster of pools has no `end`. It may lead to several servers, each with locks of its own.
       (input) =>
@@ -35,8 +35,8 @@ const mysqlOptions = record({
   ...storeFields,
 });
 
-function poolsAt(settings: object): (giveUpMs: number) => Pool {
-  const { driver } = loadDriver<{ createPool(options: object): Pool }>(['mysql2'], 'MySQL', 'pool');
+function poolsAt(settings: object): (giveUpMs: number) => Mysql2Pool {
+  const { driver } = loadDriver<{ createPool(options: object): Mysql2Pool }>(['mysql2'], 'MySQL', 'pool');
   return (connectTimeout) => {
     const pool = driver.createPool({ ...settings, connectionLimit: OWN_POOL_SIZE, connectTimeout });
     pool.on('connection', (connection) => connection.stream.unref());
@@ -49,7 +49,7 @@ export function mysql(options: MysqlOptions): Backend {
   const { url, pool, ...rest } = mysqlOptions.read(options, 'The argument of mysql()', 'mysql(): ');
   if (!url === !pool) throw new LockError('invalid', 'mysql() takes either { url } or { pool }.');
   const settings = url && settingsIn(url);
-  const poolFor = settings ? poolsAt(settings) : () => pool as Pool;
+  const poolFor = settings ? poolsAt(settings) : () => pool as Mysql2Pool;
   return storeBackend(
     {
       product: 'MySQL',

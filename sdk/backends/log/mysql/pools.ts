@@ -10,7 +10,7 @@ export interface Connection {
   destroy(): void;
 }
 
-export interface Pool {
+export interface Mysql2Pool {
   config: { connectionLimit: number; connectionConfig: { database?: string } };
   /** The driver has no public count of its connections. */
   _allConnections?: { length: number };
@@ -33,19 +33,19 @@ function promised<T>(start: (done: DriverCallback<T>) => void): Promise<T> {
   );
 }
 
-export function borrow(pool: Pool): Promise<Connection> {
+export function borrow(pool: Mysql2Pool): Promise<Connection> {
   return promised((done) => pool.getConnection(done));
 }
 
-export function isExhausted({ config, _allConnections: all, _freeConnections: free }: Pool): boolean {
+export function isExhausted({ config, _allConnections: all, _freeConnections: free }: Mysql2Pool): boolean {
   return config.connectionLimit > 0 && free?.length === 0 && (all?.length ?? 0) >= config.connectionLimit;
 }
 
 /** Returns a new pool with the same settings, whose connections take no place in the first. */
-export function siblingOf(pool: Pool): Pool {
+export function siblingOf(pool: Mysql2Pool): Mysql2Pool {
   const connectionConfig = Object.create(pool.config.connectionConfig);
   const config = { ...pool.config, connectionConfig, connectionLimit: 0, maxIdle: 0 };
-  const sibling = new (pool.constructor as new (options: object) => Pool)({ config });
+  const sibling = new (pool.constructor as new (options: object) => Mysql2Pool)({ config });
   // A listener may choose the database. A spare connection in another would grant from other tables.
   sibling.on('connection', (connection) => pool.emit('connection', connection));
   return sibling;
@@ -53,17 +53,17 @@ export function siblingOf(pool: Pool): Pool {
 
 /** Runs `work` on a new connection, on which the application has left no transaction or setting. */
 export async function onNewConnection<T>(
-  pool: Pool,
+  pool: Mysql2Pool,
   work: (connection: Connection) => Promise<T>,
 ): Promise<T> {
   const connection = await borrow(siblingOf(pool));
   return work(connection).finally(() => discard(connection));
 }
 
-const databases = new WeakMap<Pool, string>();
+const databases = new WeakMap<Mysql2Pool, string>();
 
 /** Returns the database in which the pool's new connections start. The application may have moved its others since. */
-export async function databaseOf(pool: Pool, timeoutMs: number): Promise<string> {
+export async function databaseOf(pool: Mysql2Pool, timeoutMs: number): Promise<string> {
   let database = databases.get(pool);
   if (database) return database;
   database = pool.config.connectionConfig.database;

@@ -1,19 +1,19 @@
 import { LockError } from '../../../../src/protocol/lock-error.ts';
 import { ignore } from '../driver.ts';
-import type { Client, LentClient, Pool } from './pg.ts';
+import type { LentClient, PgClient, PgPool } from './pg.ts';
 
 export interface Pools {
-  main: Pool;
+  main: PgPool;
   /** Its settings are those of the wake-up connection. */
-  listen: Pool;
+  listen: PgPool;
   /** The pools that were made from a URL. */
-  own: Pool[];
+  own: PgPool[];
 }
 
 /** What the server last said of each connection's transaction, for drivers that do not keep it. */
-const statuses = new WeakMap<Client, string>();
+const statuses = new WeakMap<PgClient, string>();
 
-function statusOf(client: Client): string | undefined {
+function statusOf(client: PgClient): string | undefined {
   return client.getTransactionStatus?.() ?? statuses.get(client);
 }
 
@@ -22,9 +22,9 @@ export class Connections {
   readonly pools: Pools;
   readonly giveUpMs: number;
   /** A connection outside the pool, which takes the statements while the pool cannot. */
-  #spare: { client: Client; lastQuery: Promise<unknown> } | undefined;
+  #spare: { client: PgClient; lastQuery: Promise<unknown> } | undefined;
   /** The connections outside the pool that `close` ends. */
-  readonly #unpooled = new Set<Client>();
+  readonly #unpooled = new Set<PgClient>();
 
   constructor(pools: Pools, giveUpMs: number) {
     this.pools = pools;
@@ -62,13 +62,13 @@ export class Connections {
     );
   }
 
-  async queryOn(client: Client, text: string, values?: unknown[]): Promise<unknown> {
+  async queryOn(client: PgClient, text: string, values?: unknown[]): Promise<unknown> {
     const result = await client.query({ text, values, rowMode: 'array', query_timeout: this.giveUpMs });
     return result.rows?.[0]?.[0];
   }
 
   /** The connection is not one of the pool's, so it neither takes a place there nor holds up `pool.end()`. */
-  async openUnpooled(): Promise<Client> {
+  async openUnpooled(): Promise<PgClient> {
     const { listen } = this.pools;
     // The pool hides its password from a spread, so the copy is made of descriptors.
     const options = Object.defineProperties({}, Object.getOwnPropertyDescriptors(listen.options));
@@ -92,22 +92,22 @@ export class Connections {
   }
 
   /** Runs the application's hooks, which may choose a role. Their statements may still be under way afterwards. */
-  async runHooks(client: Client): Promise<void> {
+  async runHooks(client: PgClient): Promise<void> {
     const { listen } = this.pools;
     await listen.options.onConnect?.(client);
     listen.emit('connect', client);
   }
 
-  useAsSpare(client: Client): void {
+  useAsSpare(client: PgClient): void {
     if (this.#unpooled.has(client)) this.#spare = { client, lastQuery: Promise.resolve() };
   }
 
   /** From now on the connection outlasts `close`, and the caller must `end` it. */
-  handOver(client: Client): void {
+  handOver(client: PgClient): void {
     this.#unpooled.delete(client);
   }
 
-  end(client: Client): void {
+  end(client: PgClient): void {
     if (this.#spare?.client === client) this.#spare = undefined;
     this.#unpooled.delete(client);
     client.end().catch(ignore);
@@ -119,13 +119,13 @@ export class Connections {
   }
 
   #querySpare(text: string, values?: unknown[]): Promise<unknown> {
-    const spare = this.#spare as { client: Client; lastQuery: Promise<unknown> };
+    const spare = this.#spare as { client: PgClient; lastQuery: Promise<unknown> };
     const result = spare.lastQuery.then(() => this.queryOn(spare.client, text, values));
     spare.lastQuery = result.catch(ignore);
     return result;
   }
 
-  async #isInTransaction(client: Client): Promise<boolean> {
+  async #isInTransaction(client: PgClient): Promise<boolean> {
     if (client.readyForQuery !== false && statusOf(client) === 'I') return false;
     if (statusOf(client) === undefined) {
       client.connection?.on('readyForQuery', ({ status }) => statuses.set(client, status));
@@ -140,7 +140,7 @@ export class Connections {
  * The pool does not listen to a connection that it has lent, and an error that nobody hears ends the process. One can
  * come in the same packet as the login's reply, before a promise would resolve, so this listens from the callback.
  */
-function borrow(pool: Pool): Promise<LentClient> {
+function borrow(pool: PgPool): Promise<LentClient> {
   return new Promise((resolve, reject) => {
     const take = (client: LentClient) => {
       client.on('error', ignore);

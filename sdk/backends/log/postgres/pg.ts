@@ -1,19 +1,19 @@
 // The parts of the `pg` package that are used here.
 
-export interface Pool {
-  Client: new (options: object) => Client;
-  options: { max: number; connectionString?: string; onConnect?(client: Client): unknown };
+export interface PgPool {
+  Client: new (options: object) => PgClient;
+  options: { max: number; connectionString?: string; onConnect?(client: PgClient): unknown };
   totalCount: number;
   idleCount: number;
   connect(
     done: (error: unknown, client: LentClient | undefined) => void,
   ): Promise<LentClient | undefined> | undefined;
   on(event: 'error', listener: () => void): unknown;
-  emit(event: 'connect', client: Client): unknown;
+  emit(event: 'connect', client: PgClient): unknown;
   end(): Promise<void>;
 }
 
-export interface Client {
+export interface PgClient {
   processID: number | null;
   readyForQuery?: boolean;
   /** The native driver has none. */
@@ -29,6 +29,6 @@ export interface Client {
   end(): Promise<void>;
 }
 
-export interface LentClient extends Client {
+export interface LentClient extends PgClient {
   release(error?: unknown): void;
 }

@@ -5,7 +5,7 @@ import { type StoreOptions, storeBackend, storeFields } from '../backend.ts';
 import { addressOf, POSTGRES, urlField } from '../database-url.ts';
 import { ignore, loadDriver } from '../driver.ts';
 import { Connections } from './connections.ts';
-import type { Pool } from './pg.ts';
+import type { PgPool } from './pg.ts';
 import { PostgresStore } from './postgres-store.ts';
 import { settingsOf } from './url.ts';
 
@@ -24,12 +24,12 @@ export type PostgresOptions = StoreOptions & {
 
 const OWN_POOL_SIZE = 4;
 
-const poolField = field<Pool>(
+const poolField = field<PgPool>(
   'a Pool from pg (a single Client could be inside one of your transactions)',
   (input) => isRecord(input) && typeof input.Client === 'function' && typeof input.query === 'function',
 );
 
-const listenField: Field<URL | Pool> = {
+const listenField: Field<URL | PgPool> = {
   read: (input, name) =>
     (isRecord(input) && 'query' in input ? poolField : urlField(POSTGRES)).read(input, name),
 };
@@ -49,9 +49,9 @@ const postgresOptions = record({
 });
 
 /** Returns a function that returns the user's pool, or makes one. A missing driver is reported at once. */
-function poolFrom(source: URL | Pool): (giveUpMs: number, own: Pool[]) => Pool {
+function poolFrom(source: URL | PgPool): (giveUpMs: number, own: PgPool[]) => PgPool {
   if (!(source instanceof URL)) return () => source;
-  const { driver } = loadDriver<{ Pool: new (options: object) => Pool }>(['pg'], 'Postgres', 'pool');
+  const { driver } = loadDriver<{ Pool: new (options: object) => PgPool }>(['pg'], 'Postgres', 'pool');
   const settings = settingsOf(source);
   return (giveUpMs, own) => {
     const pool = new driver.Pool({
@@ -71,7 +71,7 @@ function poolFrom(source: URL | Pool): (giveUpMs: number, own: Pool[]) => Pool {
 }
 
 /** A pool that was made from a URL must lead to the same tables as the URL itself. */
-function schemaIn(source: URL | Pool): string | undefined {
+function schemaIn(source: URL | PgPool): string | undefined {
   const query = source instanceof URL ? source.search : source.options.connectionString?.split('?')[1];
   const name = new URLSearchParams(query).get('schema');
   return name === null ? undefined : parse(schemaField, name, `The Postgres URL's parameter "schema"`);
@@ -96,7 +96,7 @@ export function postgres(options: PostgresOptions): Backend {
       scope: 'global',
       isBorrowed: !url,
       open(giveUpMs, _runtime, report) {
-        const own: Pool[] = [];
+        const own: PgPool[] = [];
         const main = mainPool(giveUpMs, own);
         const pools = { main, listen: listenPool?.(giveUpMs, own) ?? main, own };
         return new PostgresStore(new Connections(pools, giveUpMs), named, report);

@@ -2,7 +2,7 @@ import { systemClock, within } from '../../../../src/leasing/clock.ts';
 import { LockError } from '../../../../src/protocol/lock-error.ts';
 import type { WakeUpConnection, WakeUpEvents } from '../store.ts';
 import type { Connections } from './connections.ts';
-import type { Client } from './pg.ts';
+import type { PgClient } from './pg.ts';
 
 const FIRST_TRIAL_MS = 200;
 const PROCESS_ID = 'SELECT pg_backend_pid()';
@@ -61,7 +61,7 @@ export async function openWakeUps(
 /** A notification reaches an idle connection only if that has a server session to itself, which its lock needs too. */
 async function hearsNotifications(
   connections: Connections,
-  listener: Client,
+  listener: PgClient,
   name: string,
   processId: number,
 ): Promise<boolean> {

@@ -1,6 +1,6 @@
 /** The little that the store needs of Redis, over each of the two usual drivers. */
 import { ignore, loadDriver } from '../driver.ts';
-import type { Endpoint, Settings } from './url.ts';
+import type { Settings, TcpAddress } from './url.ts';
 
 /** One of a driver's clients. */
 export interface Client {
@@ -8,7 +8,7 @@ export interface Client {
   /** What the driver puts before each key. */
   readonly keyPrefix: string;
   /** It is absent unless the client leads to one fixed port. */
-  readonly endpoint: Endpoint | undefined;
+  readonly endpoint: TcpAddress | undefined;
   /** Whether the driver would keep a command to itself for now, and hide why it cannot connect. */
   isConnecting(): boolean;
   /** `script` is the script's digest for EVALSHA, and its source for EVAL. */
@@ -76,7 +76,12 @@ const ONE_CONNECTION = {
   disconnectTimeout: 0,
 };
 
-function endpointOf({ host = 'localhost', port = 6379, path, tls }: NodeAddress = {}): Endpoint | undefined {
+function endpointOf({
+  host = 'localhost',
+  port = 6379,
+  path,
+  tls,
+}: NodeAddress = {}): TcpAddress | undefined {
   return path ? undefined : { host, port, isTls: Boolean(tls) };
 }
 

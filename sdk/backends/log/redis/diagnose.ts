@@ -7,11 +7,11 @@ import { connect } from 'node:net';
 import type { Clock } from '../../../../src/leasing/clock.ts';
 import { LockError } from '../../../../src/protocol/lock-error.ts';
 import { firstEvent, speaksTls } from '../ask-port.ts';
-import type { Endpoint } from './url.ts';
+import type { TcpAddress } from './url.ts';
 
 /** Returns the real fault, if the port shows one. Each question gets `withinMs`. */
 export async function diagnose(
-  { host, port, isTls }: Endpoint,
+  { host, port, isTls }: TcpAddress,
   clock: Clock,
   withinMs: number,
 ): Promise<Error | undefined> {

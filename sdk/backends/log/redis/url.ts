@@ -8,7 +8,7 @@ import { serverNameOf } from '../ask-port.ts';
 import { REDIS } from '../database-url.ts';
 import { codeOf } from '../driver.ts';
 
-export interface Endpoint {
+export interface TcpAddress {
   host: string;
   port: number;
   isTls: boolean;

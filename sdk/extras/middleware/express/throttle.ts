@@ -1,7 +1,7 @@
 import type { NextFunction, Request, Response } from 'express';
 import type { Locks } from '../../../client/locks.ts';
 import type { Spend } from '../../../client/throttle.ts';
-import { createThrottle, type ThrottleOptions } from '../throttle.ts';
+import { createThrottle, type RouteThrottleOptions } from '../throttle.ts';
 import { hangUpOf } from './hang-up.ts';
 import type { Middleware } from './lock.ts';
 import { send } from './send.ts';
@@ -18,9 +18,9 @@ declare global {
 /** Lets requests on to the rest of the route at a rate, and answers 429 to the others. `res.locals.spend` settles a cost. */
 export function throttle<Params = Record<string, string>>(
   locks: Locks,
-  options: ThrottleOptions<Request<Params>>,
+  options: RouteThrottleOptions<Request<Params>>,
 ): Middleware;
-export function throttle(locks: Locks, options: ThrottleOptions<Request>): unknown {
+export function throttle(locks: Locks, options: RouteThrottleOptions<Request>): unknown {
   const admit = createThrottle(locks, options);
 
   return (request: Request, response: Response, next: NextFunction) => {

@@ -2,7 +2,7 @@ import type { Connector } from '../../leasing/connector.ts';
 import type { Failure, KeyRequest, Reply } from '../../protocol/messages.ts';
 
 /** The router's way to the keys, with one caller's rights. */
-export abstract class Keys {
+export abstract class KeyGateway {
   abstract call(key: string, request: KeyRequest, signal?: AbortSignal): Promise<Reply>;
 
   abstract openSocket(
