@@ -149,6 +149,6 @@ function borrow(pool: PgPool): Promise<LentClient> {
     // A pool whose `connect` has been wrapped may only return a promise.
     pool
       .connect((error, client) => (client ? take(client) : reject(error)))
-      ?.then((client) => client && take(client), reject);
+      ?.then?.((client) => client && take(client), reject);
   });
 }
