@@ -11,10 +11,12 @@ const HANDSHAKE_CODE = /^ERR_SSL_.*(VERSION|PACKET_LENGTH|HANDSHAKE_FAILURE|PROT
 export function tlsMistakeIn(error: unknown): string | undefined {
   if (!error) return undefined;
   const { code = '', cause } = error as { code?: string; cause?: unknown };
-  if (CERTIFICATE_CODE.test(code)) {
-    return `A TLS certificate was refused: ${messageOf(error)}. Check the host name, and which authorities are trusted.`;
+  const message = messageOf(error);
+  // Deno's `fetch` has no codes, only these words.
+  if (CERTIFICATE_CODE.test(code) || message.includes('invalid peer certificate')) {
+    return `A TLS certificate was refused: ${message}. Check the host name, and which authorities are trusted.`;
   }
-  if (HANDSHAKE_CODE.test(code))
-    return `The TLS handshake failed with ${code}. Check that this port speaks TLS.`;
+  if (HANDSHAKE_CODE.test(code) || message.includes('(Connect): received corrupt message'))
+    return `The TLS handshake failed with ${code || message}. Check that this port speaks TLS.`;
   return tlsMistakeIn(cause);
 }

@@ -4,6 +4,7 @@ import { systemClock } from '../../src/leasing/clock.ts';
 import { systemRandomBytes } from '../../src/leasing/runtime.ts';
 import { USER_AGENT } from '../../src/protocol/version.ts';
 import { allKeys } from './node/all-keys.ts';
+import { denoPool } from './node/deno-pool.ts';
 import { watchFetch } from './node/fetch-connections.ts';
 import { keepAlive } from './node/keep-alive.ts';
 import { pool } from './node/pool.ts';
@@ -38,7 +39,7 @@ export const platform: Platform = {
   keepAlive,
   sharesIo: true,
   fetch: (url, init) => fetch(url, init),
-  pool: (url) => (ownsConnections(url) ? pool : undefined),
+  pool: process.versions.deno ? denoPool : (url) => (ownsConnections(url) ? pool : undefined),
   watchFetch,
   openSocket,
   allKeys,

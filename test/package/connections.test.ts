@@ -1,6 +1,7 @@
 // How the packed SDK connects, on each runtime, behind a proxy that ends TLS and offers HTTP/2.
 import { randomUUID } from 'node:crypto';
 import { expect, onTestFinished, test } from 'vitest';
+import { makeCertificate } from '../support/certificates.ts';
 import { faultProxy } from '../support/fault-proxy.ts';
 import { forwardProxy } from '../support/forward-proxy.ts';
 import { tlsProxy } from '../support/tls-proxy.ts';
@@ -50,6 +51,9 @@ test.each([20, 22])(
 );
 
 const THROUGH_FETCH = '{ fetch: (url, init) => fetch(url, init) }';
+// Node exports no `Agent`, but its global dispatcher is one.
+const THROUGH_HTTP_2 = `{ transport: 'http', fetch: (url, init) => fetch(url, { ...init, dispatcher:
+  (globalThis.agent ??= new globalThis[Symbol.for('undici.globalDispatcher.1')].constructor({ allowH2: true })) }) }`;
 
 // Where there is a proxy, it is on the far side of the network that fails.
 test.each([
@@ -62,6 +66,7 @@ test.each([
   ],
   ['Node 26 with a proxy', [node(26), '--use-env-proxy'], '{}'],
   ['Node 24 with a proxy', [node(24), '--use-env-proxy'], "{ transport: 'http' }"],
+  ["Node 24 with the user's fetch over HTTP/2", [node(24)], THROUGH_HTTP_2],
   ["Node 20 with the user's fetch", [node(20)], THROUGH_FETCH],
   ['Bun', [bin('bun'), '--no-install'], '{}'],
   ['Deno', [DENO, 'run', '--allow-net', '--allow-env', '--allow-read'], '{}'],
@@ -99,6 +104,59 @@ test.each([
   network.freeze();
   app.write('frozen', '');
   expect(await ended).toMatchObject({ stdout: 'connected\nbusy\nglobal\n' });
+});
+
+test.each([
+  ['Bun', [bin('bun'), '--no-install']],
+  ['Deno', [DENO, 'run', '--allow-net', '--allow-env']],
+])('on %s, an untrusted certificate and TLS against a plain port are no outage', async (_, runtime) => {
+  const { tls, plain } = await behindTls();
+  const app = await project();
+  app.write(
+    'app.mjs',
+    `import { createLocks, memory } from 'herdlock';
+    console.log(await createLocks({ fallback: memory() }).acquire('k').catch((error) => error.code));`,
+  );
+  for (const HERDLOCK_URL of [tls.url, plain.HERDLOCK_URL.replace('http', 'https')]) {
+    // With this variable, Deno's `node:https` would ask for one more permission.
+    const env = { ...plain, HERDLOCK_URL, NODE_EXTRA_CA_CERTS: makeCertificate().certFile };
+    expect((await app.run([...runtime, 'app.mjs'], env)).stdout).toBe('invalid\n');
+  }
+});
+
+test("on Node 26, a slow service keeps the HTTP/2 connection that the application's own fetch shares", async () => {
+  const { service, tls, env } = await behindTls();
+  const app = await project();
+  app.write(
+    'app.mjs',
+    `import { createLocks, edge } from 'herdlock';
+    const { HERDLOCK_URL: url, HERDLOCK_TOKEN: token } = process.env;
+    const backend = edge({ url, token, transport: 'http', fetch: (to, init) => fetch(to, init) });
+    void createLocks({ backend }).inspect('k').catch(() => {});
+    console.log((await fetch(url + '/healthz?own')).status);`,
+  );
+  service.set('no-replies');
+  const running = app.run([node(26), 'app.mjs'], env);
+  // By the fourth probe, a connection that was taken for dead would have been closed.
+  await expect
+    .poll(() => service.requests.filter((line) => line === 'GET /healthz').length)
+    .toBeGreaterThan(3);
+  service.set('pass');
+  expect((await running).stdout).toBe('200\n');
+  expect(tls.counts.sessions).toBeGreaterThan(0);
+});
+
+test('on Node 26 behind a proxy, sockets stay open though the service offers them over HTTP/2', async () => {
+  const app = await project();
+  app.write('app.mjs', program('import'));
+  const { tls, env } = await behindTls();
+  const { url } = await forwardProxy(tls.port);
+  const proxied = { ...env, HTTPS_PROXY: url, https_proxy: url, NO_PROXY: '', no_proxy: '' };
+  const { stdout } = await contend((KEY) =>
+    app.run([node(26), '--use-env-proxy', 'app.mjs'], { ...proxied, KEY }),
+  );
+  expect(JSON.parse(stdout)).toEqual(resultFor(STANDALONE));
+  expect(tls.counts.upgrades).toBeGreaterThanOrEqual(3);
 });
 
 test('an application that uses only the service loads no database code', async () => {

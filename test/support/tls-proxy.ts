@@ -8,11 +8,11 @@ import { makeCertificate } from './certificates.ts';
 
 /**
  * A proxy that ends TLS in front of the service, as Cloudflare does. It offers HTTP/2, with WebSockets over it, and
- * HTTP/1.1. `upgrades` counts the sockets that it has passed on.
+ * HTTP/1.1. `upgrades` counts the sockets that it has passed on, and `sessions` the connections of HTTP/2.
  */
 export async function tlsProxy(target: { port: number }) {
   const { key, cert, certFile } = makeCertificate();
-  const counts = { upgrades: 0 };
+  const counts = { upgrades: 0, sessions: 0 };
   const options = { key, cert, allowHTTP1: true, settings: { enableConnectProtocol: true } };
   const server = createSecureServer(options, (incoming, response) => {
     const headers = Object.fromEntries(Object.entries(incoming.headers).filter(([name]) => name[0] !== ':'));
@@ -27,6 +27,7 @@ export async function tlsProxy(target: { port: number }) {
     service.write(`GET ${incoming.url} HTTP/1.1\r\n${headers.join('')}\r\n`);
     pipeline(client, service, client, () => {});
   });
+  server.on('session', () => counts.sessions++);
   const connections = new Set();
   server.on('connection', (connection) => connections.add(connection));
   await once(server.listen(0, '127.0.0.1'), 'listening');

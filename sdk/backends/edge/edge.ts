@@ -84,7 +84,7 @@ export function edge(options: EdgeOptions): Backend {
       let dropFromFetch: (() => void) | undefined;
       const send: SendHttp = (to, request, signal) => {
         const own = pool();
-        if (!own) dropFromFetch ??= host.watchFetch?.(url, timeoutMs / 4);
+        if (!own) dropFromFetch ??= host.watchFetch?.(url, timeoutMs / 2);
         return (own?.send ?? throughFetch)(to, request, signal);
       };
       const dropIdle = () => (pool()?.dropIdle ?? dropFromFetch)?.(url);

@@ -1,77 +1,95 @@
 /**
  * Drops the connections of `fetch` that may be dead, for a client that cannot use the SDK's own. `fetch` offers no way
- * to that, but undici, which implements it, names each request's connection on its diagnostics channels.
+ * to do that, but undici, which implements it, names each request's connection on its diagnostics channels. The
+ * application shares these connections, so none is closed that may still be serving it.
  */
 import { subscribe } from 'node:diagnostics_channel';
-import type { TLSSocket } from 'node:tls';
-import { systemClock } from '../../../src/leasing/clock.ts';
+import type { Http2Session } from 'node:http2';
+import { Socket } from 'node:net';
+import { sleep, systemClock } from '../../../src/leasing/clock.ts';
 
-interface Request {
+interface UndiciRequest {
   origin: string | URL;
   path: string;
   method: string;
   upgrade: string | null;
 }
 
-interface Connection {
+interface FetchConnection {
   /** The URL of its latest request. */
   url: string;
-  /** The application's requests count too. A WebSocket's handshake stays here for good. */
-  unanswered: Set<Request>;
-  hasAnswered: boolean;
+  /** A WebSocket's handshake stays here for good. */
+  readonly unanswered: Set<UndiciRequest>;
+  /** Present if it speaks HTTP/2. */
+  readonly session: Http2Session | undefined;
+  isPinged: boolean;
 }
 
-const connections = new Map<TLSSocket, Connection>();
-const byRequest = new WeakMap<Request, Connection>();
+/** A ping is waited for in several steps, so that a blocked event loop still gets turns in which to read the reply. */
+const PING_STEPS = 4;
+
+const connections = new Map<Socket, FetchConnection>();
+const connectionOf = new WeakMap<UndiciRequest, FetchConnection>();
 let isWatching = false;
 
-function noteSent(message: unknown): void {
-  const { request, socket } = message as { request: Request; socket: TLSSocket };
-  // This opens a tunnel through a proxy. The requests that go through it are told of as well.
-  if (request.method === 'CONNECT') return;
-  const connection = connections.get(socket) ?? { url: '', unanswered: new Set(), hasAnswered: false };
-  if (!connections.has(socket)) socket.once('close', () => connections.delete(socket));
+function follow(socket: Socket): FetchConnection {
+  const name = Object.getOwnPropertySymbols(socket).find(({ description }) => description === 'http2Session');
+  const session = name && Reflect.get(socket, name);
+  const connection = { url: '', unanswered: new Set<UndiciRequest>(), session, isPinged: false };
   connections.set(socket, connection);
+  socket.once('close', () => connections.delete(socket));
+  return connection;
+}
+
+function noteRequest(message: unknown): void {
+  const { request, socket } = message as { request: UndiciRequest; socket: unknown };
+  // A `CONNECT` opens a tunnel through a proxy, whose own requests are told of too. Bun's socket is only a stand-in.
+  if (request.method === 'CONNECT' || !(socket instanceof Socket)) return;
+  const connection = connections.get(socket) ?? follow(socket);
   // A request to a proxy has the whole URL as its path.
   connection.url = request.path.startsWith('/') ? request.origin + request.path : request.path;
   connection.unanswered.add(request);
-  byRequest.set(request, connection);
+  connectionOf.set(request, connection);
 }
 
-function noteAnswered(message: unknown): void {
-  const connection = byRequest.get((message as { request: Request }).request);
-  if (connection) connection.hasAnswered = true;
+function noteEnd(message: unknown): void {
+  const { request } = message as { request: UndiciRequest };
+  if (!request.upgrade) connectionOf.get(request)?.unanswered.delete(request);
 }
 
-function noteEnded(message: unknown): void {
-  const { request } = message as { request: Request };
-  if (!request.upgrade) byRequest.get(request)?.unanswered.delete(request);
-}
-
-function dropDoubtful(origin: string, quietMs: number): void {
-  for (const [socket, { url, unanswered, hasAnswered }] of connections) {
-    if (!url.startsWith(`${origin}/`)) continue;
+async function closeIfDead(socket: Socket, connection: FetchConnection, quietMs: number): Promise<void> {
+  const { session, unanswered, isPinged } = connection;
+  if (!session) {
     if (unanswered.size === 0) socket.destroy();
-    else if (socket.alpnProtocol === 'h2' && hasAnswered) {
-      // HTTP/2 puts the next request on this busy connection too, which tests it. One that is still new is left to
-      // answer, however slow the service is.
-      const { bytesRead } = socket;
-      systemClock.after(quietMs, () => socket.bytesRead === bytesRead && socket.destroy());
-    }
+    return;
   }
+  if (isPinged || session.closed || session.destroyed) return;
+  // With HTTP/2, the next request would use this connection even if it is busy. A ping tells whether it is dead, since
+  // the other end answers that by itself, however slow the service behind it is.
+  const { bytesRead } = socket;
+  connection.isPinged = true;
+  session.ping(() => {});
+  for (let step = 0; step < PING_STEPS; step++) await sleep(systemClock, quietMs / PING_STEPS);
+  connection.isPinged = false;
+  // It ends with an error, as it would if the network had reset it. Without one, undici 7 throws.
+  if (socket.bytesRead === bytesRead) socket.destroy(new Error('The connection did not answer a ping.'));
 }
 
 /**
- * Follows the connections of `fetch` from now on. It returns a function that closes the idle ones to this URL's origin,
- * and a shared one that then brings nothing for `quietMs`.
+ * Follows the connections of `fetch` from now on. It returns a function that closes those to this URL's origin: for
+ * HTTP/1.1 the idle ones, and for HTTP/2 those that then bring nothing for `quietMs`.
  */
 export function watchFetch(url: string, quietMs: number): () => void {
   if (!isWatching) {
     isWatching = true;
-    subscribe('undici:client:sendHeaders', noteSent);
-    subscribe('undici:request:headers', noteAnswered);
-    subscribe('undici:request:trailers', noteEnded);
-    subscribe('undici:request:error', noteEnded);
+    subscribe('undici:client:sendHeaders', noteRequest);
+    subscribe('undici:request:trailers', noteEnd);
+    subscribe('undici:request:error', noteEnd);
   }
-  return () => dropDoubtful(new URL(url).origin, quietMs);
+  const start = `${new URL(url).origin}/`;
+  return () => {
+    for (const [socket, connection] of connections) {
+      if (connection.url.startsWith(start)) void closeIfDead(socket, connection, quietMs);
+    }
+  };
 }

@@ -1,5 +1,8 @@
 /** Whether `fetch` has been set up to connect in some special way, which connections of our own would go round. */
 
+/** Where undici keeps the global dispatcher, from its release 8 on. */
+export const DISPATCHER = Symbol.for('undici.globalDispatcher.2');
+
 const isNode = !process.versions.bun && !process.versions.deno;
 
 /** The `fetch` of Bun and Deno follows these variables unasked. */
@@ -15,8 +18,7 @@ function hasProxyVariable(url: string): boolean {
  */
 export function hasOwnDispatcher(): boolean {
   const dispatcher: object | undefined =
-    Reflect.get(globalThis, Symbol.for('undici.globalDispatcher.2')) ??
-    Reflect.get(globalThis, Symbol.for('undici.globalDispatcher.1'));
+    Reflect.get(globalThis, DISPATCHER) ?? Reflect.get(globalThis, Symbol.for('undici.globalDispatcher.1'));
   if (!isNode || !dispatcher) return false;
   const optionsName = Object.getOwnPropertySymbols(dispatcher).find(
     ({ description }) => description === 'options',

@@ -10,6 +10,7 @@ import { systemClock } from '../../../src/leasing/clock.ts';
 import type { OpenSocket } from '../platform.ts';
 import { listenTo } from '../standard-socket.ts';
 import { CLOSE_TIMEOUT_MS, handshakeHeaders } from './handshake.ts';
+import { DISPATCHER } from './proxies.ts';
 
 interface ChannelMessage {
   /** Names and values alternate in `headers`. */
@@ -55,6 +56,14 @@ function watchHandshake(tag: string, take: Take): () => void {
   };
 }
 
+/** From undici 8 on, a WebSocket may share an HTTP/2 connection with `fetch`. The SDK's must have one to itself. */
+function http1Dispatcher(): WebSocketInit['dispatcher'] {
+  if (Number.parseInt(process.versions.undici as string, 10) < 8) return undefined;
+  const dispatch = (options: object, handler: unknown) =>
+    Reflect.get(globalThis, DISPATCHER).dispatch({ ...options, allowH2: false }, handler);
+  return { dispatch } as WebSocketInit['dispatcher'];
+}
+
 export const openUndiciSocket: OpenSocket = (url, token, events) => {
   const tag = randomUUID();
   let connection: Socket | undefined;
@@ -63,7 +72,7 @@ export const openUndiciSocket: OpenSocket = (url, token, events) => {
   });
   const headers = { ...handshakeHeaders(token), [TAG]: tag };
   // Frameworks and test environments replace the global WebSocket, but not this one.
-  const socket = new http.WebSocket(url.replace(/^http/, 'ws'), { headers });
+  const socket = new http.WebSocket(url.replace(/^http/, 'ws'), { headers, dispatcher: http1Dispatcher() });
 
   const raw = listenTo(socket, {
     received: (text) => events.received(text),
