@@ -1,7 +1,7 @@
 /**
  * Drops the connections of `fetch` that may be dead, for a client that cannot use the SDK's own. `fetch` offers no way
  * to do that, but undici, which implements it, names each request's connection on its diagnostics channels. The
- * application shares these connections, so none is closed that may still be serving it.
+ * application shares these connections, so one that is in use is closed only if it fails to answer a ping.
  */
 import { subscribe } from 'node:diagnostics_channel';
 import type { Http2Session } from 'node:http2';
