@@ -159,6 +159,22 @@ test('on Node 26 behind a proxy, sockets stay open though the service offers the
   expect(tls.counts.upgrades).toBeGreaterThanOrEqual(3);
 });
 
+test('on Node 26, a dispatcher that insists on HTTP/2 does not keep the process alive', async () => {
+  const app = await project();
+  app.write('app.mjs', program('import'));
+  app.link('undici', tool('undici8'));
+  app.write(
+    'dispatcher.mjs',
+    `import { Agent, setGlobalDispatcher } from 'undici';
+    setGlobalDispatcher(new Agent({ connect: { allowH2: true } }));`,
+  );
+  const { env } = await behindTls();
+  const { stdout } = await contend((KEY) =>
+    app.run([node(26), '--import=./dispatcher.mjs', 'app.mjs'], { ...env, KEY }),
+  );
+  expect(JSON.parse(stdout)).toEqual(resultFor(STANDALONE));
+});
+
 test('an application that uses only the service loads no database code', async () => {
   const app = await project();
   app.write(

@@ -8,17 +8,32 @@ import { makeCertificate } from './certificates.ts';
 
 /**
  * A proxy that ends TLS in front of the service, as Cloudflare does. It offers HTTP/2, with WebSockets over it, and
- * HTTP/1.1. `upgrades` counts the sockets that it has passed on, and `sessions` the connections of HTTP/2.
+ * HTTP/1.1. `upgrades` counts the sockets of HTTP/1.1 that it has passed on, and `sessions` the connections of HTTP/2.
  */
 export async function tlsProxy(target: { port: number }) {
   const { key, cert, certFile } = makeCertificate();
   const counts = { upgrades: 0, sessions: 0 };
   const options = { key, cert, allowHTTP1: true, settings: { enableConnectProtocol: true } };
+  const onwards = ({ url, headers }, method, added = {}) => {
+    const plain = Object.fromEntries(Object.entries(headers).filter(([name]) => name[0] !== ':'));
+    return { host: '127.0.0.1', port: target.port, path: url, method, headers: { ...plain, ...added } };
+  };
   const server = createSecureServer(options, (incoming, response) => {
-    const headers = Object.fromEntries(Object.entries(incoming.headers).filter(([name]) => name[0] !== ':'));
-    const to = { host: '127.0.0.1', port: target.port, path: incoming.url, method: incoming.method, headers };
-    const passed = request(to, (reply) => reply.pipe(response.writeHead(reply.statusCode)));
+    const passed = request(onwards(incoming, incoming.method), (reply) =>
+      reply.pipe(response.writeHead(reply.statusCode)),
+    );
     incoming.pipe(passed.on('error', () => response.destroy()));
+  });
+  server.on('connect', (incoming) => {
+    const client = incoming.stream.on('error', () => {});
+    const passed = request(onwards(incoming, 'GET', { connection: 'Upgrade', upgrade: 'websocket' }));
+    passed.on('upgrade', ({ headers }, service) => {
+      if (client.destroyed) return service.destroy();
+      client.respond({ 'sec-websocket-accept': headers['sec-websocket-accept'] });
+      service.on('error', () => {}).pipe(client, { end: false });
+      client.on('close', () => service.destroy()).pipe(service);
+    });
+    passed.on('error', () => client.destroy()).end();
   });
   server.on('upgrade', (incoming, client) => {
     counts.upgrades++;

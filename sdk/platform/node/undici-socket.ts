@@ -5,8 +5,10 @@
 import { randomUUID } from 'node:crypto';
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import http from 'node:http';
+import type { ClientHttp2Stream } from 'node:http2';
 import type { Socket } from 'node:net';
 import { systemClock } from '../../../src/leasing/clock.ts';
+import { USER_AGENT } from '../../../src/protocol/version.ts';
 import type { OpenSocket } from '../platform.ts';
 import { listenTo } from '../standard-socket.ts';
 import { CLOSE_TIMEOUT_MS, handshakeHeaders } from './handshake.ts';
@@ -43,6 +45,12 @@ const listeners = Object.entries({
   'undici:client:sendHeaders'(message: unknown) {
     const { request, socket } = message as ChannelMessage;
     byRequest.get(request)?.(socket);
+  },
+  // Some dispatchers use HTTP/2 regardless. Such a socket would keep the process alive, so the client does without.
+  'http2.client.stream.created'(message: unknown) {
+    const { stream } = message as { stream: ClientHttp2Stream };
+    const { ':protocol': protocol, 'user-agent': userAgent } = stream.sentHeaders;
+    if (protocol && userAgent === USER_AGENT) process.nextTick(() => stream.destroy());
   },
 });
 
