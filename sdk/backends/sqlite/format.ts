@@ -57,6 +57,11 @@ export interface Meta {
   now_ms: number;
 }
 
+/** A key is stored as JSON, because drivers differ over a NUL in text. */
+export function nameOf(key: string): string {
+  return JSON.stringify(key);
+}
+
 export function hasTables(db: SqliteConnection): boolean {
   return db.get("SELECT 1 FROM sqlite_master WHERE name = 'herdlock_meta'") !== undefined;
 }

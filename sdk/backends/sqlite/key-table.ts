@@ -12,6 +12,7 @@ import { type Command, step } from '../../../src/core/step.ts';
 import { REMEMBERED_IDS } from '../../../src/protocol/limits.ts';
 import { needsFormat2 } from '../../../src/protocol/messages.ts';
 import type { SqliteConnection } from './connection.ts';
+import { nameOf } from './format.ts';
 import type { RecordTable } from './record-table.ts';
 
 const CACHED_KEYS = 256;
@@ -187,11 +188,6 @@ export class SqliteKeyTable {
     this.#db.run('DELETE FROM herdlock_claims WHERE key_id = ?', id);
     this.#db.run('DELETE FROM herdlock_keys WHERE id = ?', id);
   }
-}
-
-/** A key is stored as JSON, because drivers differ over a NUL in text. */
-function nameOf(key: string): string {
-  return JSON.stringify(key);
 }
 
 /** Brings a state up to date with the rows that changed. */

@@ -2,7 +2,7 @@
 import type { KeyState } from '../../../src/core/key-state.ts';
 import type { Records } from '../../../src/core/records.ts';
 import type { SqliteConnection } from './connection.ts';
-import { type Meta, moveToFormat2 } from './format.ts';
+import { type Meta, moveToFormat2, nameOf } from './format.ts';
 
 /** The table as one transaction sees it. */
 export class RecordTable {
@@ -21,13 +21,13 @@ export class RecordTable {
   get(key: string): Records | undefined {
     if (this.#meta.format === 1) return undefined;
     const sql = 'SELECT records FROM herdlock_records WHERE key = ?';
-    const row = this.#db.get<{ records: string }>(sql, JSON.stringify(key));
+    const row = this.#db.get<{ records: string }>(sql, nameOf(key));
     return row && JSON.parse(row.records);
   }
 
   put(key: string, { records, recordsUntilMs }: KeyState): void {
     this.make();
-    const name = JSON.stringify(key);
+    const name = nameOf(key);
     const untilMs = recordsUntilMs === Infinity ? null : recordsUntilMs;
     if (records)
       this.#db.run('REPLACE INTO herdlock_records VALUES (?, ?, ?)', name, untilMs, JSON.stringify(records));

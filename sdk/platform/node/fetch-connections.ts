@@ -7,6 +7,7 @@ import { subscribe } from 'node:diagnostics_channel';
 import type { Http2Session } from 'node:http2';
 import { Socket } from 'node:net';
 import { sleep, systemClock } from '../../../src/leasing/clock.ts';
+import { undiciField } from './undici-field.ts';
 
 interface UndiciRequest {
   origin: string | URL;
@@ -33,8 +34,7 @@ const connectionOf = new WeakMap<UndiciRequest, FetchConnection>();
 let isWatching = false;
 
 function follow(socket: Socket): FetchConnection {
-  const name = Object.getOwnPropertySymbols(socket).find(({ description }) => description === 'http2Session');
-  const session = name && Reflect.get(socket, name);
+  const session = undiciField<Http2Session>(socket, 'http2Session');
   const connection = { url: '', unanswered: new Set<UndiciRequest>(), session, isPinged: false };
   connections.set(socket, connection);
   socket.once('close', () => connections.delete(socket));

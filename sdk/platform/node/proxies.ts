@@ -1,4 +1,5 @@
 /** Whether `fetch` has been set up to connect in some special way, which connections of our own would go round. */
+import { undiciField } from './undici-field.ts';
 
 /** Where undici keeps the global dispatcher, from its release 8 on. */
 export const DISPATCHER = Symbol.for('undici.globalDispatcher.2');
@@ -20,12 +21,8 @@ export function hasOwnDispatcher(): boolean {
   const dispatcher: object | undefined =
     Reflect.get(globalThis, DISPATCHER) ?? Reflect.get(globalThis, Symbol.for('undici.globalDispatcher.1'));
   if (!isNode || !dispatcher) return false;
-  const optionsName = Object.getOwnPropertySymbols(dispatcher).find(
-    ({ description }) => description === 'options',
-  );
-  return (
-    dispatcher.constructor.name !== 'Agent' || !optionsName || !!Reflect.get(dispatcher, optionsName).connect
-  );
+  const options = undiciField<{ connect?: unknown }>(dispatcher, 'options');
+  return dispatcher.constructor.name !== 'Agent' || !options || !!options.connect;
 }
 
 export function ownsConnections(url: string): boolean {

@@ -28,9 +28,10 @@ export async function openWakeUps(
     const isSession =
       processId === client.processID || (await hearsNotifications(connections, client, name, processId));
     // Only a connection that is kept gets the hooks, and only now, since the trial needs it idle.
-    if (isSession || listen === main) await connections.runHooks(client);
+    const isKept = isSession || listen === main;
+    if (isKept) await connections.runHooks(client);
     if (!isSession) {
-      if (listen === main) connections.useAsSpare(client);
+      if (isKept) connections.useAsSpare(client);
       else close();
       return doWithout('A pooler drops its notifications. Give "listen" a direct or session-mode URL.');
     }
